@@ -1,0 +1,1 @@
+"""Turns checkpoints into bundles. Only `networks`, `export` and `recipe` need torch."""

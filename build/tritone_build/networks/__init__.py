@@ -1,0 +1,1 @@
+"""The models in torch: the single source of every graph. Imports nothing else of Tritone."""

@@ -1,0 +1,134 @@
+"""Transformer parts, with parameters named and shaped as in Kyutai's weight files."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""Mixes queries, keys and values, each [B, H, T, D]. Caches and masks live in here, not in a layer."""
+
+
+class RMSNorm(nn.Module):
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.alpha = nn.Parameter(torch.ones(1, 1, dim))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.rms_norm(x.float(), x.shape[-1:], self.alpha.flatten().float(), 1e-8).to(x.dtype)
+
+
+class Attention(nn.Module):
+    """Projections for `sets` independent sets of weights, stacked by rows."""
+
+    def __init__(self, dim: int, heads: int, sets: int = 1) -> None:
+        super().__init__()
+        self.dim, self.heads = dim, heads
+        self.in_proj_weight = nn.Parameter(torch.randn(sets * 3 * dim, dim) / math.sqrt(3 * dim))
+        self.out_proj = nn.Linear(dim, sets * dim, bias=False)
+
+    def project(self, x: Tensor, first: int, count: int) -> tuple[Tensor, ...]:
+        """[B, T, dim] to `count` times [B, H, T, D]. Queries are block 0, keys 1, values 2."""
+        y = F.linear(x, self.in_proj_weight[first * self.dim : (first + count) * self.dim])
+        return y.unflatten(2, (count * self.heads, -1)).transpose(1, 2).split(self.heads, dim=1)
+
+    def merge(self, y: Tensor, weight_set: int = 0) -> Tensor:
+        weight = self.out_proj.weight[weight_set * self.dim : (weight_set + 1) * self.dim]
+        return F.linear(y.transpose(1, 2).flatten(2), weight)
+
+
+class Gating(nn.Module):
+    def __init__(self, dim: int, feedforward: int) -> None:
+        super().__init__()
+        hidden = 21 * dim // 8 if feedforward == 4 * dim else 2 * feedforward // 3
+        self.linear_in = nn.Linear(dim, 2 * hidden, bias=False)
+        self.linear_out = nn.Linear(hidden, dim, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate, value = self.linear_in(x).chunk(2, dim=-1)
+        return self.linear_out(F.silu(gate) * value)
+
+
+class Layer(nn.Module):
+    """Self-attention, optional attention to a voice, feed-forward. Depth layers have `sets`."""
+
+    def __init__(self, dim: int, heads: int, feedforward: int, *, sets: int | None = None, cross: bool = False) -> None:
+        super().__init__()
+        self.norm1, self.norm2 = RMSNorm(dim), RMSNorm(dim)
+        self.self_attn = Attention(dim, heads, sets or 1)
+        self.gating = nn.ModuleList(Gating(dim, feedforward) for _ in range(sets)) if sets else Gating(dim, feedforward)
+        if cross:
+            self.norm_cross = nn.LayerNorm(dim)
+            self.cross_attention = Attention(dim, heads)
+
+    def forward(
+        self, x: Tensor, attend: Attend, weight_set: int = 0, voice: tuple[Tensor, Tensor] | None = None
+    ) -> Tensor:
+        mixed = attend(*self.self_attn.project(self.norm1(x), 3 * weight_set, 3))
+        x = x + self.self_attn.merge(mixed, weight_set)
+        if voice is not None:
+            (query,) = self.cross_attention.project(self.norm_cross(x), 0, 1)
+            x = x + self.cross_attention.merge(F.scaled_dot_product_attention(query, *voice))
+        gating = self.gating[weight_set] if isinstance(self.gating, nn.ModuleList) else self.gating
+        return x + gating(self.norm2(x))
+
+
+class Embedding(nn.Module):
+    """A table in which -1 is zeros. With `demux`, an id packs two: (second + 1) * rows + main."""
+
+    def __init__(self, rows: int, dim: int, *, low_rank: int | None = None, demux: bool = False) -> None:
+        super().__init__()
+        self.demux = demux
+        self.weight = nn.Parameter(torch.randn(rows, low_rank or dim))
+        self.low_rank = nn.Linear(low_rank, dim, bias=False) if low_rank else nn.Identity()
+        if demux:  # `low_rank` is then on disk, but never used
+            self.out1 = nn.Linear(low_rank or dim, dim, bias=False)
+            self.out2 = nn.Linear(low_rank or dim, dim, bias=False)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        if not self.demux:
+            return self.low_rank(self._rows(ids))
+        rows = len(self.weight)
+        second = ids.clamp(min=0) // rows - 1  # so that -1 gives -1 in both streams
+        return self.out1(self._rows(ids - (second + 1) * rows)) + self.out2(self._rows(second))
+
+    def sampled(self, ids: Tensor) -> Tensor:
+        """The same for ids that are neither packed nor -1."""
+        return self.low_rank(F.embedding(ids, self.weight))
+
+    def _rows(self, ids: Tensor) -> Tensor:
+        return F.embedding(ids.clamp(min=0), self.weight) * (ids >= 0).unsqueeze(-1).to(self.weight.dtype)
+
+
+def rotary(positions: Tensor, head_dim: int, max_period: float) -> Callable[[Tensor], Tensor]:
+    """RoPE on adjacent pairs, for positions [B, T] and tensors [B, H, T, D]."""
+    lanes = range(head_dim)
+    # The first lane of each pair turns backwards, which puts the minus sign into its sine.
+    rates = torch.tensor([(-1) ** (i + 1) * max_period ** (-(i // 2 * 2) / head_dim) for i in lanes])
+    partner = torch.tensor([i ^ 1 for i in lanes])
+    angles = positions[:, None, :, None].float() * rates
+    cos, sin = angles.cos(), angles.sin()
+    return lambda x: (x.float() * cos + x.float().index_select(3, partner) * sin).to(x.dtype)
+
+
+def write_ring(cache: Tensor, new: Tensor, index: Tensor) -> Tensor:
+    """`cache` [B, H, S, D] with `new` [B, H, 1, D] at each row's `index`.
+
+    Exported as TensorScatter, which ONNX Runtime and TensorRT both do in place.
+    """
+    if torch.compiler.is_exporting():
+        attributes: dict[str, int | str] = {"axis": 2, "mode": "linear"}
+        return torch.onnx.ops.symbolic(
+            "TensorScatter", (cache, new, index), attributes, dtype=cache.dtype, shape=cache.shape, version=24
+        )
+    return cache.scatter(2, index[:, None, None, None].expand_as(new), new)
+
+
+def sample(logits: Tensor, temperature: Tensor, top_k: int, uniform: Tensor) -> Tensor:
+    """One id [B, 1] a row, by inverting the cumulative distribution at `uniform` [B, 1]."""
+    values, ids = logits.float().topk(min(top_k, logits.shape[-1]))
+    cumulative = (values / temperature).softmax(-1).cumsum(-1)
+    rank = (cumulative[:, :-1] < uniform).long().sum(-1, keepdim=True)
+    return ids.gather(1, rank)

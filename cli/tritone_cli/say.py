@@ -1,0 +1,51 @@
+"""`tritone say`."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+
+from tritone import Chunk, Client
+from tritone import _wire as wire
+
+from .audio_out import choose_output
+from .errors import UsageError
+from .text_in import read_file, read_stdin
+
+
+def run(args: Namespace) -> None:
+    text = read_file(args.file) if args.file else read_stdin() if args.text == "-" else args.text
+    output = choose_output(args.output)
+    with ExitStack() as stack:
+        output(_checked(_speak(args, text, stack)))
+
+
+def _speak(args: Namespace, text: Iterable[str], stack: ExitStack) -> Iterable[Chunk]:
+    options = {"voice": args.voice, "seed": args.seed}
+    if args.url:
+        client = stack.enter_context(Client(args.url, model=args.model or wire.MODEL))
+        return stack.enter_context(client.stream(text, **options))
+
+    from tritone_backend.local import LocalEngine
+    from tritone_backend.options import Options
+    from tritone_backend.settings import Settings
+    from tritone_backend.triton.launcher import LaunchError, launch
+    from tritone_build.bundler import build
+
+    bundle = build(args.model or "builtin")
+    Options.check(options, bundle.voices)  # before the seconds that a start takes
+    settings = Settings(str(bundle.folder), slots=1)
+    if not args.local:
+        try:
+            server = stack.enter_context(launch(settings, warm_up=False))
+            return stack.enter_context(stack.enter_context(Client(server.address())).stream(text, **options))
+        except LaunchError as error:
+            print(f"tritone: {error}\ntritone: going on with the engine in this process", file=sys.stderr)
+    return stack.enter_context(closing(stack.enter_context(LocalEngine(bundle, settings)).stream(text, **options)))
+
+
+def _checked(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    for chunk in chunks:
+        if chunk.reason not in (None, wire.COMPLETE):
+            raise UsageError(f"the speech was cut short: {chunk.reason}")
+        yield chunk

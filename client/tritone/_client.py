@@ -1,0 +1,104 @@
+"""The sync and async clients."""
+
+from collections.abc import AsyncIterable, Iterable, Mapping
+from functools import cached_property, partial
+from typing import Any, Self
+
+import grpc
+from tritonclient.grpc import service_pb2_grpc
+
+from . import _wire as wire
+from ._speech import Fragment, Speech, join_chunks
+from ._streams import AsyncStream, Stream
+from ._utterance import Utterance
+from .errors import InvalidError
+
+
+class _Base:
+    _grpc: Any = grpc
+
+    def __init__(
+        self,
+        url: str = "localhost:8001",
+        *,
+        model: str = wire.MODEL,
+        credentials: grpc.ChannelCredentials | None = None,
+        metadata: Mapping[str, str] | None = None,
+        timeout_s: float = 60.0,
+        connect_timeout_s: float = 5.0,
+    ) -> None:
+        """
+        Args:
+            url: HOST:PORT of Triton's gRPC endpoint.
+            model: the orchestrator's name in the model repository.
+            credentials: for TLS, such as `grpc.ssl_channel_credentials()`.
+            metadata: headers for every stream, such as a proxy's `authorization`.
+            timeout_s: the longest that a stream may hear nothing from the server.
+            connect_timeout_s: the longest that connecting may take.
+        """
+        if url.startswith(("http://", "https://", "grpc://")):
+            raise InvalidError(f"the address must be HOST:PORT, with no scheme: {url!r}")
+        self._url, self._model, self._timeout_s = url, model, timeout_s
+        self._credentials = credentials
+        self._metadata = tuple((key.lower(), value) for key, value in (metadata or {}).items())
+        self._channel_options = [
+            ("grpc.min_reconnect_backoff_ms", int(connect_timeout_s * 1000)),  # gRPC's name for that timeout
+            ("grpc.initial_reconnect_backoff_ms", 200),
+            ("grpc.max_reconnect_backoff_ms", 2000),
+        ]
+
+    @cached_property
+    def _channel(self) -> Any:
+        """Made on first use: an async channel belongs to the event loop that is running."""
+        if self._credentials:
+            return self._grpc.secure_channel(self._url, self._credentials, self._channel_options)
+        return self._grpc.insecure_channel(self._url, self._channel_options)
+
+    @cached_property
+    def _connect(self) -> Any:
+        stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
+        return partial(stub.ModelStreamInfer, metadata=self._metadata)
+
+
+class Client(_Base):
+    """One connection, for any number of streams and threads."""
+
+    def stream(self, text: Iterable[Fragment], **options: Any) -> Stream:
+        """Speaks a string, or fragments as they come. `options` are `voice`, `seed`, `temperature`, ..."""
+        return Stream(self._connect, Utterance(self._url, self._model, options), text, self._timeout_s)
+
+    def speak(self, text: Iterable[Fragment], **options: Any) -> Speech:
+        """The same, but waits for all of it."""
+        with self.stream(text, **options) as stream:
+            return join_chunks(stream)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Base):
+    """`Client`'s twin. A plain iterable of fragments runs on the event loop, so it must not block."""
+
+    _grpc = grpc.aio
+
+    def stream(self, text: Iterable[Fragment] | AsyncIterable[Fragment], **options: Any) -> AsyncStream:
+        return AsyncStream(self._connect, Utterance(self._url, self._model, options), text, self._timeout_s)
+
+    async def speak(self, text: Iterable[Fragment] | AsyncIterable[Fragment], **options: Any) -> Speech:
+        async with self.stream(text, **options) as stream:
+            return join_chunks([chunk async for chunk in stream])
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,12 @@
+"""The names and limits of the wire contract, which docs/protocol.md describes."""
+
+MODEL = "tts"
+TEXT, OPTIONS, CONTROL = "TEXT", "OPTIONS", "CONTROL"
+AUDIO, SAMPLE_RATE, EVENTS = "AUDIO", "SAMPLE_RATE", "EVENTS"
+FLUSH, CANCEL = "flush", "cancel"  # values of CONTROL
+WORD, FLUSHED, END = "word", "flushed", "end"  # types of event
+COMPLETE, CANCELLED, RUNAWAY = "complete", "cancelled", "runaway"  # reasons for an end
+
+MAX_TEXT_CHARS = 100_000  # in one stream: nearly two hours of speech
+MAX_OPTIONS_BYTES = 16_384
+TOO_LONG = f"the text is longer than the limit of {MAX_TEXT_CHARS:,} characters a stream"

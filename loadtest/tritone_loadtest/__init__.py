@@ -1,0 +1,1 @@
+"""Measurements, as a listener would make them."""

@@ -1,0 +1,5 @@
+from tritone_backend.triton.stage import StageModel
+
+
+class TritonPythonModel(StageModel):
+    stage = "temporal"

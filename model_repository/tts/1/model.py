@@ -1,0 +1,5 @@
+from tritone_backend.triton.tts import TtsModel
+
+
+class TritonPythonModel(TtsModel):
+    pass

@@ -1,0 +1,68 @@
+"""A bundle: everything a model needs to speak, in one folder, with a manifest of content hashes."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+# How a graph names the tensors that hold a stage's state, a row per slot.
+STATE = "state."  # an input
+NEXT = "next."  # an output: the new value of the rows that ran
+CACHE = "cache."  # an output that is written in place, into the memory of its input
+
+
+class BundleError(Exception):
+    """A model cannot be built or opened. The message says why."""
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    family: str
+    sample_rate: int
+    frame_samples: int
+    lookahead_frames: int  # the codec needs this many frames after the last that it decodes
+    voices: list[str]
+    stages: dict[str, dict[str, str]]  # stage: operation: graph file
+    config: dict[str, Any]  # the family's own settings
+    files: dict[str, str]  # name: SHA-256
+
+    @property
+    def frame_s(self) -> float:
+        return self.frame_samples / self.sample_rate
+
+    @classmethod
+    def open(cls, folder: Path) -> "Bundle":
+        path = folder / MANIFEST
+        try:
+            manifest = json.loads(path.read_bytes())
+            if manifest["format"] != FORMAT:
+                raise BundleError(f"{path} has format {manifest['format']!r}; this Tritone reads {FORMAT}: upgrade it")
+            return cls(folder, **{f.name: manifest[f.name] for f in fields(cls)[1:]})
+        except (OSError, ValueError, TypeError) as error:
+            raise BundleError(f"cannot read {path}: {error}") from error
+        except KeyError as error:
+            raise BundleError(f"{path} lacks the key {error}") from error
+
+    def write_manifest(self) -> None:
+        manifest = {"format": FORMAT} | {key: value for key, value in asdict(self).items() if key != "folder"}
+        (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
+
+    def verify(self) -> "Bundle":
+        for name, sha256 in self.files.items():
+            path = self.folder / name
+            if not path.is_file() or digest(path) != sha256:
+                raise BundleError(f"{path} is missing or damaged: build the bundle again")
+        return self
+
+
+def digest(path: Path) -> str:
+    sha256 = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            sha256.update(block)
+    return sha256.hexdigest()

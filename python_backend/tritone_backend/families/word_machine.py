@@ -1,0 +1,74 @@
+"""DSM's word machine: lays words out on the text streams, at the pace that the model asks for."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+NEW_WORD, PAD, NOTHING = 0, 3, -1
+
+
+@dataclass(frozen=True)
+class Pacing:
+    """A checkpoint's settings. The defaults are those of Kyutai's published models."""
+
+    text_card: int
+    second_stream_ahead: int = 2  # the second stream previews the word this far on
+    initial_padding: int = 2  # steps before the first word
+    max_padding: int = 8  # steps after which the next word is forced
+    padding_between: int = 1  # least steps between a word's last token and the next word
+
+    @classmethod
+    def parse(cls, config: dict[str, Any]) -> "Pacing":
+        settings = config["tts_config"] | {"text_card": config["text_card"]}
+        return cls(**{f.name: settings[f.name] for f in fields(cls) if f.name in settings})
+
+
+class WordMachine:
+    """Each step either pads or takes the next word. Append each word's tokens to `waiting`."""
+
+    def __init__(self, pacing: Pacing) -> None:
+        self.waiting: deque[Sequence[int]] = deque()
+        self.ended = False  # a word was asked for, and none was left
+        self._pacing = pacing
+        self._main: deque[int] = deque()
+        self._ahead: deque[int] = deque()
+        self._hold = self._budget = pacing.initial_padding
+
+    @property
+    def forced(self) -> bool | None:
+        """Whether this step must take a word or must pad. None leaves it to the model."""
+        if self._main or self._hold or self.ended:
+            return False
+        return None if self._budget else True
+
+    def output(self, wants_word: bool) -> int:
+        """The text id that `advance` would emit, with both streams packed into it."""
+        if self._takes(wants_word):
+            main, second = self.waiting[0][0] if self.waiting else PAD, NEW_WORD
+        else:
+            main, second = self._main[0] if self._main else PAD, self._ahead[0] if self._ahead else NOTHING
+        return (second + 1) * (self._pacing.text_card + 1) + main
+
+    def advance(self, wants_word: bool) -> int:
+        """Takes one step. Returns the number of tokens in the word that starts on it, or 0."""
+        if not self._takes(wants_word):
+            self._hold, self._budget = max(self._hold - 1, 0), max(self._budget - 1, 0)
+            for queue in (self._main, self._ahead):
+                if queue:
+                    queue.popleft()
+            return 0
+        if not self.waiting:
+            self.ended = True
+            return 0
+        pacing, tokens = self._pacing, self.waiting.popleft()
+        self._main.extend(tokens[1:])
+        if len(self.waiting) >= pacing.second_stream_ahead:
+            self._ahead.extend(self.waiting[pacing.second_stream_ahead - 1])
+        self._hold = pacing.padding_between + len(tokens) - 1 if pacing.padding_between else 0
+        self._budget = pacing.max_padding
+        return len(tokens)
+
+    def _takes(self, wants_word: bool) -> bool:
+        forced = self.forced
+        return wants_word if forced is None else forced

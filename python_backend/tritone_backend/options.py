@@ -1,0 +1,56 @@
+"""A stream's options, checked where they enter."""
+
+import json
+import reprlib
+import secrets
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from tritone import InvalidError
+from tritone._wire import MAX_OPTIONS_BYTES
+
+_RANGES = {"seed": (0, 2**64 - 1), "temperature": (0, 2), "max_hold_ms": (0, 3_600_000)}
+
+
+@dataclass(frozen=True)
+class Options:
+    voice: str
+    seed: int = field(default_factory=lambda: secrets.randbits(64))
+    temperature: float | None = None  # None is the model's own
+    max_hold_ms: float = 500  # text that stops coming for this long is flushed...
+    flush_mid_sentence: bool = False  # ...if it ends a sentence, or if this is set
+
+    @classmethod
+    def check(cls, values: dict[str, Any], voices: list[str]) -> "Options":
+        """A value of None stands for the default."""
+        known = [f.name for f in fields(cls)]
+        for key, value in values.items():
+            if key not in known:
+                raise InvalidError(f"unknown option {reprlib.repr(key)}; the options are {', '.join(known)}")
+            if value is not None and (problem := _problem(key, value, voices)):
+                raise InvalidError(problem)
+        return cls(**{"voice": voices[0]} | {key: value for key, value in values.items() if value is not None})
+
+
+def parse_json(data: bytes) -> dict[str, Any]:
+    if len(data) > MAX_OPTIONS_BYTES:
+        raise InvalidError(f"OPTIONS is longer than the limit of {MAX_OPTIONS_BYTES:,} bytes")
+    try:
+        values = json.loads(data) if data.strip() else {}
+    except (ValueError, RecursionError) as error:
+        raise InvalidError(f"OPTIONS is not JSON: {error}") from None
+    if not isinstance(values, dict):
+        raise InvalidError(f"OPTIONS must be a JSON object, not {reprlib.repr(values)}")
+    return values
+
+
+def _problem(key: str, value: Any, voices: list[str]) -> str | None:
+    shown = reprlib.repr(value)
+    if key == "voice":
+        return None if value in voices else f"unknown voice {shown}; the voices are {', '.join(voices)}"
+    if key not in _RANGES:
+        return None if isinstance(value, bool) else f"{key} must be true or false, not {shown}"
+    (low, high), whole = _RANGES[key], key == "seed"
+    if type(value) in ((int,) if whole else (int, float)) and low <= value <= high:
+        return None
+    return f"{key} must be {'a whole' if whole else 'a'} number from {low} to {high}, not {shown}"

@@ -1,0 +1,1 @@
+"""Executors of a bundle's graphs."""

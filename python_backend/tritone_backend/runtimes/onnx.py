@@ -1,0 +1,144 @@
+"""The CPU runtime. ONNX Runtime reads and writes buffers that are bound once, and the pool in place."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from ..bundle import CACHE, NEXT, STATE, Bundle
+from ..stages import Arrays, Stages
+
+_DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
+_MAX_GAP = 4  # idle rows that it is cheaper to run through than to start another call after
+_UNREAD = "logits"  # in the graphs for tests of equality only
+
+
+def load_stages(bundle: Bundle, slots: int) -> Stages:
+    return Stages.chain(*(OnnxStage(bundle, name, slots) for name in ("temporal", "depth", "codec")))
+
+
+def thread_count(stage: str) -> int:
+    """Temporal and depth take turns, so they share cores. The codec runs beside them, on the others."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    stepping = max(1, min(cores // 4, 4))
+    return max(1, min(cores - stepping, 4)) if stage == "codec" else stepping
+
+
+def spans(rows: list[int], max_gap: int) -> list[slice]:
+    """Cuts ascending rows into runs of neighbours. The slices index `rows`."""
+    cuts = [i for i in range(1, len(rows)) if rows[i] - rows[i - 1] > max_gap + 1]
+    return [slice(start, stop) for start, stop in zip([0, *cuts], [*cuts, len(rows)], strict=True)]
+
+
+class OnnxStage:
+    """One stage's graphs and its pool of state. One thread at a time may call it."""
+
+    def __init__(self, bundle: Bundle, name: str, slots: int) -> None:
+        self.pool: Arrays = {}
+        self._slots = slots
+        self._graphs = {
+            operation: _Graph(bundle.folder / file, thread_count(name), self.pool, slots)
+            for operation, file in bundle.stages[name].items()
+        }
+        self._graphs["step"].warm_up(bundle.lookahead_frames + 1)
+
+    def __call__(self, operation: str, arrays: Arrays) -> Arrays:
+        graph, rest = self._graphs[operation], dict(arrays)
+        inputs = {name: rest.pop(name) for name in graph.inputs}
+        if not self.pool:
+            return rest | graph.run(inputs, np.arange(len(inputs[graph.inputs[0]])))
+        rows, fresh = rest.pop("rows"), rest.pop("fresh")
+        order = rows.tolist()
+        if order != sorted(set(order)) or not 0 <= order[0] <= order[-1] < self._slots:  # they become addresses
+            raise ValueError(f"rows must ascend within 0 to {self._slots - 1}")
+        for row in rows[fresh != 0]:
+            for state in self.pool.values():
+                state[row] = 0
+        parts = [
+            graph.run({name: array[span] for name, array in inputs.items()}, rows[span])
+            for span in spans(order, _MAX_GAP if graph.caches else 0)
+        ]
+        return rest | {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+class _Graph:
+    def __init__(self, path: Path, threads: int, pool: Arrays, slots: int) -> None:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads
+        # Threads that spin between calls would hold the cores that the next stage needs.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self.session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        self.pool = pool
+        self.specs = {spec.name: spec for spec in self.session.get_inputs()}
+        self.inputs = [name for name in self.specs if not name.startswith(STATE)]
+        self.state = [name.removeprefix(STATE) for name in self.specs if name.startswith(STATE)]
+        for name in self.state:
+            spec = self.specs[STATE + name]
+            pool.setdefault(name, np.zeros((slots, *spec.shape[1:]), _DTYPES[spec.type]))
+        names = [spec.name for spec in self.session.get_outputs() if spec.name != _UNREAD]
+        self.caches = [name.removeprefix(CACHE) for name in names if name.startswith(CACHE)]
+        self.outputs = [name for name in names if not name.startswith(CACHE)]
+        self._binding = lru_cache(64)(lambda shapes: _Binding(self, shapes))
+
+    def warm_up(self, length: int) -> None:
+        """Runs once on zeros, in a row that its first stream will reset."""
+        shapes = {name: self.specs[name].shape[1:] for name in self.inputs}
+        zeros = {name: np.zeros([1, *(d if isinstance(d, int) else length for d in s)]) for name, s in shapes.items()}
+        self.run(zeros, np.arange(1))
+
+    def run(self, inputs: Arrays, rows: NDArray[np.int64]) -> Arrays:
+        """Runs from the first of `rows` to the last, and keeps the results of `rows` alone.
+
+        A row between them is frozen. All that changes for it is the cache entry at its next position,
+        which its own next step overwrites before reading.
+        """
+        first, live = int(rows[0]), rows - rows[0]
+        binding = self._binding(tuple((int(live[-1]) + 1, *array.shape[1:]) for array in inputs.values()))
+        for name, array in inputs.items():
+            binding.inputs[name][live] = array
+        results = {}
+        for name, buffer in binding.run(first).items():
+            if name.startswith(NEXT):
+                self.pool[name.removeprefix(NEXT)][rows] = buffer[live]
+            else:
+                results[name] = buffer[live]
+        return results
+
+
+class _Binding:
+    """A graph's buffers for one set of input shapes."""
+
+    def __init__(self, graph: _Graph, shapes: tuple[tuple[int, ...], ...]) -> None:
+        self._graph, self._count, self._first = graph, shapes[0][0], -1
+        self._io = graph.session.io_binding()
+        self._outputs: Arrays = {}
+        self.inputs: Arrays = {}
+        for name, shape in zip(graph.inputs, shapes, strict=True):
+            self.inputs[name] = np.zeros(shape, _DTYPES[graph.specs[name].type])
+            _bind(self._io.bind_input, name, self.inputs[name])
+        for name in graph.outputs:
+            self._io.bind_output(name)
+
+    def run(self, first: int) -> Arrays:
+        graph, io = self._graph, self._io
+        if first != self._first:
+            self._first, rows = first, slice(first, first + self._count)
+            for name in graph.state:
+                _bind(io.bind_input, STATE + name, graph.pool[name][rows])
+            for name in graph.caches:
+                _bind(io.bind_output, CACHE + name, graph.pool[name][rows])
+        graph.session.run_with_iobinding(io)
+        if not self._outputs:  # the first run tells their shapes
+            values = zip(graph.outputs, io.get_outputs(), strict=False)
+            self._outputs = {name: value.numpy().copy() for name, value in values}
+            for name, buffer in self._outputs.items():
+                _bind(io.bind_output, name, buffer)
+        return self._outputs
+
+
+def _bind(bind: Any, name: str, array: NDArray[Any]) -> None:
+    bind(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)

@@ -1,0 +1,37 @@
+"""A server's settings, and how they reach the models inside Triton."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+MAX_SLOTS = 1024
+MAX_IDLE_TIMEOUT_S = 3600
+
+
+@dataclass(frozen=True)
+class Settings:
+    bundle: str = ""  # its folder
+    slots: int = 32
+    idle_timeout_s: float = 30.0
+    inline_stages: bool = False
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.slots <= MAX_SLOTS:
+            raise ValueError(f"slots must be from 1 to {MAX_SLOTS}, not {self.slots}")
+        if not 0 < self.idle_timeout_s <= MAX_IDLE_TIMEOUT_S:
+            raise ValueError(f"the idle timeout must be over 0 and at most {MAX_IDLE_TIMEOUT_S} s")
+
+    def environment(self) -> dict[str, str]:
+        return {f"TRITONE_{name.upper()}": str(value) for name, value in vars(self).items()}
+
+    @classmethod
+    def read(cls, parameters: Mapping[str, str]) -> "Settings":
+        """Each from a model's `parameters` in config.pbtxt, or else from the environment."""
+
+        def get(name: str) -> str:
+            return parameters.get(name) or os.environ.get(f"TRITONE_{name.upper()}") or str(getattr(cls, name))
+
+        if not get("bundle"):
+            raise ValueError('no bundle is set: run `export TRITONE_BUNDLE="$(tritone build builtin)"` first')
+        inline = get("inline_stages").lower() in ("1", "true")
+        return cls(get("bundle"), int(get("slots")), float(get("idle_timeout_s")), inline)

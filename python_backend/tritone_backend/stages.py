@@ -1,0 +1,30 @@
+"""The seam between the engine and the models: an operation and named arrays in, named arrays out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[Any]]
+"""Each is int64 or float32, with a row per stream."""
+
+Stage = Callable[[str, Arrays], Arrays]
+"""Uses the arrays that its graph takes, and hands the others on beside its outputs.
+
+A stage with state also takes `rows`, the streams' slots in ascending order, and `fresh`, which is 1
+for a row that must forget its past first.
+"""
+
+
+@dataclass(frozen=True)
+class Stages:
+    """All that the engine sees of a model."""
+
+    temporal: Stage
+    frame: Stage  # temporal, then depth
+    codec: Stage
+
+    @classmethod
+    def chain(cls, temporal: Stage, depth: Stage, codec: Stage) -> "Stages":
+        return cls(temporal, lambda operation, arrays: depth(operation, temporal(operation, arrays)), codec)

@@ -1,0 +1,169 @@
+"""One caller's stream: its text in segments, and its audio on one sample clock."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tritone import InternalError, InvalidError, TritoneError
+from tritone import _wire as wire
+
+from .bundle import Bundle
+from .families import Family, Take
+from .options import Options
+from .scheduler import Work
+from .text.words import Words
+
+Samples = NDArray[np.int16]
+NO_AUDIO: Samples = np.zeros(0, np.int16)
+
+MAX_WAITING_FLUSHES = 10_000
+_AUDIBLE = 260  # -42 dBFS, peak
+_KEPT_BEFORE_ONSET_S = 0.01
+_LEAST_FIRST_CHUNK_S = 0.05  # a shorter one could run out before the second is decoded
+# Speech is a runaway once it has used up its allowance. Normal speech takes about 0.15 s a token.
+_ALLOWANCE_S, _ALLOWANCE_A_TOKEN_S, _MAX_ALLOWANCE_S = 3.0, 0.6, 30.0
+
+
+@dataclass(frozen=True)
+class Output:
+    audio: Samples = field(default_factory=lambda: NO_AUDIO)
+    events: list[dict[str, Any]] = field(default_factory=list)
+    final: bool = False  # exactly once: with an end event, or with an error
+    error: TritoneError | None = None
+
+
+Sink = Callable[[Output], None]
+"""Called with the engine's lock held, so it must not block."""
+
+
+@dataclass
+class Segment:
+    """Text up to a flush. The model and the codec start it from the voice's state."""
+
+    words: Words
+    acknowledge: bool = False  # the caller asked for its flush
+    take: Take | None = None
+    decoded: int = 0  # frames sent to the codec
+    decoding: bool = False
+    allowance_s: float = _ALLOWANCE_S
+
+
+class Stream(Work):
+    def __init__(self, slot: int, now: float, options: Options, bundle: Bundle, sink: Sink) -> None:
+        super().__init__(slot, now)
+        self.options, self.sink = options, sink
+        self.segments = deque([Segment(Words(0))])  # the first is being spoken, the last is being written
+        self.text_ended = False
+        self.active_at = self.text_at = now
+        self._bundle = bundle
+        self._chars = self._takes = 0
+        self._frames = self._segment_start = 0  # decoded, in all segments and before this one
+        self._trimmed = 0  # samples
+        self._held: Samples | None = NO_AUDIO  # None once the first audio has left
+
+    def write(self, text: str, now: float) -> None:
+        self._chars += len(text)
+        if self._chars > wire.MAX_TEXT_CHARS:
+            raise InvalidError(wire.TOO_LONG)
+        self.segments[-1].words.append(text)
+        self.active_at = now
+        if text.strip():
+            self.text_at = now
+
+    def flush(self, acknowledge: bool) -> None:
+        if len(self.segments) > MAX_WAITING_FLUSHES:
+            raise InvalidError(f"more than the limit of {MAX_WAITING_FLUSHES:,} flushes are waiting")
+        self.segments[-1].words.closed, self.segments[-1].acknowledge = True, acknowledge
+        self.segments.append(Segment(Words(self._chars)))
+
+    def end_text(self) -> None:
+        self.text_ended = self.segments[-1].words.closed = True
+
+    def held_too_long(self, now: float) -> bool:
+        words, options = self.segments[-1].words, self.options
+        if self.text_ended or words.blank or now - self.text_at < options.max_hold_ms / 1000:
+            return False
+        return options.flush_mid_sentence or words.ends_sentence
+
+    @property
+    def take(self) -> Take:
+        take = self.segments[0].take
+        assert take is not None  # `prepare` has run for any stream that has work
+        return take
+
+    def prepare(self, family: Family, max_frames: int) -> bool:
+        """Reads text, moves past a finished segment, and tells the scheduler what can run.
+
+        True if there is more of that to do.
+        """
+        segment = self.segments[0]
+        if segment.take is None:
+            segment.take = family.begin(self.options, np.random.default_rng([self.options.seed, self._takes]))
+        take, more = segment.take, segment.take.read(segment.words)
+        ready = len(take.frames) - (0 if take.done else self._bundle.lookahead_frames)
+        self.call = take.call() if ready < max_frames else None
+        self.ready = max(ready, 0)
+        if not take.done or take.frames or segment.decoding:
+            return more
+        self.segments.popleft()
+        self._segment_start, self._takes = self._frames, self._takes + bool(segment.decoded)
+        if segment.acknowledge:
+            self.sink(Output(events=[{"type": wire.FLUSHED}]))
+        return True
+
+    def runs_away(self, new_tokens: int, new_frames: int) -> bool:
+        segment = self.segments[0]
+        segment.allowance_s = min(segment.allowance_s + new_tokens * _ALLOWANCE_A_TOKEN_S, _MAX_ALLOWANCE_S)
+        segment.allowance_s -= new_frames * self._bundle.frame_s
+        return segment.allowance_s < 0
+
+    def take_chunk(self, frames: int) -> NDArray[Any]:
+        """The codec's input: `frames` and its lookahead. Past the end, the last frame stands in."""
+        waiting, size = self.take.frames, frames + self._bundle.lookahead_frames
+        chunk = waiting[:size] + waiting[-1:] * (size - len(waiting))
+        del waiting[:frames]
+        self.ready -= frames
+        self.segments[0].decoded += frames
+        self.segments[0].decoding = True
+        return np.array(chunk)
+
+    def deliver(self, wave: NDArray[np.float32], now: float) -> None:
+        """Sends a decoded chunk with the words that start in it, and moves the deadline."""
+        if not np.isfinite(wave).all():
+            raise InternalError("the codec returned samples that are not numbers")
+        segment, take, bundle = self.segments[0], self.take, self._bundle
+        segment.decoding = False
+        self._frames += len(wave) // bundle.frame_samples
+        last = take.done and not take.frames
+        audio = self._trim((wave.clip(-1, 1) * 32767).round().astype(np.int16), last)
+        if not len(audio):
+            return
+        events = []
+        while take.starts and (last or take.starts[0][0] < segment.decoded):
+            frame, word = take.starts.popleft()
+            sample = max((self._segment_start + frame) * bundle.frame_samples - self._trimmed, 0)
+            place = {"start_char": word.offset, "end_char": word.offset + len(word.text)}
+            events.append(
+                {"type": wire.WORD, "text": word.text, "start_s": round(sample / bundle.sample_rate, 3)} | place
+            )
+        self.deadline = max(self.deadline or now, now) + len(audio) / bundle.sample_rate
+        self.active_at = now
+        self.sink(Output(audio, events))
+
+    def _trim(self, audio: Samples, last: bool) -> Samples:
+        """Drops the stream's leading silence."""
+        if self._held is None:
+            return audio
+        audio, rate = np.concatenate([self._held, audio]), self._bundle.sample_rate
+        loud = np.flatnonzero(np.abs(audio) >= _AUDIBLE)
+        cut = max((int(loud[0]) if len(loud) else len(audio)) - int(_KEPT_BEFORE_ONSET_S * rate), 0)
+        self._trimmed += cut
+        self._held = audio = audio[cut:]
+        if not len(loud) or (len(audio) < _LEAST_FIRST_CHUNK_S * rate and not last):
+            return NO_AUDIO
+        self._held = None
+        return audio

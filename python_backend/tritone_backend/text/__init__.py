@@ -1,0 +1,1 @@
+"""From fragments of text to the tokens of whole words."""

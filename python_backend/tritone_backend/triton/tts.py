@@ -1,0 +1,185 @@
+"""The `tts` model: turns a Triton sequence into an engine stream, and its outputs into responses."""
+
+import codecs
+import json
+import queue
+import reprlib
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import triton_python_backend_utils as pb
+
+from tritone import InternalError, InvalidError, TritoneError
+from tritone import _wire as wire
+
+from ..engine import Engine
+from ..options import parse_json
+from ..runtimes.onnx import load_stages
+from ..stages import Stages
+from ..stream import Output, Stream
+from .stage import load, remote_stage
+
+_START, _END = 1, 2  # a request's flags
+_FINAL = pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL
+_WATCH_S = 0.05  # how often to look for callers that have gone
+_GRACE_S = 5.0  # a stream that ended early takes its caller's late fragments quietly for this long
+
+
+@dataclass(eq=False)
+class _Utterance:
+    sequence: int | str
+    sender: Any  # of the first request; None once the final flag has gone
+    stream: Stream | None = None  # None if it was refused
+    heard_at: float = field(default_factory=time.monotonic)
+    decoder: codecs.IncrementalDecoder = field(default_factory=codecs.getincrementaldecoder("utf-8"))
+
+
+class TtsModel:
+    def initialize(self, args: dict[str, str]) -> None:
+        bundle, settings = load(args)
+        if settings.inline_stages:
+            stages = load_stages(bundle, settings.slots)
+        else:
+            stages = Stages(*map(remote_stage, ("temporal", "frame", "codec")))
+        self._name = args["model_name"]
+        self._sample_rate = np.array([bundle.sample_rate], np.int32)
+        self._engine = Engine(bundle, stages, settings)
+        self._writing: dict[int | str, _Utterance] = {}  # sequences that Triton has seen no END of
+        self._speaking: set[_Utterance] = set()  # those that owe a final flag
+        self._outbox: queue.SimpleQueue[tuple[_Utterance, Output] | None] = queue.SimpleQueue()
+        self._sending = threading.Thread(target=self._send_loop, daemon=True)
+        self._sending.start()
+        self._engine.start()
+
+    def execute(self, requests: list[Any]) -> None:
+        for request in requests:
+            sequence, flags, sender = request.correlation_id(), request.flags(), request.get_response_sender()
+            if _is_cancel(request):
+                self._cancel(sequence)
+            elif flags & _START:
+                self._begin(request, _Utterance(sequence, sender))
+                sender = None  # all audio answers this request
+            elif utterance := self._writing.get(sequence):
+                self._continue(request, utterance)
+            if flags & _END:
+                self._writing.pop(sequence, None)
+            if sender:
+                sender.send(flags=_FINAL)
+
+    def finalize(self) -> None:
+        self._engine.close()
+        self._outbox.put(None)
+        self._sending.join(5)
+
+    def _begin(self, request: Any, utterance: _Utterance) -> None:
+        if (previous := self._writing.get(utterance.sequence)) and previous.stream:
+            self._engine.finish(previous.stream, InvalidError("a second START came on this sequence before its END"))
+        self._writing[utterance.sequence] = utterance
+        self._speaking.add(utterance)
+        try:
+            options = parse_json(_input(request, wire.OPTIONS))
+            text, flush, end = _fragment(request, utterance)
+            utterance.stream = self._engine.open(options, lambda output: self._outbox.put((utterance, output)))
+            self._engine.write(utterance.stream, text, flush=flush, end=end)
+        except Exception as error:
+            self._outbox.put((utterance, Output(final=True, error=_ours(error))))
+
+    def _continue(self, request: Any, utterance: _Utterance) -> None:
+        utterance.heard_at = time.monotonic()
+        if utterance.stream is None:
+            return
+        try:
+            if parse_json(_input(request, wire.OPTIONS)):
+                raise InvalidError("OPTIONS belongs on a sequence's first request only")
+            text, flush, end = _fragment(request, utterance)
+            self._engine.write(utterance.stream, text, flush=flush, end=end)
+        except Exception as error:
+            self._engine.finish(utterance.stream, _ours(error))
+
+    def _cancel(self, sequence: int | str) -> None:
+        for utterance in self._speaking.copy():
+            if utterance.sequence == sequence and utterance.stream:
+                self._engine.finish(utterance.stream, wire.CANCELLED)
+        self._writing.setdefault(sequence, _Utterance(sequence, None))  # a lone START needs releasing too
+
+    def _send_loop(self) -> None:
+        """Sending takes half a millisecond a chunk, so it has a thread of its own."""
+        watched_at = 0.0
+        while True:
+            try:
+                if time.monotonic() - watched_at > _WATCH_S:
+                    watched_at = time.monotonic()
+                    self._watch()
+                if (item := self._outbox.get(timeout=_WATCH_S)) is None:
+                    return
+                self._send(*item)
+            except queue.Empty:
+                pass
+            except Exception as error:
+                pb.Logger.log_error(f"tts could not reach a caller: {error!r}")
+
+    def _send(self, utterance: _Utterance, output: Output) -> None:
+        sender = utterance.sender
+        if output.final:
+            self._speaking.discard(utterance)
+            utterance.sender, utterance.heard_at = None, time.monotonic()
+        if output.error:
+            response = pb.InferenceResponse(error=pb.TritonError(str(output.error)))
+        else:
+            tensors = [pb.Tensor(wire.AUDIO, output.audio), pb.Tensor(wire.SAMPLE_RATE, self._sample_rate)]
+            if output.events:
+                tensors.append(pb.Tensor(wire.EVENTS, np.array([json.dumps(output.events).encode()], object)))
+            response = pb.InferenceResponse(tensors)
+        sender.send(response, flags=_FINAL if output.final else 0)
+
+    def _watch(self) -> None:
+        """Ends streams whose caller has gone, and sequences whose stream has ended.
+
+        Triton tells a model of neither, and would keep such a sequence's place until its own timeout.
+        """
+        for utterance in self._speaking.copy():
+            if utterance.stream and utterance.sender.is_cancelled():
+                self._engine.finish(utterance.stream, wire.CANCELLED)
+        for sequence, utterance in self._writing.copy().items():
+            if utterance.sender is None and time.monotonic() - utterance.heard_at > _GRACE_S:
+                del self._writing[sequence]
+                inputs = [pb.Tensor(wire.TEXT, np.array([[b""]], object))]
+                end = pb.InferenceRequest(
+                    model_name=self._name, requested_output_names=[], inputs=inputs, correlation_id=sequence, flags=_END
+                )
+                list(end.exec(decoupled=True))
+
+
+def _input(request: Any, name: str) -> bytes:
+    tensor = pb.get_input_tensor_by_name(request, name)
+    if tensor is None:
+        return b""
+    if (values := tensor.as_numpy()).shape != (1, 1):
+        raise InvalidError(f"{name} must have the shape [1, 1], not {list(values.shape)}")
+    return values[0, 0]
+
+
+def _is_cancel(request: Any) -> bool:
+    tensor = pb.get_input_tensor_by_name(request, wire.CONTROL)
+    return tensor is not None and tensor.as_numpy().tolist() == [[wire.CANCEL.encode()]]
+
+
+def _fragment(request: Any, utterance: _Utterance) -> tuple[str, bool, bool]:
+    """A request's text, and whether it flushes and ends it. A fragment may stop inside a character."""
+    control, end = _input(request, wire.CONTROL), bool(request.flags() & _END)
+    if control not in (b"", wire.FLUSH.encode()):
+        shown = reprlib.repr(control[:100].decode(errors="replace"))
+        raise InvalidError(f"CONTROL must be {wire.FLUSH} or {wire.CANCEL}, not {shown}")
+    if len(data := _input(request, wire.TEXT)) > 4 * wire.MAX_TEXT_CHARS:
+        raise InvalidError(wire.TOO_LONG)
+    try:
+        return utterance.decoder.decode(data, end), bool(control), end
+    except UnicodeDecodeError as error:
+        raise InvalidError(f"TEXT is not valid UTF-8: {error.reason} at byte {error.start} of a fragment") from None
+
+
+def _ours(error: Exception) -> TritoneError:
+    return error if isinstance(error, TritoneError) else InternalError(repr(error))

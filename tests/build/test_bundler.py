@@ -1,0 +1,129 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from support import Rig
+from tritone_backend.bundle import Bundle, BundleError
+from tritone_build import hub
+from tritone_build.bundler import build, save
+from tritone_build.checkpoint import BUILTIN, Checkpoint
+from tritone_build.export import export
+
+BUILD = """
+import os, signal, sys
+from tritone_build import bundler
+fill = bundler.fill_weights
+def watched(*args):
+    fill(*args)
+    print("filled", flush=True)
+    if sys.argv[1] == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
+bundler.fill_weights = watched
+print(bundler.build("builtin").folder)
+"""
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITONE_HOME", str(tmp_path))
+    return tmp_path / "bundles"
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    return shutil.copytree(BUILTIN, tmp_path / "checkpoint")
+
+
+def test_the_shipped_graphs_are_current(tmp_path):
+    export(Checkpoint.open(BUILTIN), tmp_path)
+    shipped, fresh = (
+        {path.name: path.read_bytes() for path in folder.glob("*.onnx")} for folder in (BUILTIN, tmp_path)
+    )
+    stale = [name for name in {*shipped, *fresh} if shipped.get(name) != fresh.get(name)]
+    assert not stale, "run: python -m tritone_build.export"
+
+
+def test_the_built_in_voice_is_under_15_mb():
+    assert sum(path.stat().st_size for path in BUILTIN.iterdir()) < 15e6
+
+
+def test_processes_that_build_at_once_share_one_build(cache, bundle):
+    builders = [subprocess.Popen([sys.executable, "-c", BUILD, "live"], stdout=subprocess.PIPE) for _ in range(3)]
+    printed = [builder.communicate()[0].decode().split() for builder in builders]
+    assert sum(lines.count("filled") for lines in printed) == 3  # each graph once
+    assert {lines[-1] for lines in printed} == {str(cache / bundle.folder.name)}
+    assert Bundle.open(cache / bundle.folder.name).verify().files == bundle.files
+
+
+def test_a_killed_build_spoils_nothing(cache, bundle):
+    assert subprocess.call([sys.executable, "-c", BUILD, "die"]) == -signal.SIGKILL
+    assert not (cache / bundle.folder.name).exists()
+    assert build("builtin").verify().files == bundle.files
+    assert not list(cache.glob("*.partial"))
+
+
+@pytest.mark.parametrize("name", ["codec.step.weights", "manifest.json"])
+def test_a_damaged_cache_is_rebuilt_and_a_damaged_copy_is_named(cache, tmp_path, name):
+    built = build("builtin")
+    save(built, tmp_path / "copy")
+    for folder in (built.folder, tmp_path / "copy"):
+        (folder / name).write_bytes((folder / name).read_bytes()[:-8])
+    assert build("builtin").verify() == built
+    with pytest.raises(BundleError, match=name):
+        build(str(tmp_path / "copy"))
+
+
+def test_saving_overwrites_nothing(bundle, tmp_path):
+    for _ in range(2):
+        save(bundle, tmp_path / "copy")
+    with pytest.raises(BundleError, match="not empty"):
+        save(bundle, tmp_path)
+
+
+def test_a_manifest_opens_as_an_editor_saves_it_but_not_from_a_newer_format(bundle, tmp_path):
+    text = (bundle.folder / "manifest.json").read_text()
+    for encoding in ("utf-8-sig", "utf-16"):
+        (tmp_path / "manifest.json").write_text(text, encoding, newline="\r\n")
+        assert Bundle.open(tmp_path).files == bundle.files
+    (tmp_path / "manifest.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(BundleError, match="format 2; this Tritone reads 1"):
+        Bundle.open(tmp_path)
+
+
+def test_other_weights_get_their_own_bundle(checkpoint, bundle):
+    tables = load_file(checkpoint / "codebook.safetensors")
+    save_file(tables | {"scales": tables["scales"] * 0}, checkpoint / "codebook.safetensors")
+    other = build(str(checkpoint))
+    assert [name for name in bundle.files if bundle.files[name] != other.files[name]] == ["codec.step.weights"]
+    assert Rig(other).say("Hello.").ending == "complete"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("dsm.safetensors", b"nonsense", "dsm.safetensors is damaged"),
+        ("dsm.safetensors", (BUILTIN / "codebook.safetensors"), "has no tensor"),
+        ("tokenizer.model", None, "lacks tokenizer.model"),
+        ("config.json", b"{", "cannot read"),
+        ("config.json", b"{}", "lacks 'tts_config'"),
+        ("config.json", b'{"tts_config": {}}', "Mimi"),
+    ],
+)
+def test_a_broken_checkpoint_is_named(checkpoint, name, content, cause):
+    (checkpoint / name).unlink()
+    if content:
+        (checkpoint / name).write_bytes(content if isinstance(content, bytes) else content.read_bytes())
+    with pytest.raises(BundleError, match=cause):
+        build(str(checkpoint))
+
+
+def test_a_download_with_the_wrong_hash_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "file").write_bytes(b"tampered")
+    monkeypatch.setattr(hub, "hf_hub_download", lambda *_, **__: str(tmp_path / "file"))
+    with pytest.raises(BundleError, match="not the pinned 00"):
+        hub.fetch("some/repo", "file", "00")

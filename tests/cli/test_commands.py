@@ -1,0 +1,131 @@
+import io
+import json
+import os
+import platform
+import re
+import signal
+import subprocess
+import sys
+import wave
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from support import decibels
+from tritone import Client
+from tritone_cli.__main__ import main
+from tritone_cli.errors import UsageError
+from tritone_cli.text_in import decode, read_file
+
+TRITONE = str(Path(sys.executable).with_name("tritone"))
+TEXT = "Your table is ready."
+
+
+def tritone(*args, **settings):
+    return subprocess.run([TRITONE, *map(str, args)], capture_output=True, check=False, **settings)
+
+
+def samples(wav_bytes):
+    with wave.open(io.BytesIO(wav_bytes)) as file:
+        return np.frombuffer(file.readframes(10**7), "<i2")
+
+
+@pytest.fixture
+def expected(client):
+    return client.speak(TEXT, seed=1).audio
+
+
+@pytest.mark.parametrize("where", [[], ["--local"]], ids=["triton", "local"])
+def test_say_writes_a_file(tmp_path, expected, where):
+    result = tritone("say", TEXT, "--seed", 1, "-o", tmp_path / "out.wav", *where)
+    assert (result.returncode, result.stderr) == (0, b"")
+    assert decibels(expected, samples((tmp_path / "out.wav").read_bytes())) > 40
+
+
+def test_say_streams_from_stdin_to_stdout(server, expected):
+    result = tritone("say", "-", "--seed", 1, "-o", "-", "--url", server.address(), input=TEXT.encode("utf-16"))
+    assert result.stdout[4:8] == result.stdout[40:44] == b"\xff" * 4
+    assert decibels(expected, np.frombuffer(result.stdout[44:], "<i2")) > 40
+
+
+def test_say_goes_on_without_triton_and_says_why(tmp_path, expected, monkeypatch, capsys):
+    monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", "2.28"))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(sys, "argv", ["tritone", "say", TEXT, "--seed", "1", "-o", str(tmp_path / "out.wav")])
+    assert main() == 0
+    assert "glibc 2.28" in capsys.readouterr().err
+    assert decibels(expected, samples((tmp_path / "out.wav").read_bytes())) > 40
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["say", "Hi", "-o", "out.wav", "--voice", "nobody"], "invalid: unknown voice 'nobody'"),
+        (["say", "Hi", "-o", "out.mp3"], "the output is WAV"),
+        (["say", "Hi", "-o", "no/out.wav"], "folder does not exist"),
+        (["say", "--file", "missing.txt", "-o", "out.wav"], "missing.txt"),
+        (["say", "Hi", "-o", "out.wav", "--model", "nothing"], "unknown model 'nothing'"),
+        (["serve", "--slots", "0"], "slots must be from 1"),
+        (["serve", "--grpc-port", "70000"], "port 70000"),
+        (["build", "."], "config.json"),
+    ],
+)
+def test_a_mistake_gets_one_line(tmp_path, args, message):
+    result = tritone(*args, cwd=tmp_path, text=True)
+    assert result.returncode == 1 and message in result.stderr and result.stderr.count("\n") == 1
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_file_reads_the_same_in_any_unicode(tmp_path, encoding):
+    text = "Café “open”.\r\n\r\nCome in."
+    (tmp_path / "text").write_bytes(data := text.encode(encoding))
+    assert read_file(tmp_path / "text") == text
+    assert "".join(decode((bytes([byte]) for byte in data), "a pipe")) == text
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"), [("Café au lait".encode("cp1252"), "save it as UTF-8"), (b"RIFF\0\0", "NUL")]
+)
+def test_a_file_that_is_not_unicode_text_is_named(tmp_path, data, cause):
+    (tmp_path / "text").write_bytes(data)
+    with pytest.raises(UsageError, match=cause):
+        read_file(tmp_path / "text")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_serve_is_ready_when_it_says_so_and_leaves_nothing_behind(stop, tmp_path):
+    ports = [f"--{protocol}-port=0" for protocol in ("grpc", "http", "metrics")]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen([TRITONE, "serve", *ports], stdout=subprocess.PIPE, text=True, env=environment) as serve:
+        try:
+            url = re.search(r"ready: grpc (127\.0\.0\.1:\d+)", serve.stdout.readline())[1]
+            processes = psutil.Process(serve.pid).children(recursive=True)
+            assert len(processes) == 5 and list(Path("/dev/shm").glob(f"tritone_{serve.pid}_*"))
+            assert sum(process.memory_info().rss for process in processes) < 1e9
+            with Client(url) as client:
+                next(client.stream("A caller is still listening. " * 1000))
+                serve.send_signal(stop)
+                assert serve.wait(30) == 0
+        finally:
+            serve.kill()
+    assert not any(process.is_running() for process in processes)
+    assert not list(Path("/dev/shm").glob(f"tritone_{serve.pid}_*")) and not list(tmp_path.glob("tritone-*"))
+
+
+def test_build_saves_a_bundle_that_speaks_from_anywhere(tmp_path, expected):
+    assert tritone("build", "builtin", "-o", tmp_path / "a", text=True).stdout == f"{tmp_path / 'a'}\n"
+    (tmp_path / "a").rename(tmp_path / "b")
+    spoken = tritone("say", TEXT, "--seed", 1, "--local", "--model", tmp_path / "b", "-o", "-")
+    assert decibels(expected, np.frombuffer(spoken.stdout[44:], "<i2")) > 40
+
+
+def test_bench_measures_both_engines(tmp_path):
+    result = tritone("bench", "--runs", 1, "--json", tmp_path / "out.json", text=True)
+    assert result.returncode == 0, result.stderr
+    results = json.loads((tmp_path / "out.json").read_text())
+    medians = [results["engines"][name]["first_audio_median_ms"] for name in ("tritone", "piper")]
+    assert results["requests"] == 16 and results["first_audio_ratio"] == medians[0] / medians[1] > 0
+    assert f"{medians[0]:.1f} ms" in result.stdout

@@ -1,0 +1,59 @@
+import pytest
+
+from tritone_backend.scheduler import Call, Policy, Scheduler, Work
+
+TEXT, FRAME = Call("temporal", "step"), Call("frame", "step")
+NOW = 100.0
+
+
+@pytest.fixture
+def scheduler():
+    return Scheduler(0.08, Policy())
+
+
+def listener(slot, in_hand_s, call=FRAME, ready=8):
+    return Work(slot, 0, NOW + in_hand_s, call, ready)
+
+
+def test_the_order_is_running_dry_then_newcomers_then_deadlines(scheduler):
+    order = [listener(4, 0.05), listener(3, 0.1), Work(2, 98, None, FRAME, 1), Work(5, 99, None, FRAME, 1)]
+    order += [listener(1, 1), listener(0, 2)]
+    for i, expected in enumerate(order):
+        assert scheduler.pick_chunk(order[i:][::-1], NOW)[0] == [expected]
+
+
+def test_a_newcomers_delay_runs_first_unless_a_listener_is_running_dry(scheduler):
+    newcomer, rich, poor = Work(1, NOW, call=TEXT), listener(2, 3), listener(0, 0.1)
+    assert scheduler.pick_step([rich, newcomer], NOW) == [newcomer]
+    assert scheduler.pick_step([rich, newcomer, poor], NOW) == [poor, rich]
+
+
+def test_a_stream_that_waits_for_text_is_frozen_and_holds_nobody_up(scheduler):
+    waiting, rich = listener(0, -5, call=None, ready=0), listener(1, 3)
+    assert scheduler.pick_step([waiting, rich], NOW) == [rich]
+    assert scheduler.pick_chunk([waiting, rich], NOW) == ([rich], 8)
+
+
+def test_no_long_chunk_starts_just_before_a_pressed_stream_has_one(scheduler):
+    assert scheduler.pick_chunk([listener(0, 0.05, ready=0), listener(1, 3)], NOW) == ([], 0)
+
+
+@pytest.mark.parametrize(("in_hand_s", "frames"), [(-1, 1), (0.06, 1), (0.1, 2), (0.2, 4), (0.4, 8), (60, 8)])
+def test_chunks_follow_the_listeners_buffer(scheduler, in_hand_s, frames):
+    assert scheduler.pick_chunk([listener(0, in_hand_s)], NOW)[1] == frames
+
+
+def test_a_short_chunk_goes_only_if_it_cannot_grow(scheduler):
+    assert scheduler.pick_chunk([listener(0, 3, ready=3)], NOW)[1] == 0
+    assert scheduler.pick_chunk([listener(0, 3, call=None, ready=3)], NOW)[1] == 3
+
+
+def test_admission_follows_measured_costs_and_recovers(scheduler):
+    scheduler.note_chunk(0.16, 8)  # a quarter of real time
+    assert [scheduler.has_room(n) for n in range(5)] == [True, True, True, False, False]
+    for _ in range(100):
+        scheduler.note_chunk(0.04, 8)
+    assert scheduler.has_room(10)
+    for _ in range(200):
+        scheduler.note_step(0.09)
+    assert scheduler.has_room(0) and not scheduler.has_room(1)

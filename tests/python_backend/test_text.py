@@ -1,0 +1,49 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tritone_backend.text.phonemes import phonemize
+from tritone_backend.text.words import MAX_WORD_CHARS, Words
+
+
+def cut(fragments):
+    words, found = Words(0), []
+    for fragment in [*fragments, None]:
+        if fragment is None:
+            words.closed = True
+        else:
+            words.append(fragment)
+        found += iter(words.pop, None)
+    assert words.exhausted
+    return found
+
+
+@given(st.lists(st.text("ab. \n\u00a0é") | st.just("x" * 40)))
+def test_any_split_gives_the_same_words(fragments):
+    text, found = "".join(fragments), cut(fragments)
+    assert found == cut([text])
+    assert "".join(word.text for word in found) == "".join(text.split())
+    assert all(text.startswith(word.text, word.offset) and len(word.text) <= MAX_WORD_CHARS for word in found)
+
+
+@pytest.mark.parametrize(
+    ("word", "spoken"),
+    [
+        ("the", ("ðə",)),
+        ("a", ("ɐ",)),
+        ("ready.", ("ɹˈɛdi.",)),
+        ('"Yes!"', ("jˈɛs!",)),
+        ("so;", ("sˈəʊ,",)),
+        ("wait...", ("wˈeɪt.",)),
+        ("\ufeffca\0t", ("kˈat",)),
+        ("21,", ("twˈɛnti", "wˈɒn,")),
+        ("?!", ()),
+    ],
+)
+def test_phonemes(word, spoken):
+    assert phonemize(word, "en") == spoken
+
+
+@given(st.text(min_size=1, max_size=MAX_WORD_CHARS))
+def test_any_word_gives_whole_spoken_words(word):
+    assert all(part.split() == [part] for part in phonemize(word, "en"))

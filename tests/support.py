@@ -1,0 +1,142 @@
+"""Helpers that several test files share."""
+
+import threading
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tritone import FLUSH, BusyError
+from tritone._speech import join_chunks, make_chunk
+from tritone_backend.engine import Engine
+from tritone_backend.runtimes.onnx import load_stages
+from tritone_backend.settings import Settings
+
+ROOT = Path(__file__).parents[1]
+SENTENCE = "Please stay on the line while I look that up for you."
+
+
+def decibels(reference, other):
+    """Signal to error. Chunks of different sizes see different amounts of the codec's far future."""
+    assert reference.shape == other.shape
+    reference, other = np.asarray(reference, float), np.asarray(other, float)
+    return 10 * np.log10(np.square(reference).sum() / max(np.square(reference - other).sum(), 1e-20))
+
+
+def same_speech(a, b):
+    return a.words == b.words and len(a.audio) > 0 and decibels(a.audio, b.audio) > 40
+
+
+def wait_until(condition, timeout_s=30):
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+
+
+def hold_slot(client, stack):
+    """A stream that has been admitted, and that stays open until `stack` closes."""
+    closing = threading.Event()
+
+    def text():
+        yield FLUSH
+        while not closing.wait(0.2):
+            yield ""
+
+    stack.callback(closing.set)
+    stream = stack.enter_context(client.stream(text()))
+    assert next(stream).flushed
+    return stream
+
+
+def has_free_slots(client, count):
+    """Opens that many streams at once, and ends each before it returns."""
+    ending = threading.Event()
+
+    def text():
+        yield FLUSH
+        ending.wait()
+
+    with ExitStack() as stack:
+        streams = [stack.enter_context(client.stream(text())) for _ in range(count)]
+        try:
+            admitted = [stream for stream in streams if _is_admitted(stream)]
+        finally:
+            ending.set()
+        return [list(stream)[-1].reason for stream in admitted] == ["complete"] * count
+
+
+def _is_admitted(stream):
+    try:
+        return next(stream).flushed
+    except BusyError:
+        return False
+
+
+class Caller:
+    """One stream of a `Rig`, and all that it was sent."""
+
+    def __init__(self, rig, options):
+        self.rig, self.outputs, self.frames = rig, [], []
+        self.stream = rig.engine.open({"seed": 1} | options, self.outputs.append)
+        rig.callers[self.stream.slot] = self
+
+    def write(self, text, **flags):
+        self.rig.engine.write(self.stream, text, **flags)
+        return self
+
+    @property
+    def events(self):
+        return [event for output in self.outputs for event in output.events]
+
+    @property
+    def speech(self):
+        rate = self.rig.bundle.sample_rate
+        return join_chunks(make_chunk(output.audio, rate, output.events) for output in self.outputs)
+
+    @property
+    def ending(self):
+        """Its reason or its error, or None while it is open."""
+        finals = [output for output in self.outputs if output.final]
+        assert finals in ([], self.outputs[-1:])
+        return (finals[0].error or finals[0].events[0]["reason"]) if finals else None
+
+
+class Rig:
+    """The real engine and stages, turned by hand, with a clock that only a test moves."""
+
+    def __init__(self, bundle, slots=4, policy=None, faults=None):
+        self.bundle, self.now, self.callers = bundle, 0.0, {}
+        self.calls = defaultdict(list)
+        stages = load_stages(bundle, slots)
+        watched = {name: self._watch(name, stage, (faults or {}).get(name)) for name, stage in vars(stages).items()}
+        self.engine = Engine(bundle, replace(stages, **watched), Settings(slots=slots), policy, lambda: self.now)
+
+    def _watch(self, name, stage, fault):
+        def call(operation, arrays):
+            self.calls[name].append(arrays)
+            if name == "codec":
+                for row, codes in zip(arrays["rows"], arrays["codes"], strict=True):
+                    self.callers[row].frames += codes[: -self.bundle.lookahead_frames].tolist()
+            outputs = stage(operation, arrays)
+            return fault(arrays, outputs) if fault else outputs
+
+        return call
+
+    def open(self, **options):
+        return Caller(self, options)
+
+    def turn(self):
+        return self.engine.step() | self.engine.decode()
+
+    def run(self):
+        while self.turn():
+            pass
+
+    def say(self, text, **options):
+        caller = self.open(**options).write(text, end=True)
+        self.run()
+        return caller
