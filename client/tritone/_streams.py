@@ -4,6 +4,7 @@ import asyncio
 import queue
 import threading
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, Self
 
 import grpc
@@ -12,6 +13,9 @@ from ._speech import Chunk, Fragment
 from ._utterance import Utterance
 
 _CANCELLED = object()
+# A call that is cancelled just as it closes by itself stays in Triton's memory, and holds up its exit.
+# So once both the text and the speech have ended, the server gets this long to close the call.
+_CLOSE_S = 1.0
 
 
 class Stream:
@@ -26,7 +30,8 @@ class Stream:
         whole = isinstance(text, str)
         self._call = connect(iter([utterance.request(text, start=True, end=True)]) if whole else self._send(text))
         # gRPC cannot time a single read out, so a thread reads and the caller waits on a queue.
-        threading.Thread(target=_receive, args=(self._call, utterance, self._inbox), daemon=True).start()
+        self._receiver = threading.Thread(target=_receive, args=(self._call, utterance, self._inbox), daemon=True)
+        self._receiver.start()
 
     def _send(self, text: Iterable[Fragment]) -> Iterator[Any]:
         """Runs on a thread of gRPC's."""
@@ -59,11 +64,15 @@ class Stream:
                 if isinstance(item, Exception):
                     raise item
                 if chunk := self._utterance.chunk(item):
-                    self._done = chunk.reason is not None
                     return chunk
         except BaseException:
-            self.cancel()
+            self._done = True
             raise
+        finally:
+            if self._utterance.closing:
+                self._receiver.join(_CLOSE_S)
+            if self._done or self._utterance.answered:
+                self.cancel()
         raise StopIteration
 
     def __enter__(self) -> Self:
@@ -119,6 +128,8 @@ class AsyncStream:
     async def _write(self, request: Any) -> None:
         try:
             await self._call.write(request)
+            if self._utterance.text_ended:
+                await self._call.done_writing()
         except (grpc.RpcError, asyncio.InvalidStateError):
             raise asyncio.CancelledError from None  # the call is over, and the reader will say why
 
@@ -134,12 +145,18 @@ class AsyncStream:
         try:
             while not self._done and (response := await self._read()) is not None:
                 if chunk := self._utterance.chunk(response):
-                    if chunk.reason:
-                        self.cancel()
                     return chunk
         except BaseException:
-            self.cancel()
+            self._done = True
             raise
+        finally:
+            if self._utterance.closing:
+                with suppress(TimeoutError, grpc.RpcError):
+                    async with asyncio.timeout(_CLOSE_S):
+                        while not self._call.done() and await self._call.read() is not grpc.aio.EOF:
+                            pass
+            if self._done or self._utterance.answered:
+                self.cancel()
         raise StopAsyncIteration
 
     async def _read(self) -> Any:

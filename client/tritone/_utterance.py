@@ -18,12 +18,18 @@ _FIRST = "audio"  # the id of the request that all audio answers
 
 class Utterance:
     def __init__(self, url: str, model: str, options: dict[str, Any]) -> None:
+        self.text_ended = self.answered = False
         self._url, self._model = url, model
         self._sequence = secrets.randbits(62) + 1  # ids are shared by all of a server's callers
         try:
             self._options = json.dumps(options, default=_plain_number).encode()
         except (TypeError, ValueError) as error:
             raise InvalidError(f"the options cannot be written as JSON: {error}") from error
+
+    @property
+    def closing(self) -> bool:
+        """Both sides have said their last."""
+        return self.text_ended and self.answered
 
     def request(self, fragment: Fragment = "", *, start: bool = False, end: bool = False) -> Any:
         inputs = {wire.TEXT: b"", wire.CONTROL: wire.FLUSH.encode()} if fragment is FLUSH else _text(fragment)
@@ -37,11 +43,13 @@ class Utterance:
         for name, value in inputs.items():
             request.inputs.add(name=name, datatype="BYTES", shape=[1, 1])
             request.raw_input_contents.append(len(value).to_bytes(4, "little") + value)
+        self.text_ended = end
         return request
 
     def chunk(self, response: Any) -> Chunk | None:
         """None for the receipt of a fragment."""
         if message := response.error_message:
+            self.answered = True
             kind, _, detail = message.partition(": ")
             if kind in _KINDS:
                 raise _KINDS[kind](detail)
@@ -52,7 +60,9 @@ class Utterance:
             return None
         events = json.loads(outputs[wire.EVENTS][4:]) if wire.EVENTS in outputs else []
         rate = int.from_bytes(outputs[wire.SAMPLE_RATE], "little")
-        return make_chunk(np.frombuffer(outputs[wire.AUDIO], "<i2"), rate, events)
+        chunk = make_chunk(np.frombuffer(outputs[wire.AUDIO], "<i2"), rate, events)
+        self.answered = chunk.reason is not None
+        return chunk
 
     def failure(self, error: grpc.RpcError | None) -> TritoneError:
         """Our error for gRPC's, or for a stream that closed before its end."""

@@ -27,7 +27,8 @@ class Stock:
         self.client.start_stream(lambda result, error: self.inbox.put((result, error)))
 
     def send(self, start=False, end=False, reuse=False, **values):
-        self.sequence += start and not reuse and random.getrandbits(60)
+        if start and not reuse:
+            self.sequence = random.getrandbits(60) + 1
         inputs = []
         for name, value in values.items():
             array = np.array([[value]] if isinstance(value, bytes) else value, object)

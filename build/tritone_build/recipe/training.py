@@ -12,7 +12,7 @@ from .student import Student
 
 _ROWS, _STEPS = 6, 128
 _LOSS_WEIGHTS = torch.tensor([0.7, 0.5, 0.7])
-_WARM_UP, _COOL_DOWN = 100, 0.4  # steps; the share of the run over which the rate falls to nothing
+_WARM_UP = 100  # steps; after them the rate falls in a line to nothing
 
 
 class Muon(torch.optim.Optimizer):
@@ -40,8 +40,8 @@ def train(student: Student, examples: Examples, steps: int, save: Path) -> None:
     inner = {name: p for name, p in student.named_parameters() if ".layers." in name and p.ndim == 2}
     rest = [p for name, p in student.named_parameters() if name not in inner]
     optimizers = {
-        Muon(inner.values(), 0, weight_decay=0.03): 0.008,
-        torch.optim.AdamW(rest, 0, betas=(0.9, 0.98), weight_decay=0.01, fused=True): 0.005,
+        Muon(inner.values(), 0, weight_decay=0.03): 0.005,
+        torch.optim.AdamW(rest, 0, betas=(0.9, 0.98), weight_decay=0.01, fused=True): 0.003,
     }
     done = 0
     if save.exists():
@@ -57,7 +57,7 @@ def train(student: Student, examples: Examples, steps: int, save: Path) -> None:
         (losses @ _LOSS_WEIGHTS).backward()
         torch.nn.utils.clip_grad_norm_(student.parameters(), 1.0)
         for optimizer, peak in optimizers.items():
-            optimizer.param_groups[0]["lr"] = peak * min(step / _WARM_UP, 1, (1 - step / steps) / _COOL_DOWN)
+            optimizer.param_groups[0]["lr"] = peak * min(step / _WARM_UP, 1 - step / steps)
             optimizer.step()
         recent.append(losses.detach())
         if step % 100 == 0 or step == steps:
