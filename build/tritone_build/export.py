@@ -128,7 +128,8 @@ def _tidy(model: onnx.ModelProto, inputs: int) -> onnx.ModelProto:
         for axis, dim in enumerate(value.type.tensor_type.shape.dim):
             if dim.dim_param:
                 dim.dim_param = f"{value.name}_length" if axis else "batch"
-    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for part in parts:
         part.ClearField("metadata_props")
     graph.ClearField("value_info")
     model.ClearField("producer_version")

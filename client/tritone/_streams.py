@@ -27,8 +27,8 @@ class Stream:
         self._utterance, self._timeout_s = utterance, timeout_s
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._done = False
-        whole = isinstance(text, str)
-        self._call = connect(iter([utterance.request(text, start=True, end=True)]) if whole else self._send(text))
+        whole = [utterance.request(text, start=True, end=True)] if isinstance(text, str) else None
+        self._call = connect(iter(whole or self._send(text)))
         # gRPC cannot time a single read out, so a thread reads and the caller waits on a queue.
         self._receiver = threading.Thread(target=_receive, args=(self._call, utterance, self._inbox), daemon=True)
         self._receiver.start()

@@ -38,9 +38,8 @@ class Engine:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._bundle, self._stages, self._settings, self._clock = bundle, stages, settings, clock
-        self._policy = policy or Policy()
         self._family = load_family(bundle)
-        self._scheduler = Scheduler(bundle.frame_s, self._policy)
+        self._scheduler = Scheduler(bundle.frame_s, policy or Policy())
         self._streams: dict[int, Stream] = {}  # by slot
         self._lock = threading.Condition()
         self._threads: list[threading.Thread] = []
@@ -161,7 +160,7 @@ class Engine:
         try:
             if stream.held_too_long(now):
                 stream.flush(acknowledge=False)
-            unfinished = stream.prepare(self._family, self._policy.max_chunk_frames)
+            unfinished = stream.prepare(self._family)
         except Exception as error:
             self._fail([stream], error)
             return False

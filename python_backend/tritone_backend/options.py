@@ -29,7 +29,8 @@ class Options:
                 raise InvalidError(f"unknown option {reprlib.repr(key)}; the options are {', '.join(known)}")
             if value is not None and (problem := _problem(key, value, voices)):
                 raise InvalidError(problem)
-        return cls(**{"voice": voices[0]} | {key: value for key, value in values.items() if value is not None})
+        given = {key: value for key, value in values.items() if value is not None}
+        return cls(given.pop("voice", voices[0]), **given)
 
 
 def parse_json(data: bytes) -> dict[str, Any]:

@@ -26,10 +26,10 @@ class Work:
 
 @dataclass(frozen=True)
 class Policy:
-    urgent_s: float = 0.2  # a listener with less than this in hand goes before newcomers
+    ramp_s: float = 0.15  # what a newcomer's first few chunks may take, during which it goes first
     max_chunk_frames: int = 8
     codec_batch: int = 1  # streams in one codec call; on a CPU, more only makes the first of them wait
-    max_load: float = 0.85  # of the time of the codec, and of the steps
+    max_load: float = 0.7  # of the codec's time, and of the steps'; on shared cores, 0.85 gave underruns
 
 
 W = TypeVar("W", bound=Work)
@@ -43,26 +43,28 @@ class Scheduler:
     def pick_step(self, streams: Sequence[W], now: float) -> list[W]:
         """The stream that is most pressed, and all that make the same call, by slot.
 
-        So newcomers' text-only steps run back to back, unless a listener is about to run dry.
+        So newcomers' text-only steps run back to back, unless a listener is about to run dry. A stream
+        rests once its next chunk is ready: more frames would only take cores from the codec.
         """
-        able = [s for s in streams if s.call]
-        lead = min(able, key=lambda s: self._rank(s, now), default=None)
-        return sorted((s for s in able if lead and s.call == lead.call), key=lambda s: s.slot)
+        able = [s for s, _, frames in self._queue(streams, now) if s.call and s.ready < frames]
+        return sorted((s for s in able if s.call == able[0].call), key=lambda s: s.slot)
 
     def pick_chunk(self, streams: Sequence[W], now: float) -> tuple[list[W], int]:
         """Streams to decode, by slot, and the number of frames.
 
-        A call cannot be interrupted. So while a more pressed class of stream is a step or two from
+        A call cannot be interrupted. So while a more pressed class of stream is a few steps from
         having a chunk, the codec waits for it and starts nothing else.
         """
-        ranks = {s: self._rank(s, now) for s in streams if s.call or s.ready}
-        first_class = min(ranks.values(), default=(None,))[0]
-        sizes = {s: self._chunk_frames(s, now) for s in sorted(ranks, key=ranks.__getitem__)}
-        due = [s for s, frames in sizes.items() if frames and ranks[s][0] == first_class]
+        queue = self._queue(streams, now)
+        due = [
+            (s, min(frames, s.ready))
+            for s, rank, frames in queue
+            if rank == queue[0][1] and (s.ready >= frames or not s.call)
+        ]
         if not due:
             return [], 0
-        alike = [s for s in due if sizes[s] == sizes[due[0]]][: self._policy.codec_batch]
-        return sorted(alike, key=lambda s: s.slot), sizes[due[0]]
+        alike = [s for s, frames in due if frames == due[0][1]][: self._policy.codec_batch]
+        return sorted(alike, key=lambda s: s.slot), due[0][1]
 
     def note_step(self, seconds: float) -> None:
         self._step_s += 0.02 * (seconds - self._step_s)
@@ -76,16 +78,30 @@ class Scheduler:
 
         The first always has room, so the measurements go on.
         """
-        codec_s = (streams + 1) * self._codec_s / max(self._codec_frames, 1)
+        codec_s = (streams + 1) * self._codec_frame_s
         return not streams or max(codec_s, self._step_s) <= self._policy.max_load * self._frame_s
 
-    def _rank(self, stream: Work, now: float) -> tuple[int, float]:
-        if stream.deadline is None:
-            return _NEW, stream.arrived
-        return _URGENT if stream.deadline - now < self._policy.urgent_s else _RELAXED, stream.deadline
+    @property
+    def _codec_frame_s(self) -> float:
+        return self._codec_s / max(self._codec_frames, 1)
 
-    def _chunk_frames(self, stream: Work, now: float) -> int:
-        """The largest power of two within twice what the listener has in hand; 0 to wait for it."""
-        in_hand = 0 if stream.deadline is None else (stream.deadline - now) / self._frame_s
-        wanted = min(1 << max(int(2 * in_hand), 1).bit_length() - 1, self._policy.max_chunk_frames)
-        return min(wanted, stream.ready) if stream.ready >= wanted or not stream.call else 0
+    def _queue(self, streams: Sequence[W], now: float) -> list[tuple[W, int, int]]:
+        """The streams that have work, most pressed first, each with its class and its next chunk's size."""
+        policy, working = self._policy, [s for s in streams if s.call or s.ready]
+        new = sorted((s for s in working if s.deadline is None), key=lambda s: s.arrived)
+        playing = sorted(((s.deadline - now, s) for s in working if s.deadline is not None), key=lambda pair: pair[0])
+
+        # Urgent: a newcomer's start, then a chunk for this listener and each before it, would be too late.
+        chunk_s = policy.max_chunk_frames * self._codec_frame_s
+        urgent = max(
+            (n for n, (in_hand, _) in enumerate(playing, 1) if in_hand < policy.ramp_s + n * chunk_s), default=0
+        )
+        # A chunk may take a quarter of what its listener has in hand. But small chunks cost more a frame, so
+        # when several listeners are nearly dry, only larger ones can catch up.
+        frame_cost_s = max(self._codec_frame_s + self._step_s, self._frame_s / 8)
+        least = 2 ** max(sum(in_hand < chunk_s for in_hand, _ in playing) - 1, 0)
+        queue = []
+        for n, (in_hand, s) in enumerate(playing):
+            frames = min(max(int(in_hand / 4 / frame_cost_s), least), policy.max_chunk_frames)
+            queue.append((s, _URGENT if n < urgent else _RELAXED, 2 ** (frames.bit_length() - 1)))
+        return [*queue[:urgent], *((s, _NEW, 1) for s in new), *queue[urgent:]]

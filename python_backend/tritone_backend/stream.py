@@ -1,5 +1,6 @@
 """One caller's stream: its text in segments, and its audio on one sample clock."""
 
+import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ Samples = NDArray[np.int16]
 NO_AUDIO: Samples = np.zeros(0, np.int16)
 
 MAX_WAITING_FLUSHES = 10_000
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _AUDIBLE = 260  # -42 dBFS, peak
 _KEPT_BEFORE_ONSET_S = 0.01
 _LEAST_FIRST_CHUNK_S = 0.05  # a shorter one could run out before the second is decoded
@@ -69,6 +71,8 @@ class Stream(Work):
         self._chars += len(text)
         if self._chars > wire.MAX_TEXT_CHARS:
             raise InvalidError(wire.TOO_LONG)
+        if _SURROGATE.search(text):  # what Python makes of bad bytes in a command's arguments
+            raise InvalidError("the text is not valid UTF-8: it holds a lone surrogate")
         self.segments[-1].words.append(text)
         self.active_at = now
         if text.strip():
@@ -95,7 +99,7 @@ class Stream(Work):
         assert take is not None  # `prepare` has run for any stream that has work
         return take
 
-    def prepare(self, family: Family, max_frames: int) -> bool:
+    def prepare(self, family: Family) -> bool:
         """Reads text, moves past a finished segment, and tells the scheduler what can run.
 
         True if there is more of that to do.
@@ -104,9 +108,8 @@ class Stream(Work):
         if segment.take is None:
             segment.take = family.begin(self.options, np.random.default_rng([self.options.seed, self._takes]))
         take, more = segment.take, segment.take.read(segment.words)
-        ready = len(take.frames) - (0 if take.done else self._bundle.lookahead_frames)
-        self.call = take.call() if ready < max_frames else None
-        self.ready = max(ready, 0)
+        self.call = take.call()
+        self.ready = max(len(take.frames) - (0 if take.done else self._bundle.lookahead_frames), 0)
         if not take.done or take.frames or segment.decoding:
             return more
         self.segments.popleft()

@@ -1,4 +1,5 @@
 import random
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from support import SENTENCE, Rig, same_speech
 from tritone import BusyError, InternalError, InvalidError, StreamTimeoutError
 from tritone_backend.scheduler import Policy
-from tritone_loadtest.playback import onset
+from tritone_loadtest.playback import onset, play
 
 TEXTS = [SENTENCE, "Yes.", "It costs 48,210 euros, or so I hear!", "A short one", "Would you like tea, or coffee?"]
 
@@ -233,6 +234,10 @@ def test_text_past_the_limit_ends_its_own_stream_only(rig):
     assert good.frames == rig.say(SENTENCE).frames
 
 
+def test_a_lone_surrogate_is_invalid(rig):
+    assert "not valid UTF-8" in str(rig.say("caf\udce9").ending)
+
+
 def test_a_failing_stage_ends_only_the_streams_in_that_call(bundle):
     def fault(arrays, outputs):
         if arrays["rows"][0] == 1:
@@ -259,3 +264,22 @@ def test_a_stream_that_could_not_be_kept_real_time_is_refused(bundle):
         rig.open()
     rig.run()
     assert [caller.ending for caller in callers] == ["complete"] * 2
+
+
+def test_a_burst_that_fills_the_machine_causes_no_underrun(bundle):
+    def costly(arrays, outputs):  # as on a slow core, where one frame alone costs twice its share of eight
+        rig.now += 0.009 + 0.0065 * outputs["audio"].size / bundle.frame_samples
+        sent_at[rig.callers[arrays["rows"][0]]].append(rig.now)
+        return outputs
+
+    rig, sent_at, callers = Rig(bundle, slots=16, faults={"codec": costly}), defaultdict(list), []
+    rig.say(SENTENCE * 2)
+    with pytest.raises(BusyError, match="real-time"):
+        for seed in range(16):
+            callers.append(rig.open(seed=seed).write(" ".join([SENTENCE] * 3), end=True))
+    while rig.engine.step() or rig.engine.decode():
+        pass
+    assert len(callers) >= 6
+    for caller in callers:
+        chunks = [output.audio for output in caller.outputs[:-1]]
+        assert play(list(zip(sent_at[caller][-len(chunks) :], chunks, strict=True)), bundle.sample_rate).underruns == 0

@@ -23,15 +23,17 @@ def test_the_order_is_running_dry_then_newcomers_then_deadlines(scheduler):
 
 
 def test_a_newcomers_delay_runs_first_unless_a_listener_is_running_dry(scheduler):
-    newcomer, rich, poor = Work(1, NOW, call=TEXT), listener(2, 3), listener(0, 0.1)
+    newcomer, rich, poor = Work(1, NOW, call=TEXT), listener(2, 3, ready=0), listener(0, 0.1, ready=0)
     assert scheduler.pick_step([rich, newcomer], NOW) == [newcomer]
     assert scheduler.pick_step([rich, newcomer, poor], NOW) == [poor, rich]
 
 
 def test_a_stream_that_waits_for_text_is_frozen_and_holds_nobody_up(scheduler):
     waiting, rich = listener(0, -5, call=None, ready=0), listener(1, 3)
-    assert scheduler.pick_step([waiting, rich], NOW) == [rich]
     assert scheduler.pick_chunk([waiting, rich], NOW) == ([rich], 8)
+    assert scheduler.pick_step([waiting, rich], NOW) == []  # its chunk is ready
+    rich.ready = 7
+    assert scheduler.pick_step([waiting, rich], NOW) == [rich]
 
 
 def test_no_long_chunk_starts_just_before_a_pressed_stream_has_one(scheduler):
@@ -43,6 +45,17 @@ def test_chunks_follow_the_listeners_buffer(scheduler, in_hand_s, frames):
     assert scheduler.pick_chunk([listener(0, in_hand_s)], NOW)[1] == frames
 
 
+def test_a_newcomer_waits_while_a_queue_of_listeners_could_not_absorb_it(scheduler):
+    scheduler.note_chunk(0.06, 8)
+    newcomer, listeners = Work(9, NOW, None, FRAME, 1), [listener(slot, 0.3) for slot in range(3)]
+    assert scheduler.pick_chunk([newcomer, *listeners[:2]], NOW)[0] == [newcomer]
+    assert scheduler.pick_chunk([newcomer, *listeners], NOW)[0] == listeners[:1]
+
+
+def test_many_listeners_that_ran_dry_get_large_chunks_to_catch_up(scheduler):
+    assert scheduler.pick_chunk([listener(slot, -0.01) for slot in range(6)], NOW)[1] == 8
+
+
 def test_a_short_chunk_goes_only_if_it_cannot_grow(scheduler):
     assert scheduler.pick_chunk([listener(0, 3, ready=3)], NOW)[1] == 0
     assert scheduler.pick_chunk([listener(0, 3, call=None, ready=3)], NOW)[1] == 3
@@ -50,10 +63,10 @@ def test_a_short_chunk_goes_only_if_it_cannot_grow(scheduler):
 
 def test_admission_follows_measured_costs_and_recovers(scheduler):
     scheduler.note_chunk(0.16, 8)  # a quarter of real time
-    assert [scheduler.has_room(n) for n in range(5)] == [True, True, True, False, False]
+    assert [scheduler.has_room(n) for n in range(5)] == [True, True, False, False, False]
     for _ in range(100):
         scheduler.note_chunk(0.04, 8)
-    assert scheduler.has_room(10)
+    assert scheduler.has_room(9)
     for _ in range(200):
         scheduler.note_step(0.09)
     assert scheduler.has_room(0) and not scheduler.has_room(1)

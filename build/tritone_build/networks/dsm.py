@@ -16,7 +16,7 @@ Tensors = dict[str, Tensor]
 
 VOICE_POSITIONS = 5 * 125  # five speakers' worth; the unused ones are still attended to
 _NEW_WORD = 0
-_COLDEST = 1e-4  # temperature 0 means greedy
+_COLDEST = 1e-8  # temperature 0 means greedy
 _ONLY = {
     "causal": True,
     "layer_scale": None,
@@ -137,7 +137,7 @@ class Dsm(nn.Module):
         name of each summed conditioner.
         """
         c, conditioners = self.config, self.condition_provider["conditioners"]
-        state = {}
+        state: dict[str, Any] = {}
         if summed := c.fuser.get("sum"):
             state["condition"] = sum(conditioners[n].output_proj(conditioners[n].embed(t[n])) for n in summed)
         if c.cross_attention:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -119,7 +120,7 @@ def write_ring(cache: Tensor, new: Tensor, index: Tensor) -> Tensor:
     Exported as TensorScatter, which ONNX Runtime and TensorRT both do in place.
     """
     if torch.compiler.is_exporting():
-        attributes: dict[str, int | str] = {"axis": 2, "mode": "linear"}
+        attributes: dict[str, Any] = {"axis": 2, "mode": "linear"}
         return torch.onnx.ops.symbolic(
             "TensorScatter", (cache, new, index), attributes, dtype=cache.dtype, shape=cache.shape, version=24
         )

@@ -43,7 +43,8 @@ class Teacher:
 
     def read(self, text: str) -> Reading:
         words = [spoken for word in text.split() for spoken in phonemize(word, self._voice)]
-        ids, first_ids = [_BEGIN, _BLANK], []
+        ids = [_BEGIN, _BLANK]
+        first_ids: list[int] = []
         for word in words:
             if first_ids:
                 ids += [self._ids[" "], _BLANK]

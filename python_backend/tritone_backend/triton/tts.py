@@ -145,7 +145,7 @@ class TtsModel:
                 self._engine.finish(utterance.stream, wire.CANCELLED)
         for sequence, utterance in self._writing.copy().items():
             if utterance.sender is None and time.monotonic() - utterance.heard_at > _GRACE_S:
-                del self._writing[sequence]
+                self._writing.pop(sequence, None)
                 inputs = [pb.Tensor(wire.TEXT, np.array([[b""]], object))]
                 end = pb.InferenceRequest(
                     model_name=self._name, requested_output_names=[], inputs=inputs, correlation_id=sequence, flags=_END
