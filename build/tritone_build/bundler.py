@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,7 @@ def build(model: str) -> Bundle:
 def save(bundle: Bundle, folder: Path) -> None:
     """Copies a bundle to a new or empty folder, whole or not at all."""
     with suppress(BundleError):
-        if Bundle.open(folder).verify().files == bundle.files and Bundle.open(folder).config == bundle.config:
+        if Bundle.open(folder).verify() == replace(bundle, folder=folder):
             return
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BundleError(f"{folder} is not empty: remove it, or choose another folder")

@@ -45,6 +45,7 @@ class _Base:
             ("grpc.min_reconnect_backoff_ms", int(connect_timeout_s * 1000)),  # gRPC's name for that timeout
             ("grpc.initial_reconnect_backoff_ms", 200),
             ("grpc.max_reconnect_backoff_ms", 2000),
+            ("grpc.enable_http_proxy", int(not url.startswith(("localhost:", "127.", "[::1]")))),
         ]
 
     @cached_property

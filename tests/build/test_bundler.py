@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 
+import onnx
 import pytest
 from safetensors.numpy import load_file, save_file
 
@@ -76,6 +77,20 @@ def test_a_damaged_cache_is_rebuilt_and_a_damaged_copy_is_named(cache, tmp_path,
     assert build("builtin").verify() == built
     with pytest.raises(BundleError, match=name):
         build(str(tmp_path / "copy"))
+
+
+def test_format_1_keeps_its_names(bundle):
+    """Saved bundles hold these. Changing one takes a new format, and code that still runs this one."""
+
+    def inputs(stage):
+        graph = onnx.load(bundle.folder / bundle.stages[stage]["step"], load_external_data=False).graph
+        return " ".join(value.name for value in graph.input if not value.name.startswith("state."))
+
+    manifest = json.loads((bundle.folder / "manifest.json").read_bytes())
+    assert manifest["format"] == 1
+    assert " ".join(manifest) == "format family sample_rate frame_samples lookahead_frames voices stages config files"
+    assert inputs("temporal") == "last_text last_codes text_choices text_temperature text_uniform"
+    assert (inputs("depth"), inputs("codec")) == ("hidden text temperature uniform", "codes")
 
 
 def test_saving_overwrites_nothing(bundle, tmp_path):

@@ -134,6 +134,13 @@ def test_mistakes_are_invalid(server, client, speak, text, options, cause):
         speak(server.address(), text, **options)
 
 
+def test_a_server_on_this_machine_is_reached_without_the_proxy(server, client, speak, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("grpc_proxy", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        assert speak(server.address(), "Hello.").reason == "complete"
+
+
 def test_no_server_is_unavailable(speak):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -36,6 +36,8 @@ def test_any_split_gives_the_same_words(fragments):
         ("so;", ("sˈəʊ,",)),
         ("wait...", ("wˈeɪt.",)),
         ("\ufeffca\0t", ("kˈat",)),
+        ("cafe\u0301", ("kafˈeɪ",)),
+        ("\x1b[32mcat.\x1b[0m", ("kˈat.",)),
         ("21,", ("twˈɛnti", "wˈɒn,")),
         ("?!", ()),
     ],

@@ -33,9 +33,9 @@ _SHARD = 2000  # sentences
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m tritone_build.recipe", description=__doc__)
+    parser = argparse.ArgumentParser(prog="./run recipe", description=__doc__)
     parser.add_argument("work", type=Path, help="a folder for about 4 GB; the checkpoint goes to WORK/checkpoint")
-    parser.add_argument("--steps", type=int, default=9300)
+    parser.add_argument("--steps", type=int, default=10_000)
     parser.add_argument("--sentences", type=int, default=54_000)
     args = parser.parse_args()
     work, out = args.work, args.work / "checkpoint"

@@ -12,6 +12,7 @@ MARKS = ",.?!"
 
 _AS_MARK = str.maketrans(";:—–…。，？！", ",,,,..,?!")
 _CLOSING = re.compile(rf"([{MARKS}])[{MARKS}\"'”’»)\]*_]*$")
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")  # text piped from a terminal program
 # Alone, "the" and "a" come out stressed. This word follows them, and is dropped again.
 _CARRIER = "cat"
 _lock = threading.Lock()  # eSpeak keeps its state in globals
@@ -25,6 +26,7 @@ def _espeak() -> EspeakPhonemizer:
 @lru_cache(maxsize=8192)
 def phonemize(word: str, voice: str) -> tuple[str, ...]:
     """The spoken words of one written word: several for "48,210", none for "?!"."""
+    word = unicodedata.normalize("NFC", _COLOUR_CODE.sub("", word))
     word = "".join(c for c in word if unicodedata.category(c)[0] != "C")
     closing = _CLOSING.search(word.translate(_AS_MARK))
     body = word[: closing.start()] if closing else word
