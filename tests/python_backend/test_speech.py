@@ -25,7 +25,7 @@ def test_a_text_far_longer_than_the_context_is_understood(client, recogniser):
     assert recogniser.error_rate([PARAGRAPH], [heard(recogniser, speech)]) <= 0.05
 
 
-@pytest.mark.parametrize("text", ["Yes.", "No.", "Hello", "Tomorrow.", "Perfect!", "Welcome"])
+@pytest.mark.parametrize("text", ["Yes.", "Okay.", "Hello", "Tomorrow.", "Perfect!", "Welcome"])
 def test_one_word_is_whole(client, recogniser, text):
     speech = client.speak(text, seed=0)
     assert recogniser.error_rate([text], [heard(recogniser, speech)]) == 0
