@@ -29,7 +29,7 @@ class Policy:
     ramp_s: float = 0.15  # what a newcomer's first few chunks may take, during which it goes first
     max_chunk_frames: int = 8
     codec_batch: int = 1  # streams in one codec call; on a CPU, more only makes the first of them wait
-    max_load: float = 0.7  # of the codec's time, and of the steps'; on shared cores, 0.85 gave underruns
+    max_load: float = 0.7  # of the codec's time, and of the steps': on shared cores, each slows the other
 
 
 W = TypeVar("W", bound=Work)
