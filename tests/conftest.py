@@ -1,8 +1,13 @@
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
 import pytest
 from hypothesis import settings
 
 from support import has_free_slots, wait_until
 from tritone import Client
+from tritone_backend.bundle import Bundle
 from tritone_backend.settings import Settings
 from tritone_backend.triton.launcher import launch
 from tritone_build.bundler import build
@@ -42,3 +47,46 @@ def recogniser():
     from tritone_loadtest.recogniser import Recogniser
 
     return Recogniser()
+
+
+@pytest.fixture(scope="session")
+def moshi():
+    os.environ["NO_TORCH_COMPILE"] = "1"  # its own switch
+    return pytest.importorskip("moshi", reason="`./run test` installs it")
+
+
+@dataclass(eq=False)
+class Tiny:
+    """A tiny random checkpoint of one of Kyutai's models, with the voices ada and bo."""
+
+    folder: Path
+    voices: list[Path]
+    bundle: Bundle
+
+    @classmethod
+    def of(cls, folder, voices, **options):
+        return cls(folder, voices, build(str(folder), voices=[*map(str, voices)], **options))
+
+
+@pytest.fixture(scope="session")
+def tiny_large(home, moshi, tmp_path_factory):
+    import kyutai
+
+    return Tiny.of(folder := tmp_path_factory.mktemp("large") / "model", kyutai.write_tiny(folder, kyutai.LARGE))
+
+
+@pytest.fixture(scope="session")
+def tiny_small(home, moshi, tmp_path_factory):
+    import kyutai
+
+    return Tiny.of(folder := tmp_path_factory.mktemp("small") / "model", kyutai.write_tiny(folder, kyutai.SMALL))
+
+
+@pytest.fixture(scope="session")
+def few_codebooks(tiny_large):
+    return Tiny.of(tiny_large.folder, tiny_large.voices, codebooks=3)
+
+
+@pytest.fixture(scope="session", params=["tiny_large", "tiny_small"])
+def tiny(request):
+    return request.getfixturevalue(request.param)

@@ -12,7 +12,7 @@ import numpy as np
 from tritone import FLUSH, BusyError
 from tritone._speech import join_chunks, make_chunk
 from tritone_backend.engine import Engine
-from tritone_backend.runtimes.onnx import load_stages
+from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
 
 ROOT = Path(__file__).parents[1]
@@ -108,10 +108,10 @@ class Caller:
 class Rig:
     """The real engine and stages, turned by hand, with a clock that only a test moves."""
 
-    def __init__(self, bundle, slots=4, policy=None, faults=None):
+    def __init__(self, bundle, slots=4, policy=None, faults=None, stages=None):
         self.bundle, self.now, self.callers = bundle, 0.0, {}
         self.calls = defaultdict(list)
-        stages = load_stages(bundle, slots)
+        stages = stages or load_stages(bundle, Settings(slots=slots))
         watched = {name: self._watch(name, stage, (faults or {}).get(name)) for name, stage in vars(stages).items()}
         self.engine = Engine(bundle, replace(stages, **watched), Settings(slots=slots), policy, lambda: self.now)
 
@@ -120,7 +120,7 @@ class Rig:
             self.calls[name].append(arrays)
             if name == "codec":
                 for row, codes in zip(arrays["rows"], arrays["codes"], strict=True):
-                    self.callers[row].frames += codes[: -self.bundle.lookahead_frames].tolist()
+                    self.callers[row].frames += codes[: len(codes) - self.bundle.lookahead_frames].tolist()
             outputs = stage(operation, arrays)
             return fault(arrays, outputs) if fault else outputs
 

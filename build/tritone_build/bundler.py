@@ -1,53 +1,45 @@
-"""Builds bundles into a cache that processes can share, and that an interrupted build cannot spoil."""
+"""Builds bundles into the cache: first a checkpoint's graphs and weights, then a copy by links with its voices."""
 
-import hashlib
-import json
 import os
 import shutil
 import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnx
-from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 from tqdm import tqdm
 
-from tritone_backend.bundle import FORMAT, MANIFEST, Bundle, BundleError, digest
+from tritone_backend.bundle import FORMAT, MANIFEST, VOICE_FILE, Bundle, BundleError, digest
+from tritone_backend.cache import cached_bytes, entry, making
+from tritone_backend.runtimes import graph as onnx_graph
 
 from .checkpoint import BUILTIN, Checkpoint, Weights
+from .voices import DEFAULT, Voice, find_voices, voice_writer
 
-_LOCK_WAIT_S = 3600
 
+def build(model: str, *, codebooks: int | None = None, voices: Sequence[str] = ()) -> Bundle:
+    """The bundle of `builtin`, a hub id, a checkpoint's folder, or a folder that is a bundle already.
 
-def build(model: str) -> Bundle:
-    """The bundle of `builtin`, of a checkpoint folder, or of a folder that is a bundle already."""
-    folder = BUILTIN if model == "builtin" else Path(model).resolve()
-    if (folder / MANIFEST).exists():
-        return Bundle.open(folder).verify()
-    if not folder.is_dir():
-        raise BundleError(f"unknown model {model!r}: give builtin, or the folder of a checkpoint or a bundle")
-    checkpoint = Checkpoint.open(folder)
-    cache = Path(os.environ.get("TRITONE_HOME") or user_cache_path("tritone")).resolve() / "bundles"
-    target = cache / _key(checkpoint)
-    with suppress(BundleError):
-        return Bundle.open(target).verify()
-
-    cache.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(target.with_suffix(".lock"), _LOCK_WAIT_S):
-            with suppress(BundleError):  # whoever held the lock may have built it
-                return Bundle.open(target).verify()
-            partial = target.with_suffix(".partial")
-            for leftover in (partial, target):
-                shutil.rmtree(leftover, ignore_errors=True)
-            partial.mkdir()
-            _assemble(checkpoint, partial)
-            return Bundle.open(partial.rename(target))
-    except Timeout as error:
-        raise BundleError(f"another process has been building {target} for over {_LOCK_WAIT_S} s") from error
+    `voices` are for Kyutai's models, as `find_voices` takes them. A bundle keeps its own unless some are given.
+    """
+    if model != "builtin" and Path(model, MANIFEST).exists():
+        saved = Bundle.open(Path(model).resolve()).verify()
+        if codebooks not in (None, saved.config.get("codebooks")):
+            raise BundleError(f"{model} is built already: to change its codebooks, build from the checkpoint")
+        if saved.family != "kyutai" or not voices:
+            return saved
+        return _voiced([saved.files, saved.config], lambda: saved, find_voices(voices, saved.config, saved))
+    checkpoint = Checkpoint.find(model, codebooks)
+    found = find_voices(voices or [DEFAULT], checkpoint.config) if checkpoint.kyutai else []
+    with ThreadPoolExecutor() as threads:
+        key = [FORMAT, checkpoint.config, _exporter(), *threads.map(digest, checkpoint.files)]
+    plain = partial(_cached, key, partial(_assemble, checkpoint))
+    return _voiced(key, plain, found) if found else plain()
 
 
 def save(bundle: Bundle, folder: Path) -> None:
@@ -69,49 +61,94 @@ def save(bundle: Bundle, folder: Path) -> None:
 def fill_weights(graph: Path, weights: Weights) -> None:
     """Writes the float32 weights file that a graph refers to, one tensor at a time."""
     with graph.with_suffix(".weights").open("wb") as file:
-        for tensor in onnx.load(graph, load_external_data=False).graph.initializer:
-            if place := {entry.key: entry.value for entry in tensor.external_data}:
-                array = weights[tensor.name]() if tensor.name in weights else None
-                if array is None or list(array.shape) != tensor.dims:
-                    raise BundleError(f"the checkpoint has no tensor {tensor.name} of shape {list(tensor.dims)}")
-                file.seek(int(place["offset"]))
-                file.write(np.ascontiguousarray(array, "<f4").data)
+        for name, place in onnx_graph.weights(graph).items():
+            if name not in weights or tuple(weights[name].shape) != place.shape:
+                raise BundleError(f"the checkpoint has no tensor {name} of shape {list(place.shape)}")
+            file.seek(place.offset)
+            file.write(np.ascontiguousarray(weights[name].read(), "<f4").data)
 
 
-def _key(checkpoint: Checkpoint) -> str:
-    """Changes with the checkpoint, and with the code and graphs that turn it into a bundle."""
-    here = Path(__file__).parent
-    exporter = sorted([*here.glob("*.py"), *here.glob("networks/*.py"), *BUILTIN.glob("*.onnx")])
-    parts = [FORMAT, checkpoint.config, *map(digest, [*checkpoint.files, *exporter])]
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
+def graph_bytes(config: dict[str, Any], stage: str, operation: str, weights: Weights) -> bytes:
+    """Shipped, cached or exported. Other weights of the same shapes need no new export."""
+    if config == Checkpoint.open(BUILTIN).config:
+        return (BUILTIN / f"{stage}.{operation}.onnx").read_bytes()
+
+    def make() -> bytes:
+        from .export import export  # needs torch
+
+        return export(config, stage, operation, weights)
+
+    shapes = {name: list(weights[name].shape) for name in sorted(weights)}
+    shaping = config if stage in ("depth", "codec") else config | {"codebooks": None}
+    return cached_bytes(entry("graphs", shaping, stage, operation, shapes, _code("export.py", "networks/*.py")), make)
+
+
+def _code(*patterns: str) -> list[str]:
+    return [digest(path) for pattern in patterns for path in sorted(Path(__file__).parent.glob(pattern))]
+
+
+def _exporter() -> list[str]:
+    """Changes with the code and graphs that turn a checkpoint into a bundle."""
+    return _code("*.py", "networks/*.py", "builtin/*.onnx")
+
+
+def _cached(key: Any, assemble: Callable[[Path], None]) -> Bundle:
+    target = entry("bundles", key)
+    with suppress(BundleError):
+        return Bundle.open(target).verify()
+    with making(target) as side:
+        with suppress(BundleError):  # whoever held the lock may have built it
+            return Bundle.open(target).verify()
+        for leftover in (side, target):
+            shutil.rmtree(leftover, ignore_errors=True)
+        side.mkdir()
+        try:
+            assemble(side)
+        except BaseException:
+            shutil.rmtree(side, ignore_errors=True)  # it may hold gigabytes
+            raise
+        return Bundle.open(side.rename(target))
 
 
 def _assemble(checkpoint: Checkpoint, folder: Path) -> None:
-    config, codec = checkpoint.config, checkpoint.codec
-    transformers = checkpoint.transformer_weights()
-    weights = {"temporal": transformers, "depth": transformers, "codec": checkpoint.codec_weights()}
-    if config == Checkpoint.open(BUILTIN).config:
-        for graph in BUILTIN.glob("*.onnx"):
-            shutil.copyfile(graph, folder / graph.name)
-    else:
-        from .export import export  # needs torch
-
-        export(checkpoint, folder)
-
+    config, codec, weights = checkpoint.config, checkpoint.codec, checkpoint.weights()
+    (folder / "tokenizer.model").write_bytes(checkpoint.tokenizer())
+    jobs = [("temporal", "prefill")] * bool(config.get("cross_attention")) + [(stage, "step") for stage in weights]
     stages: dict[str, dict[str, str]] = {stage: {} for stage in weights}
-    for graph in tqdm(sorted(folder.glob("*.onnx")), "Building the bundle", unit="graph", disable=None):
-        stage, operation = graph.stem.split(".")
-        stages[stage][operation] = graph.name
+    for stage, operation in tqdm(jobs, "Building the bundle", unit="graph", disable=None):
+        graph = folder / stages[stage].setdefault(operation, f"{stage}.{operation}.onnx")
+        graph.write_bytes(graph_bytes(config, stage, operation, weights[stage]))
         fill_weights(graph, weights[stage])
-    tokenizer = shutil.copyfile(checkpoint.folder / config["tokenizer_name"], folder / "tokenizer.model")
+    paths = sorted(folder.iterdir())
+    with ThreadPoolExecutor() as threads:
+        files = dict(zip((path.name for path in paths), threads.map(digest, paths), strict=True))
     Bundle(
         folder,
-        family="dsm",
+        family="kyutai" if checkpoint.kyutai else "dsm",
         sample_rate=codec["sample_rate"],
         frame_samples=codec["frame_samples"],
         lookahead_frames=codec["lookahead_frames"],
-        voices=["default"],
+        voices=[] if checkpoint.kyutai else ["default"],
         stages=stages,
-        config=config | {"tokenizer_name": tokenizer.name},
-        files={path.name: digest(path) for path in sorted(folder.iterdir())},
+        config=config | {"tokenizer_name": "tokenizer.model"},
+        files=files,
     ).write_manifest()
+
+
+def _voiced(key: Any, plain: Callable[[], Bundle], voices: list[Voice]) -> Bundle:
+    def assemble(folder: Path) -> None:
+        bundle = plain()
+        former = {VOICE_FILE.format(i) for i in range(len(bundle.voices))}
+        files = {name: sha256 for name, sha256 in bundle.files.items() if name not in former}
+        for name in files:
+            try:
+                os.link(bundle.folder / name, folder / name)
+            except OSError:
+                shutil.copyfile(bundle.folder / name, folder / name)
+        write = voice_writer(bundle)
+        for i, voice in enumerate(voices):
+            write(voice, path := folder / VOICE_FILE.format(i))
+            files[path.name] = digest(path)
+        replace(bundle, folder=folder, voices=[voice.name for voice in voices], files=files).write_manifest()
+
+    return _cached([key, _exporter(), [(voice.name, voice.sha256) for voice in voices]], assemble)

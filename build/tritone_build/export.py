@@ -7,7 +7,6 @@ the bundler fills from the checkpoint without torch.
 import logging
 import math
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +15,13 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 from torch.func import functional_call
-from tqdm import tqdm
 
-from tritone_backend.bundle import CACHE, NEXT, STATE
+from tritone_backend.bundle import CACHE, NEXT, STATE, BundleError
 
-from .checkpoint import BUILTIN, Checkpoint
-from .networks.dsm import VOICE_POSITIONS, Dsm, DsmConfig, Tensors
+from .checkpoint import BUILTIN, Checkpoint, Weights
+from .networks.catalog import METHODS, network
+from .networks.dsm import VOICE_POSITIONS
+from .networks.layers import Tensors
 from .networks.vits import VitsCodec
 
 _OPSET = 24  # the first with TensorScatter
@@ -29,26 +29,37 @@ _ROWS = 2  # in the example inputs: the exporter would take 1 for a constant
 _ALIGNMENT = 64
 
 
-def export(checkpoint: Checkpoint, folder: Path) -> None:
-    """Writes STAGE.OPERATION.onnx for each of the checkpoint's graphs."""
-    with torch.device("meta"):
-        dsm, codec = Dsm(DsmConfig.parse(checkpoint.config)), vits_codec(checkpoint)
-    codes = torch.zeros(_ROWS, codec.lookahead_frames + 2, dsm.config.dep_q, dtype=torch.int64)
-    jobs = [*dsm_graphs(dsm), ("codec", "step", codec, "step", {"codes": codes}, codec.state(_ROWS))]
-    export_graphs(jobs, folder)
+def export(config: dict[str, Any], stage: str, operation: str, weights: Weights) -> bytes:
+    """The graph, whose weights are to be in STAGE.OPERATION.weights."""
+    module = checked_network(config, stage, weights)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the exporter's notes on its own internals
+        model = _trace(module, METHODS[stage][operation], *_examples(config, stage, operation, module))
+    _refer_to_weights(model.graph, dict(module.named_parameters()), f"{stage}.{operation}.weights")
+    return model.SerializeToString()
 
 
-def vits_codec(checkpoint: Checkpoint) -> VitsCodec:
-    codec, noise_latents = checkpoint.codec, len(checkpoint.codec_weights()["noise"]())
-    return VitsCodec(checkpoint.config["card"], noise_latents, codec["frame_latents"], codec["lookahead_frames"])
+def checked_network(config: dict[str, Any], stage: str, weights: Weights) -> Any:
+    """The stage's network, if the checkpoint holds its tensors and no others."""
+    found = {name: list(stored.shape) for name, stored in weights.items()}
+    try:
+        module = network(stage, config, found)
+    except (KeyError, TypeError, ValueError) as error:
+        raise BundleError(f"the checkpoint's config does not describe a model that Tritone runs: {error}") from error
+    needed = {name: list(parameter.shape) for name, parameter in module.named_parameters()}
+    if wrong := sorted(name for name in {*found, *needed} if found.get(name) != needed.get(name)):
+        there, wanted = (shapes.get(wrong[0], "none") for shapes in (found, needed))
+        raise BundleError(
+            f"the checkpoint's weights do not fit its config in {len(wrong)} tensors, such as {wrong[0]} "
+            f"(it has {there}, and needs {wanted}): take both from the same model"
+        )
+    return module
 
 
-Job = tuple[str, str, nn.Module, str, Tensors, Tensors]
-"""Stage, operation, module, its method, example inputs, example state."""
-
-
-def dsm_graphs(dsm: Dsm) -> Iterator[Job]:
-    c = dsm.config
+def _examples(config: dict[str, Any], stage: str, operation: str, module: Any) -> tuple[Tensors, Tensors]:
+    """Inputs and state, for their names and shapes."""
+    codebooks, branches = config.get("codebooks", config["dep_q"]), config.get("branches", 1)
 
     def ints(*shape: int) -> Tensor:
         return torch.zeros(_ROWS, *shape, dtype=torch.int64)
@@ -56,27 +67,22 @@ def dsm_graphs(dsm: Dsm) -> Iterator[Job]:
     def floats(*shape: int) -> Tensor:
         return torch.zeros(_ROWS, *shape)
 
-    voice = {name: ints(1) for name in c.fuser.get("sum", [])}
-    if c.cross_attention:
-        width = c.conditioners["speaker_wavs"]["tensor"]["dim"]
-        voice |= {"speaker_wavs": floats(VOICE_POSITIONS, width), "speaker_mask": ints(VOICE_POSITIONS)}
-    if voice:
-        yield "temporal", "prefill", dsm, "prefill", voice, {}
-    step = {"last_text": ints(1), "last_codes": ints(c.n_q), "text_choices": ints(2)}
+    if stage == "encoder":
+        return {"audio": floats(module.frame_samples)}, module.state(_ROWS, encoder=True)
+    if stage == "codec":
+        frames = module.lookahead_frames + 2 if isinstance(module, VitsCodec) else 1
+        return {"codes": ints(frames, codebooks)}, module.state(_ROWS)
+    if stage == "depth":
+        frame = {"hidden": floats(branches, config["dim"]), "text": ints(1), "temperature": floats(1)}
+        return frame | {"uniform": floats(codebooks)} | ({"guidance": floats(1)} if branches == 2 else {}), {}
+    if operation == "prefill":
+        width = config["conditioners"]["speaker_wavs"]["tensor"]["dim"]
+        return {"speaker_wavs": floats(VOICE_POSITIONS, width), "speaker_mask": ints(VOICE_POSITIONS)}, {}
+    step = {"last_text": ints(branches), "last_codes": ints(config["n_q"] * branches), "text_choices": ints(2)}
     step |= {"text_temperature": floats(1), "text_uniform": floats(1)}
-    yield "temporal", "step", dsm, "temporal", step, dsm.state(_ROWS)
-    frame = {"hidden": floats(1, c.dim), "text": ints(1), "temperature": floats(1), "uniform": floats(c.dep_q)}
-    yield "depth", "step", dsm, "depth", frame, {}
-
-
-def export_graphs(jobs: list[Job], folder: Path) -> None:
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    for stage, operation, module, method, inputs, state in tqdm(jobs, "Exporting", unit="graph", disable=None):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the exporter's notes on its own internals
-            model = _trace(module, method, inputs, state)
-        _refer_to_weights(model.graph, dict(module.named_parameters()), f"{stage}.{operation}.weights")
-        (folder / f"{stage}.{operation}.onnx").write_bytes(model.SerializeToString())
+    if summed := module.config.fuser.get("sum"):
+        step["conditions"] = ints(len(summed))
+    return step, module.state(_ROWS)
 
 
 class _Call(nn.Module):
@@ -101,7 +107,7 @@ def _trace(module: Any, method: str, inputs: Tensors, state: Tensors) -> onnx.Mo
             return tuple(outputs.values())
 
     dynamic = {name: {0: Dim.DYNAMIC} for name in tensors}
-    if "codes" in inputs:
+    if isinstance(module, VitsCodec):
         dynamic["codes"][1] = Dim.DYNAMIC
     program = torch.export.export(Graph(), (tensors, weights), dynamic_shapes=(dynamic, dict.fromkeys(weights)))
     remembered = module.state(0)
@@ -152,4 +158,6 @@ def _refer_to_weights(graph: onnx.GraphProto, parameters: dict[str, nn.Parameter
 
 
 if __name__ == "__main__":
-    export(Checkpoint.open(BUILTIN), BUILTIN)
+    builtin = Checkpoint.open(BUILTIN)
+    for name, tensors in builtin.weights().items():
+        (BUILTIN / f"{name}.step.onnx").write_bytes(export(builtin.config, name, "step", tensors))

@@ -1,8 +1,8 @@
-"""Files from the model hub, pinned by hash."""
+"""Files from the model hub, with errors that say what to do."""
 
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
 from tritone_backend.bundle import BundleError, digest
 
@@ -12,10 +12,31 @@ def fetch(repo: str, file: str, sha256: str) -> Path:
     cached = try_to_load_from_cache(repo, file)
     if isinstance(cached, str) and digest(Path(cached)) == sha256:
         return Path(cached)
-    try:
-        path = hf_hub_download(repo, file, force_download=isinstance(cached, str))
-    except Exception as error:  # the hub's errors share no base class
-        raise BundleError(f"could not download {file} from {repo} on the model hub: {error}") from error
-    if (found := digest(Path(path))) != sha256:
+    path = download(repo, file, again=isinstance(cached, str))
+    if (found := digest(path)) != sha256:
         raise BundleError(f"{file} from {repo} has SHA-256 {found}, not the pinned {sha256}")
-    return Path(path)
+    return path
+
+
+def download(repo: str, file: str, revision: str | None = None, *, again: bool = False) -> Path:
+    """The file's path in the hub's cache, which is also used when the hub cannot be reached."""
+    try:
+        return Path(hf_hub_download(repo, file, revision=revision, force_download=again))
+    except Exception as error:  # the hub's errors share no base class
+        raise BundleError(f"could not download {file} from {repo} on the model hub: {_advice(error)}") from error
+
+
+def _advice(error: Exception) -> str:
+    cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
+    status = getattr(getattr(cause, "response", None), "status_code", None)
+    if isinstance(cause, errors.GatedRepoError):
+        return "it is gated. Accept its terms on its page there, and set HF_TOKEN to your token"
+    if isinstance(cause, errors.RepositoryNotFoundError):
+        return "there is no such model, and no such folder here. Check the name, or set HF_TOKEN if it is private"
+    if isinstance(cause, errors.RevisionNotFoundError):
+        return "it has no such revision. Check what follows the @"
+    if status == 404:
+        return "it has no such file. Check the name"
+    if status in (401, 403):
+        return f"access was refused ({status}). Check HF_TOKEN and any proxy, or download it elsewhere and give its path"
+    return f"{str(cause or error).strip()}. Check the network, or download it elsewhere and give its path"

@@ -2,17 +2,21 @@
 
 import hashlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+STAGES = "temporal", "depth", "codec"  # those that speak. A model that clones also has an "encoder"
+VOICE_FILE = "voice.{}.safetensors"  # by its place in `voices`, for a model that is told its voice
 
 # How a graph names the tensors that hold a stage's state, a row per slot.
 STATE = "state."  # an input
 NEXT = "next."  # an output: the new value of the rows that ran
 CACHE = "cache."  # an output that is written in place, into the memory of its input
+UNREAD = "logits"  # an output for tests of equality only
 
 
 class BundleError(Exception):
@@ -35,6 +39,9 @@ class Bundle:
     def frame_s(self) -> float:
         return self.frame_samples / self.sample_rate
 
+    def graph(self, stage: str, operation: str = "step") -> Path:
+        return self.folder / self.stages[stage][operation]
+
     @classmethod
     def open(cls, folder: Path) -> "Bundle":
         path = folder / MANIFEST
@@ -53,10 +60,13 @@ class Bundle:
         (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
 
     def verify(self) -> "Bundle":
-        for name, sha256 in self.files.items():
+        def check(name: str) -> None:
             path = self.folder / name
-            if not path.is_file() or digest(path) != sha256:
+            if not path.is_file() or digest(path) != self.files[name]:
                 raise BundleError(f"{path} is missing or damaged: build the bundle again")
+
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(check, self.files))
         return self
 
 

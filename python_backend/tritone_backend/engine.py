@@ -52,6 +52,7 @@ class Engine:
     def open(self, options: dict[str, Any], sink: Sink) -> Stream:
         """Raises for bad options or a full engine. After that, every outcome goes to `sink`."""
         checked = Options.check(options, self._bundle.voices)
+        self._family.check(checked)
         with self._lock:
             if self._closed:
                 raise BusyError("the server is stopping")
@@ -104,10 +105,10 @@ class Engine:
             outputs = getattr(self._stages, call.stage)(call.operation, inputs)
             with self._lock:
                 self._scheduler.note_step(self._clock() - now)
-                before = [(take.tokens, len(take.frames)) for take in takes]
+                before = [len(take.frames) for take in takes]
                 self._family.advance(takes, outputs)
-                for stream, take, (tokens, frames) in zip(batch, takes, before, strict=True):
-                    if stream.runs_away(take.tokens - tokens, len(take.frames) - frames):
+                for stream, take, frames in zip(batch, takes, before, strict=True):
+                    if stream.runs_away(len(take.frames) - frames):
                         self.finish(stream, wire.RUNAWAY)
         return True
 
@@ -125,6 +126,8 @@ class Engine:
                 "fresh": np.array([not stream.segments[0].decoded for stream in batch], np.int64),
                 "codes": np.array([stream.take_chunk(frames) for stream in batch]),
             }
+            if batch[0].take.voices:
+                inputs["voices"] = np.array([stream.take.voices for stream in batch])
             self._lock.notify_all()  # they have room for more frames
         with self._blame(*batch):
             audio = self._stages.codec("step", inputs)["audio"]

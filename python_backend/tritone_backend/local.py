@@ -11,7 +11,7 @@ from tritone._speech import Fragment, make_chunk
 
 from .bundle import Bundle
 from .engine import Engine
-from .runtimes.onnx import load_stages
+from .runtimes import load_stages, policy
 from .settings import Settings
 from .stream import Output, Stream
 
@@ -19,7 +19,7 @@ from .stream import Output, Stream
 class LocalEngine:
     def __init__(self, bundle: Bundle, settings: Settings) -> None:
         self._sample_rate = bundle.sample_rate
-        self._engine = Engine(bundle, load_stages(bundle, settings.slots), settings)
+        self._engine = Engine(bundle, load_stages(bundle, settings), settings, policy(settings))
         self._engine.start()
 
     def stream(self, text: Iterable[Fragment], **options: Any) -> Generator[Chunk, None, None]:

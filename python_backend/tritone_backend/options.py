@@ -9,7 +9,9 @@ from typing import Any
 from tritone import InvalidError
 from tritone._wire import MAX_OPTIONS_BYTES
 
-_RANGES = {"seed": (0, 2**64 - 1), "temperature": (0, 2), "max_hold_ms": (0, 3_600_000)}
+DEFAULT_VOICE = "default"  # a model's first, unless one has this name
+_VOICES = "voice", "second_voice"
+_RANGES = {"seed": (0, 2**64 - 1), "temperature": (0, 2), "max_hold_ms": (0, 3_600_000), "guidance": (1, 10)}
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Options:
     temperature: float | None = None  # None is the model's own
     max_hold_ms: float = 500  # text that stops coming for this long is flushed...
     flush_mid_sentence: bool = False  # ...if it ends a sentence, or if this is set
+    guidance: float | None = None  # None is the model's own
+    second_voice: str | None = None
 
     @classmethod
     def check(cls, values: dict[str, Any], voices: list[str]) -> "Options":
@@ -30,6 +34,7 @@ class Options:
             if value is not None and (problem := _problem(key, value, voices)):
                 raise InvalidError(problem)
         given = {key: value for key, value in values.items() if value is not None}
+        given |= {key: voices[0] for key in _VOICES if key in given and given[key] not in voices}
         return cls(given.pop("voice", voices[0]), **given)
 
 
@@ -47,8 +52,9 @@ def parse_json(data: bytes) -> dict[str, Any]:
 
 def _problem(key: str, value: Any, voices: list[str]) -> str | None:
     shown = reprlib.repr(value)
-    if key == "voice":
-        return None if value in voices else f"unknown voice {shown}; the voices are {', '.join(voices)}"
+    if key in _VOICES:
+        known = value in voices or value == DEFAULT_VOICE
+        return None if known else f"unknown voice {shown}; the voices are {', '.join(voices)}"
     if key not in _RANGES:
         return None if isinstance(value, bool) else f"{key} must be true or false, not {shown}"
     (low, high), whole = _RANGES[key], key == "seed"

@@ -1,11 +1,13 @@
 """A server's settings, and how they reach the models inside Triton."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 MAX_SLOTS = 1024
 MAX_IDLE_TIMEOUT_S = 3600
+RUNTIMES = "onnx", "tensorrt", "torch"
 
 
 @dataclass(frozen=True)
@@ -14,12 +16,22 @@ class Settings:
     slots: int = 32
     idle_timeout_s: float = 30.0
     inline_stages: bool = False
+    runtime: str = ""  # this and the device are chosen for the machine, where they are empty
+    device: str = ""
 
     def __post_init__(self) -> None:
         if not 1 <= self.slots <= MAX_SLOTS:
             raise ValueError(f"slots must be from 1 to {MAX_SLOTS}, not {self.slots}")
         if not 0 < self.idle_timeout_s <= MAX_IDLE_TIMEOUT_S:
             raise ValueError(f"the idle timeout must be over 0 and at most {MAX_IDLE_TIMEOUT_S} s")
+        if self.runtime not in ("", *RUNTIMES):
+            raise ValueError(f"the runtime must be one of {', '.join(RUNTIMES)}, not {self.runtime!r}")
+        if not re.fullmatch(r"|cpu|cuda(:[0-9]{1,3})?", self.device):
+            raise ValueError(f"the device must be cpu, cuda or cuda:N, not {self.device!r}")
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.startswith("cuda")
 
     def environment(self) -> dict[str, str]:
         return {f"TRITONE_{name.upper()}": str(value) for name, value in vars(self).items()}
@@ -34,4 +46,4 @@ class Settings:
         if not get("bundle"):
             raise ValueError('no bundle is set: run `export TRITONE_BUNDLE="$(tritone build builtin)"` first')
         inline = get("inline_stages").lower() in ("1", "true")
-        return cls(get("bundle"), int(get("slots")), float(get("idle_timeout_s")), inline)
+        return cls(get("bundle"), int(get("slots")), float(get("idle_timeout_s")), inline, get("runtime"), get("device"))

@@ -13,7 +13,7 @@ Stage = Callable[[str, Arrays], Arrays]
 """Uses the arrays that its graph takes, and hands the others on beside its outputs.
 
 A stage with state also takes `rows`, the streams' slots in ascending order, and `fresh`, which is 1
-for a row that must forget its past first.
+for a row that must forget its past first. With `voices`, such a row then starts from its voices' state.
 """
 
 

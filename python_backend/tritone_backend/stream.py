@@ -52,6 +52,7 @@ class Segment:
     decoded: int = 0  # frames sent to the codec
     decoding: bool = False
     allowance_s: float = _ALLOWANCE_S
+    earned_s: float = 0.0  # all that its text has added to the allowance
 
 
 class Stream(Work):
@@ -63,6 +64,7 @@ class Stream(Work):
         self.active_at = self.text_at = now
         self._bundle = bundle
         self._chars = self._takes = 0
+        self._last_take: Take | None = None
         self._frames = self._segment_start = 0  # decoded, in all segments and before this one
         self._trimmed = 0  # samples
         self._held: Samples | None = NO_AUDIO  # None once the first audio has left
@@ -106,7 +108,8 @@ class Stream(Work):
         """
         segment = self.segments[0]
         if segment.take is None:
-            segment.take = family.begin(self.options, np.random.default_rng([self.options.seed, self._takes]))
+            random = np.random.default_rng([self.options.seed, self._takes])
+            segment.take = self._last_take = family.begin(self.options, random, self._last_take)
         take, more = segment.take, segment.take.read(segment.words)
         self.call = take.call()
         self.ready = max(len(take.frames) - (0 if take.done else self._bundle.lookahead_frames), 0)
@@ -118,10 +121,11 @@ class Stream(Work):
             self.sink(Output(events=[{"type": wire.FLUSHED}]))
         return True
 
-    def runs_away(self, new_tokens: int, new_frames: int) -> bool:
-        segment = self.segments[0]
-        segment.allowance_s = min(segment.allowance_s + new_tokens * _ALLOWANCE_A_TOKEN_S, _MAX_ALLOWANCE_S)
-        segment.allowance_s -= new_frames * self._bundle.frame_s
+    def runs_away(self, new_frames: int) -> bool:
+        segment, take, frame_s = self.segments[0], self.take, self._bundle.frame_s
+        earned_s = take.tokens * _ALLOWANCE_A_TOKEN_S + take.pause_frames * frame_s
+        allowance_s = min(segment.allowance_s + earned_s - segment.earned_s, _MAX_ALLOWANCE_S)
+        segment.allowance_s, segment.earned_s = allowance_s - new_frames * frame_s, earned_s
         return segment.allowance_s < 0
 
     def take_chunk(self, frames: int) -> NDArray[Any]:

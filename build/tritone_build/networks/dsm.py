@@ -10,9 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .layers import Attend, Embedding, Layer, RMSNorm, rotary, sample, write_ring
-
-Tensors = dict[str, Tensor]
+from .layers import Attend, Embedding, Layer, RMSNorm, Tensors, rotary, sample, write_ring
 
 VOICE_POSITIONS = 5 * 125  # five speakers' worth; the unused ones are still attended to
 _NEW_WORD = 0
@@ -55,6 +53,7 @@ class DsmConfig:
     conditioners: dict[str, Any] = field(default_factory=dict)
     fuser: dict[str, Any] = field(default_factory=dict)
     lm_gen_config: dict[str, Any] = field(default_factory=dict)
+    branches: int = 1  # ours: 2 runs a branch with no text and no voice beside each stream, for guidance
 
     @classmethod
     def parse(cls, config: dict[str, Any]) -> "DsmConfig":
@@ -122,38 +121,29 @@ class Dsm(nn.Module):
         if c.cross_attention:
             lengths |= {"voice_key": VOICE_POSITIONS, "voice_value": VOICE_POSITIONS}
         state = {
-            f"{name}{i}": torch.zeros(rows, c.num_heads, length, c.dim // c.num_heads)
+            f"{name}{i}": torch.zeros(rows, c.num_heads * c.branches, length, c.dim // c.num_heads)
             for i in range(c.num_layers)
             for name, length in lengths.items()
         }
-        if c.fuser.get("sum"):
-            state["condition"] = torch.zeros(rows, 1, c.dim)
         return state | {"position": torch.zeros(rows, 1, dtype=torch.int64)}
 
     def prefill(self, t: Tensors) -> Tensors:
-        """The state that depends on the voice alone.
-
-        Takes `speaker_wavs` [B, 625, 512], `speaker_mask` [B, 625], and an index [B, 1] under the
-        name of each summed conditioner.
-        """
-        c, conditioners = self.config, self.condition_provider["conditioners"]
-        state: dict[str, Any] = {}
-        if summed := c.fuser.get("sum"):
-            state["condition"] = sum(conditioners[n].output_proj(conditioners[n].embed(t[n])) for n in summed)
-        if c.cross_attention:
-            speaker = conditioners["speaker_wavs"]
-            filled = t["speaker_mask"].unsqueeze(-1) > 0
-            voice = torch.where(filled, speaker.output_proj(t["speaker_wavs"]), speaker.learnt_padding)
-            if c.fuser["cross_attention_pos_emb"]:
-                half = c.dim // 2
-                phase = torch.arange(VOICE_POSITIONS)[:, None] / 10_000 ** (torch.arange(half) / (half - 1))
-                voice = voice + c.fuser["cross_attention_pos_emb_scale"] * torch.cat([phase.cos(), phase.sin()], 1)
-            for i, layer in enumerate(self.transformer.layers):
-                state[f"voice_key{i}"], state[f"voice_value{i}"] = layer.cross_attention.project(voice, 1, 2)
+        """Each layer's view of the voices, from `speaker_wavs` [B, 625, 512] and `speaker_mask` [B, 625]."""
+        c, speaker = self.config, self.condition_provider["conditioners"]["speaker_wavs"]
+        filled, dtype = t["speaker_mask"].unsqueeze(-1) > 0, speaker.learnt_padding.dtype
+        voice = torch.where(filled, speaker.output_proj(t["speaker_wavs"].to(dtype)), speaker.learnt_padding)
+        if c.fuser["cross_attention_pos_emb"]:
+            half = c.dim // 2
+            places, lanes = (torch.arange(n, device=voice.device) for n in (VOICE_POSITIONS, half))
+            phase = places[:, None] / 10_000 ** (lanes / (half - 1))
+            voice = voice + c.fuser["cross_attention_pos_emb_scale"] * torch.cat([phase.cos(), phase.sin()], 1)
+        state = {}
+        for i, layer in enumerate(self.transformer.layers):
+            state[f"voice_key{i}"], state[f"voice_value{i}"] = layer.cross_attention.project(voice.to(dtype), 1, 2)
         return state
 
     def temporal(self, t: Tensors) -> Tensors:
-        """One step. Reads the last text id and audio frame, and decides whether a word starts.
+        """One step. Reads each branch's last text id and audio frame, and decides whether a word starts.
 
         `text_choices` [B, 2] holds the word machine's output if it pads and if it takes a word.
         The one that was chosen comes back as `text`, so that `depth` can follow with no round trip.
@@ -161,7 +151,7 @@ class Dsm(nn.Module):
         c, position = self.config, t["position"]
         rotate = rotary(position, c.dim // c.num_heads, c.max_period)
         index = (position % c.context).squeeze(1)
-        written = (torch.arange(c.context) <= position)[:, None, None]
+        written = (torch.arange(c.context, device=position.device) <= position)[:, None, None]
         out = {"position": position + 1}
 
         def ring(i: int) -> Attend:
@@ -170,21 +160,23 @@ class Dsm(nn.Module):
                 out[f"value{i}"] = values = write_ring(t[f"value{i}"], v, index)
                 return F.scaled_dot_product_attention(rotate(q), keys, values, written)
 
-            return attend
+            return self._apart(attend)
 
-        x = self.text_emb(t["last_text"])  # [B, 1, dim]
-        for table, codes in zip(self.emb, t["last_codes"].split(1, dim=1), strict=True):
+        x = self.text_emb(t["last_text"])  # [B, branches, dim]
+        for table, codes in zip(self.emb, t["last_codes"].split(c.branches, dim=1), strict=True):
             x = x + table(codes)
-        if "condition" in t:
-            x = x + t["condition"]
+        for i, name in enumerate(c.fuser.get("sum", [])):
+            conditioner = self.condition_provider["conditioners"][name]
+            x = x + conditioner.output_proj(conditioner.embed(t["conditions"][:, i : i + 1]))
         for i, layer in enumerate(self.transformer.layers):
             x = layer(x, ring(i), voice=(t[f"voice_key{i}"], t[f"voice_value{i}"]) if c.cross_attention else None)
         hidden = self.out_norm(x)
-        logits = self.text_linear(hidden).squeeze(1)
+        logits = self.text_linear(hidden[:, 0]).float()
         temperature = t["text_temperature"].clamp(min=_COLDEST)
         drawn = sample(logits, temperature, c.lm_gen_config.get("top_k_text", 25), t["text_uniform"])
         word = (drawn == _NEW_WORD).long()
-        return out | {"hidden": hidden, "word": word, "text": t["text_choices"].gather(1, word), "logits": logits}
+        text = t["text_choices"].gather(1, word)
+        return out | {"hidden": hidden.float(), "word": word, "text": text, "logits": logits}
 
     def depth(self, t: Tensors) -> Tensors:
         """All the codes [B, Q] of one frame, a pass for each column of `uniform`."""
@@ -199,18 +191,32 @@ class Dsm(nn.Module):
                 seen[i] = torch.cat([seen[i][0], k], 2), torch.cat([seen[i][1], v], 2)
                 return F.scaled_dot_product_attention(q, *seen[i])
 
-            return attend
+            return self._apart(attend)
 
-        starts = [project(t["hidden"]) for project in self.depformer_in]
+        hidden = t["hidden"].to(self.linears[0].weight.dtype)
+        schedule = c.depformer_weights_per_step_schedule[: t["uniform"].shape[1]]
+        starts = [self.depformer_in[weight_set](hidden) for weight_set in range(max(schedule) + 1)]
         temperature = t["temperature"].clamp(min=_COLDEST)
         codes: list[Tensor] = []
         logits = []
-        for k, uniform in enumerate(t["uniform"].split(1, dim=1)):
-            weight_set = c.depformer_weights_per_step_schedule[k]
+        for k, (weight_set, uniform) in enumerate(zip(schedule, t["uniform"].split(1, dim=1), strict=True)):
             last = self.depformer_emb[k - 1].sampled(codes[-1]) if k else self.depformer_text_emb(t["text"])
             x = starts[weight_set] + last
             for i, layer in enumerate(self.depformer.layers):
                 x = layer(x, so_far(i), weight_set)
-            logits.append(self.linears[k](x))
-            codes.append(sample(logits[-1].squeeze(1), temperature, c.lm_gen_config.get("top_k", 250), uniform))
+            scores = self.linears[k](x).float()
+            if c.branches == 2:
+                guided, free = scores.split(1, dim=1)
+                scores = free + t["guidance"].unsqueeze(2) * (guided - free)
+            logits.append(scores)
+            codes.append(sample(scores.squeeze(1), temperature, c.lm_gen_config.get("top_k", 250), uniform))
         return {"codes": torch.cat(codes, 1), "logits": torch.cat(logits, 1)}
+
+    def _apart(self, attend: Attend) -> Attend:
+        """Branches lie along the time axis, but must not see each other: to attention they are further heads."""
+        branches = self.config.branches
+
+        def as_heads(*qkv: Tensor) -> Tensor:
+            return attend(*(x.flatten(1, 2).unsqueeze(2) for x in qkv)).squeeze(2).unflatten(1, (-1, branches))
+
+        return attend if branches == 1 else as_heads

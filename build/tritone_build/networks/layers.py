@@ -1,4 +1,4 @@
-"""Transformer parts, with parameters named and shaped as in Kyutai's weight files."""
+"""Parts that the networks share, with parameters named and shaped as in Kyutai's weight files."""
 
 import math
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+Tensors = dict[str, Tensor]
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 """Mixes queries, keys and values, each [B, H, T, D]. Caches and masks live in here, not in a layer."""
 
@@ -105,17 +106,17 @@ class Embedding(nn.Module):
 
 def rotary(positions: Tensor, head_dim: int, max_period: float) -> Callable[[Tensor], Tensor]:
     """RoPE on adjacent pairs, for positions [B, T] and tensors [B, H, T, D]."""
-    lanes = range(head_dim)
+    lanes = torch.arange(head_dim, device=positions.device)
+    sign = 2 * (lanes % 2) - 1
     # The first lane of each pair turns backwards, which puts the minus sign into its sine.
-    rates = torch.tensor([(-1) ** (i + 1) * max_period ** (-(i // 2 * 2) / head_dim) for i in lanes])
-    partner = torch.tensor([i ^ 1 for i in lanes])
+    rates, partner = sign * float(max_period) ** ((lanes % 2 - lanes) / head_dim), lanes - sign
     angles = positions[:, None, :, None].float() * rates
     cos, sin = angles.cos(), angles.sin()
     return lambda x: (x.float() * cos + x.float().index_select(3, partner) * sin).to(x.dtype)
 
 
 def write_ring(cache: Tensor, new: Tensor, index: Tensor) -> Tensor:
-    """`cache` [B, H, S, D] with `new` [B, H, 1, D] at each row's `index`.
+    """Writes `new` [B, H, T, D] into `cache` [B, H, S, D] from each row's `index`, which leaves room for it.
 
     Exported as TensorScatter, which ONNX Runtime and TensorRT both do in place.
     """
@@ -124,7 +125,28 @@ def write_ring(cache: Tensor, new: Tensor, index: Tensor) -> Tensor:
         return torch.onnx.ops.symbolic(
             "TensorScatter", (cache, new, index), attributes, dtype=cache.dtype, shape=cache.shape, version=24
         )
-    return cache.scatter(2, index[:, None, None, None].expand_as(new), new)
+    rows, steps = (torch.arange(new.shape[axis], device=index.device) for axis in (0, 2))
+    cache[rows[:, None], :, index[:, None] + steps] = new.transpose(1, 2)  # torch.compile keeps this one in place
+    return cache
+
+
+class Tails:
+    """The past of a chain of convolutions. Hands each its part of one flat state, and collects the next state."""
+
+    def __init__(self, state: Tensor) -> None:
+        self._state, self._used = state, 0
+        self.kept: list[Tensor] = []
+
+    def join(self, x: Tensor, reach: int, ahead: int = 0, time: int = 3) -> Tensor:
+        """`x` behind the `reach` positions that came before it along the axis `time`.
+
+        The last `ahead` positions of `x` will come again, so they are not its past yet.
+        """
+        shape = [*x.shape[1:time], reach, *x.shape[time + 1 :]]
+        start, self._used = self._used, self._used + math.prod(shape)
+        joined = torch.cat([self._state[:, start : self._used].unflatten(1, shape), x], time)
+        self.kept.append(joined[(slice(None),) * time + (slice(-ahead - reach, -ahead or None),)].flatten(1))
+        return joined
 
 
 def sample(logits: Tensor, temperature: Tensor, top_k: int, uniform: Tensor) -> Tensor:

@@ -16,27 +16,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .layers import Tails, Tensors
+
 _LATENT = 192
 _UPSAMPLING = ((256, 8), (128, 8), (64, 4))  # input channels, stride
 _BLOCKS = ((3, (1, 2)), (5, (2, 6)), (7, (3, 12)))  # kernel, dilations
 _BLOCK_REACH = 45  # of the widest block, to each side
 _STATE_SIZE = (16 * 2 + 3) * _LATENT + sum(c + c // 2 * _BLOCK_REACH for c, _ in _UPSAMPLING) + 3 * 32
-
-
-class _Tails:
-    """Hands each layer its part of one flat state, and collects the next state."""
-
-    def __init__(self, state: Tensor) -> None:
-        self._state, self._used = state, 0
-        self.kept: list[Tensor] = []
-
-    def join(self, x: Tensor, reach: int, ahead: int, time: int = 3) -> Tensor:
-        """`x` behind the `reach` positions that came before it along the axis `time`."""
-        shape = [*x.shape[1:time], reach, *x.shape[time + 1 :]]
-        start, self._used = self._used, self._used + math.prod(shape)
-        joined = torch.cat([self._state[:, start : self._used].unflatten(1, shape), x], time)
-        self.kept.append(joined[(slice(None),) * time + (slice(-ahead - reach, -ahead),)].flatten(1))
-        return joined
 
 
 def _mix(conv: Any, x: Tensor) -> Tensor:
@@ -56,7 +42,7 @@ class _Coupling(nn.Module):
         mixes = nn.ModuleList(nn.Conv1d(_LATENT, width * _LATENT, 1) for width in (2, 2, 2, 1))
         self.enc: Any = nn.ModuleDict({"in_layers": gates, "res_skip_layers": mixes})
 
-    def forward(self, z: Tensor, windows: Tensor, tails: _Tails, ahead: int) -> Tensor:
+    def forward(self, z: Tensor, windows: Tensor, tails: Tails, ahead: int) -> Tensor:
         kept, shifted = z.flip(2).chunk(2, dim=2)
         x, skips = _mix(self.pre, kept), []
         for gate, mix in zip(self.enc["in_layers"], self.enc["res_skip_layers"], strict=True):
@@ -86,7 +72,7 @@ class _Generator(nn.Module):
         self.ups: Any = nn.ModuleList(nn.ConvTranspose1d(c, c // 2, 2 * s, s) for c, s in _UPSAMPLING)
         self.resblocks: Any = nn.ModuleList(_Block(c // 2, *block) for c, _ in _UPSAMPLING for block in _BLOCKS)
 
-    def forward(self, z: Tensor, tails: _Tails, ahead: int) -> Tensor:
+    def forward(self, z: Tensor, tails: Tails, ahead: int) -> Tensor:
         needs = [3]  # how far ahead each stage's input must run, worked out from the last
         for _, stride in reversed(_UPSAMPLING):
             needs.insert(0, math.ceil((needs[0] + _BLOCK_REACH) / stride) + 1)
@@ -115,22 +101,22 @@ class VitsCodec(nn.Module):
         self.flow: Any = nn.ModuleDict({"flows": nn.ModuleDict({i: _Coupling() for i in "6420"})})
         self.dec = _Generator()
 
-    def state(self, rows: int) -> dict[str, Tensor]:
+    def state(self, rows: int) -> Tensors:
         return {"tails": torch.zeros(rows, _STATE_SIZE), "position": torch.zeros(rows, 1, dtype=torch.int64)}
 
-    def step(self, t: dict[str, Tensor]) -> dict[str, Tensor]:
+    def step(self, t: Tensors) -> Tensors:
         """`codes` [B, frames + lookahead, Q] to `audio` [B, samples] in -1 to 1.
 
         Each of a frame's last `frame_latents` codes is one latent. Any before them are not sound.
         """
         codes, ahead = t["codes"][:, :, -self.frame_latents :].flatten(1), self.lookahead_frames * self.frame_latents
-        steps = torch.arange(codes.shape[1])
+        steps = torch.arange(codes.shape[1], device=codes.device)
         index = t["position"] + steps
         noise = F.embedding(index % len(self.noise), self.noise)
         z = F.embedding(codes, self.means) + F.embedding(codes, self.scales) * noise
         # The flow reaches further than the lookahead. That far part matters little: the last position stands in.
-        windows = (steps[:, None] + torch.arange(5)).minimum(steps[-1:] + 2).flatten()
-        tails = _Tails(t["tails"])
+        windows = (steps[:, None] + torch.arange(5, device=codes.device)).minimum(steps[-1:] + 2).flatten()
+        tails = Tails(t["tails"])
         for coupling in self.flow["flows"].values():
             z = coupling(z, windows, tails, ahead)
         audio = self.dec(z, tails, ahead)

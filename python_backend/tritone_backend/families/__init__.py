@@ -12,6 +12,7 @@ from ..options import Options
 from ..scheduler import Call
 from ..stages import Arrays
 from ..text.words import Word, Words
+from . import kyutai_voices
 
 
 class Take(Protocol):
@@ -20,6 +21,8 @@ class Take(Protocol):
     frames: list[NDArray[Any]]  # made, and not yet taken away for the codec
     starts: deque[tuple[int, Word]]  # the frame on which each word starts
     tokens: int  # of text, spoken or being spoken
+    pause_frames: int  # that the text has asked for so far
+    voices: list[int] | None  # what its rows start from: two places in the bundle's voices, or -1. None for zeros
     done: bool
 
     def read(self, words: Words) -> bool:
@@ -30,7 +33,11 @@ class Take(Protocol):
 
 
 class Family(Protocol):
-    def begin(self, options: Options, random: np.random.Generator) -> Take: ...
+    def check(self, options: Options) -> None:
+        """Raises InvalidError for an option that this model cannot honour."""
+
+    def begin(self, options: Options, random: np.random.Generator, before: Any) -> Take:
+        """`before` is the take of the stream's last segment, or None."""
 
     def inputs(self, call: Call, takes: Sequence[Any], slots: list[int]) -> Arrays: ...
 
@@ -38,8 +45,13 @@ class Family(Protocol):
 
 
 def load_family(bundle: Bundle) -> Family:
-    if bundle.family != "dsm":
+    if bundle.family not in ("dsm", "kyutai"):
         raise BundleError(f"{bundle.folder} is of the family {bundle.family!r}, which this version cannot run")
     from .dsm import DsmFamily
 
     return DsmFamily(bundle)
+
+
+def priming(bundle: Bundle, stage: str, voices: Sequence[int]) -> list[tuple[str, Arrays]]:
+    """The calls, for one row, that take a stage's state from zeros to where a take in these voices starts."""
+    return kyutai_voices.priming(bundle, stage, voices) if bundle.family == "kyutai" else []

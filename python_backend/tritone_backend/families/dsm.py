@@ -4,58 +4,100 @@ from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from sentencepiece import SentencePieceProcessor
+
+from tritone import InvalidError
 
 from ..bundle import Bundle
 from ..options import Options
 from ..scheduler import Call
 from ..stages import Arrays
-from ..text.phonemes import phonemize
-from ..text.words import Word, Words
-from .word_machine import NOTHING, Pacing, WordMachine
+from ..text.words import Pause, Turn, Word, Words
+from .kyutai_voices import PREFIX, read_voice
+from .timeline import Codes, Timeline
+from .word_machine import NOTHING, SPEAKERS, Pacing, WordMachine
 
 _TEXT_ONLY, _FRAME = Call("temporal", "step"), Call("frame", "step")
 _WORDS_A_READ = 4  # bounds the time that text with nothing to say can take from other streams
+_AS_KYUTAI_READS = str.maketrans("’:", "' ", "()")
+_DISTILLED_GUIDANCE, _REAL_GUIDANCE = 2.0, 3.0  # the defaults, from Kyutai's model cards
 
 
 class DsmFamily:
     def __init__(self, bundle: Bundle) -> None:
         config, settings = bundle.config, bundle.config["tts_config"]
-        self.pacing = Pacing.parse(config)
-        self.delay = int(settings["audio_delay"] / bundle.frame_s + 1e-6)  # steps from text to audio
-        self.codebook_delays = np.array(config["delays"][1:])  # further steps, for each codebook
+        self.bundle, self.pacing = bundle, Pacing.parse(config)
         self.final_padding = settings.get("final_padding", 4)
-        self.audio_start = config["card"]
-        self._temperatures = config["lm_gen_config"]
+        self.kyutai = bundle.family == "kyutai"  # its voices are files, and it reads tags
+        self.speakers = self.kyutai and config["cross_attention"]
+        self._branches, self._temperatures = config.get("branches", 1), config["lm_gen_config"]
+        self._summed = {  # the values that each condition can take
+            name: config["conditioners"][name]["lut"]["possible_values"]
+            for name in (config["fuser"]["sum"] if self.kyutai else ())
+        }
+        clones = self.kyutai and not self.speakers
+        self._timelines = [
+            Timeline(bundle, read_voice(bundle, i, PREFIX) if clones else None) for i in range(len(bundle.voices))
+        ]
         self._espeak_voice = settings.get("espeak_voice")
         self._tokenizer = SentencePieceProcessor(model_proto=(bundle.folder / config["tokenizer_name"]).read_bytes())
         self.tokenize("ready")  # loads eSpeak
 
     def tokenize(self, word: str) -> list[list[int]]:
         """The tokens of each word that is spoken for one written word."""
-        spoken = phonemize(word, self._espeak_voice) if self._espeak_voice else (word,)
+        spoken: Sequence[str]
+        if self._espeak_voice:
+            from ..text.phonemes import phonemize
+
+            spoken = phonemize(word, self._espeak_voice)
+        else:
+            spoken = word.translate(_AS_KYUTAI_READS).split() if self.kyutai else [word]
         unknown = self._tokenizer.unk_id()
         encoded = ([token for token in self._tokenizer.encode(part) if token != unknown] for part in spoken)
         return [tokens for tokens in encoded if tokens]
 
-    def begin(self, options: Options, random: np.random.Generator) -> "DsmTake":
-        temperature = self._temperatures["temp"] if options.temperature is None else options.temperature
-        return DsmTake(self, temperature, random)
+    def check(self, options: Options) -> None:
+        if options.second_voice is not None and not self.speakers:
+            raise InvalidError("this model has one speaker at a time, so it takes no second_voice")
+        if options.guidance is None or self._branches == 2:
+            return
+        if "cfg" not in self._summed:
+            raise InvalidError("this model takes no guidance")
+        if options.guidance not in map(float, self._summed["cfg"]):
+            raise InvalidError(f"guidance must be one of {', '.join(self._summed['cfg'])} for this model")
+
+    def begin(self, options: Options, random: np.random.Generator, before: "DsmTake | None" = None) -> "DsmTake":
+        voices = [self.bundle.voices.index(name) if name else -1 for name in (options.voice, options.second_voice)]
+        take = DsmTake(self, self._timelines[voices[0]], random)
+        take.voices, take.speaker = voices if self.kyutai else None, before.speaker if before else 0
+        take.temperature = self._temperatures["temp"] if options.temperature is None else options.temperature
+        take.guidance = options.guidance or (_REAL_GUIDANCE if self._branches == 2 else _DISTILLED_GUIDANCE)
+        take.conditions = [
+            [*map(float, values)].index(take.guidance) if name == "cfg" else 0 for name, values in self._summed.items()
+        ]
+        return take
 
     def inputs(self, call: Call, takes: Sequence["DsmTake"], slots: list[int]) -> Arrays:
-        uniform = np.array([take.random.random(1 + len(self.codebook_delays), np.float32) for take in takes])
+        uniform = np.array([take.random.random(1 + len(take.timeline.delays), np.float32) for take in takes])
         temperature = np.array([[take.temperature] for take in takes], np.float32)
         arrays: Arrays = {
             "rows": np.array(slots),
             "fresh": np.array([take.step == 0 for take in takes], np.int64),
-            "last_text": np.array([[take.last_text] for take in takes]),
+            "last_text": np.array([take.last_text for take in takes]),
             "last_codes": np.array([take.last_codes for take in takes]),
             "text_choices": np.array([[take.machine.output(False), take.machine.output(True)] for take in takes]),
             "text_temperature": np.minimum(temperature, np.float32(self._temperatures["text_temp"])),
             "text_uniform": uniform[:, :1],
         }
-        return arrays | {"temperature": temperature, "uniform": uniform[:, 1:]} if call == _FRAME else arrays
+        if self.kyutai:
+            arrays["voices"] = np.array([take.voices for take in takes])
+        if self._summed:
+            arrays["conditions"] = np.array([take.conditions for take in takes])
+        if call == _FRAME:
+            arrays |= {"temperature": temperature, "uniform": uniform[:, 1:]}
+            if self._branches == 2:
+                arrays["guidance"] = np.array([[take.guidance] for take in takes], np.float32)
+        return arrays
 
     def advance(self, takes: Sequence["DsmTake"], outputs: Arrays) -> None:
         codes = outputs.get("codes", [None] * len(takes))
@@ -64,62 +106,80 @@ class DsmFamily:
 
 
 class DsmTake:
-    def __init__(self, family: DsmFamily, temperature: float, random: np.random.Generator) -> None:
-        self.frames: list[NDArray[np.int64]] = []
+    voices: list[int] | None
+    speaker: int  # whose turn it is in the text that has been read
+    temperature: float
+    guidance: float
+    conditions: list[int]
+
+    def __init__(self, family: DsmFamily, timeline: Timeline, random: np.random.Generator) -> None:
+        self.frames: list[Codes] = []
         self.starts: deque[tuple[int, Word]] = deque()
-        self.tokens = self.step = 0
+        self.tokens = self.pause_frames = self.step = 0  # the steps of a voice's prefix are not counted
         self.done = False
-        self.temperature, self.random = temperature, random
+        self.timeline, self.random = timeline, random
         self.machine = WordMachine(family.pacing)
-        self.last_text = family.pacing.text_card
-        self.last_codes = np.full(len(family.codebook_delays), family.audio_start)
+        self.last_text, self.last_codes = timeline.fed(timeline.start, NOTHING, None)
         self._family = family
         self._written: deque[Word | None] = deque()  # for each waiting word, the written word that it starts
+        self._announced: int | None = None  # the last speaker that the model was told of
         self._text_complete = False
-        self._steps_left = family.delay + family.final_padding  # counts down once the words have run out
-        self._recent: deque[NDArray[np.int64]] = deque(maxlen=int(family.codebook_delays.max()) + 1)
+        self._steps_left = timeline.delay + family.final_padding  # counts down once the words have run out
+        self._recent: deque[Codes] = deque(maxlen=timeline.longest + 1)
 
     @property
     def _has_words(self) -> bool:
-        """Whether the next word and the lookahead are known."""
-        return self._text_complete or len(self.machine.waiting) > self._family.pacing.second_stream_ahead
+        """Whether the next word and the lookahead are known, or a pause comes first."""
+        enough = len(self._written) > self._family.pacing.second_stream_ahead
+        return self._text_complete or enough or (self.machine.pause_is_next and self.tokens > 0)
 
     def read(self, words: Words) -> bool:
         for _ in range(_WORDS_A_READ):
             if self._has_words:
                 return False
-            if (word := words.pop()) is None:
-                self._text_complete = words.exhausted
-                self.done = words.exhausted and not self.tokens and not self.machine.waiting
-                return False
-            for i, tokens in enumerate(self._family.tokenize(word.text)):
-                self.machine.waiting.append(tokens)
-                self._written.append(None if i else word)
+            match words.pop(tags=self._family.kyutai):
+                case None:
+                    self._text_complete = words.exhausted
+                    self.done = words.exhausted and not self.tokens and not self._written
+                    return False
+                case Pause(seconds):
+                    self.machine.waiting.append(round(seconds / self._family.bundle.frame_s))
+                case Turn():
+                    if self.voices and self.voices[1] < 0:
+                        raise InvalidError("<turn/> needs the option second_voice, on a model that has two speakers")
+                    self.speaker = 1 - self.speaker
+                case Word() as word:
+                    self._add(word)
         return not self._has_words
+
+    def _add(self, word: Word) -> None:
+        for i, tokens in enumerate(self._family.tokenize(word.text)):
+            if self._family.speakers and self._announced != self.speaker:
+                tokens, self._announced = [SPEAKERS[self.speaker], *tokens], self.speaker
+            self.machine.waiting.append(tokens)
+            self._written.append(None if i else word)
 
     def call(self) -> Call | None:
         # Padding while text is late would change the speech, so the stream freezes. Forced pads need no text.
         if self.done or not (self._has_words or (self.tokens and self.machine.forced is False)):
             return None
-        return _TEXT_ONLY if self.step < self._family.delay else _FRAME
+        return _TEXT_ONLY if self.step < self.timeline.delay else _FRAME
 
-    def advance(self, wants_word: bool, codes: NDArray[np.int64] | None) -> None:
-        family, machine, delays = self._family, self.machine, self._family.codebook_delays
-        self.last_text = machine.output(wants_word)
-        if tokens := machine.advance(wants_word):
-            self.tokens += tokens
+    def advance(self, wants_word: bool, codes: Codes | None) -> None:
+        timeline, machine = self.timeline, self.machine
+        text, entry = machine.output(wants_word), machine.advance(wants_word)
+        if isinstance(entry, int):
+            self.pause_frames += entry
+        elif entry:
+            self.tokens += len(entry)
             if word := self._written.popleft():
                 self.starts.append((self.step, word))
 
-        longest = self._recent.maxlen or 1
         if codes is not None:
             self._recent.append(codes)
-            if len(self._recent) == longest:  # the slowest codebook of a frame has just been made
-                self.frames.append(np.array(self._recent)[delays, np.arange(len(delays))])
-        if codes is None or self.step < family.delay + longest:
-            known = np.where(self.step < family.delay + delays, NOTHING, NOTHING if codes is None else codes)
-            codes = np.where(self.step < delays, family.audio_start, known)
-        self.last_codes = codes
+            if len(self._recent) > timeline.longest:  # the slowest codebook of a frame has just been made
+                self.frames.append(np.array(self._recent)[timeline.delays, np.arange(len(codes))])
         self.step += 1
+        self.last_text, self.last_codes = timeline.fed(timeline.start + self.step, text, codes)
         self._steps_left -= machine.ended
         self.done = not self._steps_left

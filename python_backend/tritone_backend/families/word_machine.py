@@ -3,9 +3,14 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from itertools import islice
 from typing import Any
 
 NEW_WORD, PAD, NOTHING = 0, 3, -1
+SPEAKERS = 1, 2
+
+Entry = Sequence[int] | int
+"""A word's tokens, or the steps of a pause."""
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,10 @@ class Pacing:
 
 
 class WordMachine:
-    """Each step either pads or takes the next word. Append each word's tokens to `waiting`."""
+    """Each step either pads or takes the next entry. Append them to `waiting`."""
 
     def __init__(self, pacing: Pacing) -> None:
-        self.waiting: deque[Sequence[int]] = deque()
+        self.waiting: deque[Entry] = deque()
         self.ended = False  # a word was asked for, and none was left
         self._pacing = pacing
         self._main: deque[int] = deque()
@@ -42,32 +47,44 @@ class WordMachine:
             return False
         return None if self._budget else True
 
+    @property
+    def pause_is_next(self) -> bool:
+        return bool(self.waiting) and isinstance(self.waiting[0], int)
+
     def output(self, wants_word: bool) -> int:
         """The text id that `advance` would emit, with both streams packed into it."""
-        if self._takes(wants_word):
-            main, second = self.waiting[0][0] if self.waiting else PAD, NEW_WORD
+        entry = self.waiting[0] if self.waiting else (PAD,)
+        if self._takes(wants_word) and not isinstance(entry, int):
+            main, second = entry[0], NEW_WORD
         else:
             main, second = self._main[0] if self._main else PAD, self._ahead[0] if self._ahead else NOTHING
         return (second + 1) * (self._pacing.text_card + 1) + main
 
-    def advance(self, wants_word: bool) -> int:
-        """Takes one step. Returns the number of tokens in the word that starts on it, or 0."""
+    def advance(self, wants_word: bool) -> Entry | None:
+        """Takes one step. Returns the entry that starts on it."""
         if not self._takes(wants_word):
-            self._hold, self._budget = max(self._hold - 1, 0), max(self._budget - 1, 0)
-            for queue in (self._main, self._ahead):
-                if queue:
-                    queue.popleft()
-            return 0
+            self._pad()
+            return None
         if not self.waiting:
             self.ended = True
-            return 0
-        pacing, tokens = self._pacing, self.waiting.popleft()
-        self._main.extend(tokens[1:])
-        if len(self.waiting) >= pacing.second_stream_ahead:
-            self._ahead.extend(self.waiting[pacing.second_stream_ahead - 1])
-        self._hold = pacing.padding_between + len(tokens) - 1 if pacing.padding_between else 0
+            return None
+        pacing, entry = self._pacing, self.waiting.popleft()
+        if isinstance(entry, int):
+            self._hold = entry
+            self._pad()
+            return entry
+        self._main.extend(entry[1:])
+        words = (tokens for tokens in self.waiting if not isinstance(tokens, int))
+        self._ahead.extend(next(islice(words, pacing.second_stream_ahead - 1, None), ()))
+        self._hold = pacing.padding_between + len(entry) - 1 if pacing.padding_between else 0
         self._budget = pacing.max_padding
-        return len(tokens)
+        return entry
+
+    def _pad(self) -> None:
+        self._hold, self._budget = max(self._hold - 1, 0), max(self._budget - 1, 0)
+        for queue in (self._main, self._ahead):
+            if queue:
+                queue.popleft()
 
     def _takes(self, wants_word: bool) -> bool:
         forced = self.forced

@@ -1,1 +1,31 @@
-"""Executors of a bundle's graphs."""
+"""Executors of a bundle's graphs. Only `device`, `tensorrt` and `torch` need torch."""
+
+from ..bundle import STAGES, Bundle
+from ..scheduler import Policy
+from ..settings import Settings
+from ..stages import Stages
+from .pooled import PooledStage
+
+
+def load_stage(bundle: Bundle, name: str, settings: Settings) -> PooledStage:
+    """`settings` names its runtime and device, as `hardware.choose` leaves it."""
+    if settings.runtime in ("onnx", ""):
+        from .onnx import OnnxStage
+
+        return OnnxStage(bundle, name, settings.slots)
+    if settings.runtime == "tensorrt":
+        from .tensorrt import TensorRtStage
+
+        return TensorRtStage(bundle, name, settings.slots, settings.device)
+    from .torch import TorchStage
+
+    return TorchStage(bundle, name, settings.slots, settings.device, fused=settings.on_gpu)
+
+
+def load_stages(bundle: Bundle, settings: Settings) -> Stages:
+    return Stages.chain(*(load_stage(bundle, name, settings) for name in STAGES))
+
+
+def policy(settings: Settings) -> Policy:
+    """A GPU decodes many streams in the time of one."""
+    return Policy(codec_batch=settings.slots) if settings.on_gpu else Policy()

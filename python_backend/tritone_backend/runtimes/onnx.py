@@ -9,16 +9,12 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from ..bundle import CACHE, NEXT, STATE, Bundle
-from ..stages import Arrays, Stages
+from ..bundle import CACHE, NEXT, STATE, UNREAD, Bundle
+from ..stages import Arrays
+from .pooled import PooledStage, Slots
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
 _MAX_GAP = 4  # idle rows that it is cheaper to run through than to start another call after
-_UNREAD = "logits"  # in the graphs for tests of equality only
-
-
-def load_stages(bundle: Bundle, slots: int) -> Stages:
-    return Stages.chain(*(OnnxStage(bundle, name, slots) for name in ("temporal", "depth", "codec")))
 
 
 def thread_count(stage: str) -> int:
@@ -34,35 +30,33 @@ def spans(rows: list[int], max_gap: int) -> list[slice]:
     return [slice(start, stop) for start, stop in zip([0, *cuts], [*cuts, len(rows)], strict=True)]
 
 
-class OnnxStage:
-    """One stage's graphs and its pool of state. One thread at a time may call it."""
-
+class OnnxStage(PooledStage):
     def __init__(self, bundle: Bundle, name: str, slots: int) -> None:
-        self.pool: Arrays = {}
-        self._slots = slots
+        super().__init__(bundle, name, slots)
+        self.pool = {}
         self._graphs = {
-            operation: _Graph(bundle.folder / file, thread_count(name), self.pool, slots)
-            for operation, file in bundle.stages[name].items()
+            operation: _Graph(bundle.graph(name, operation), thread_count(name), self.pool, slots)
+            for operation in bundle.stages[name]
         }
+        self.inputs = {operation: graph.inputs for operation, graph in self._graphs.items()}
+        self.frame_by_frame = name == "codec" and isinstance(self._graphs["step"].specs["codes"].shape[1], int)
         self._graphs["step"].warm_up(bundle.lookahead_frames + 1)
+        self.ready_voices()
 
-    def __call__(self, operation: str, arrays: Arrays) -> Arrays:
-        graph, rest = self._graphs[operation], dict(arrays)
-        inputs = {name: rest.pop(name) for name in graph.inputs}
-        if not self.pool:
-            return rest | graph.run(inputs, np.arange(len(inputs[graph.inputs[0]])))
-        rows, fresh = rest.pop("rows"), rest.pop("fresh")
-        order = rows.tolist()
-        if order != sorted(set(order)) or not 0 <= order[0] <= order[-1] < self._slots:  # they become addresses
-            raise ValueError(f"rows must ascend within 0 to {self._slots - 1}")
-        for row in rows[fresh != 0]:
-            for state in self.pool.values():
-                state[row] = 0
+    def run(self, operation: str, inputs: Arrays, slots: Slots) -> Arrays:
+        graph = self._graphs[operation]
         parts = [
-            graph.run({name: array[span] for name, array in inputs.items()}, rows[span])
-            for span in spans(order, _MAX_GAP if graph.caches else 0)
+            graph.run({name: array[span] for name, array in inputs.items()}, slots[span])
+            for span in spans(slots.tolist(), _MAX_GAP if graph.caches else 0)
         ]
-        return rest | {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return parts[0] if len(parts) == 1 else {n: np.concatenate([part[n] for part in parts]) for n in parts[0]}
+
+    def save(self, slot: int) -> Arrays:
+        return {name: state[slot].copy() for name, state in self.pool.items()}
+
+    def restore(self, slot: int, saved: Arrays | None) -> None:
+        for name, state in self.pool.items():
+            state[slot] = saved[name] if saved else 0
 
 
 class _Graph:
@@ -79,7 +73,7 @@ class _Graph:
         for name in self.state:
             spec = self.specs[STATE + name]
             pool.setdefault(name, np.zeros((slots, *spec.shape[1:]), _DTYPES[spec.type]))
-        names = [spec.name for spec in self.session.get_outputs() if spec.name != _UNREAD]
+        names = [spec.name for spec in self.session.get_outputs() if spec.name != UNREAD]
         self.caches = [name.removeprefix(CACHE) for name in names if name.startswith(CACHE)]
         self.outputs = [name for name in names if not name.startswith(CACHE)]
         self._binding = lru_cache(64)(lambda shapes: _Binding(self, shapes))
@@ -90,7 +84,7 @@ class _Graph:
         zeros = {name: np.zeros([1, *(d if isinstance(d, int) else length for d in s)]) for name, s in shapes.items()}
         self.run(zeros, np.arange(1))
 
-    def run(self, inputs: Arrays, rows: NDArray[np.int64]) -> Arrays:
+    def run(self, inputs: Arrays, rows: Slots) -> Arrays:
         """Runs from the first of `rows` to the last, and keeps the results of `rows` alone.
 
         A row between them is frozen. All that changes for it is the cache entry at its next position,

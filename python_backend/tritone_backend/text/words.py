@@ -3,15 +3,29 @@
 import re
 from dataclasses import dataclass
 
+from tritone import InvalidError
+
 MAX_WORD_CHARS = 48  # a longer run with no space is spoken in pieces
+MAX_PAUSE_S = 10
 _WORD = re.compile(rf"\S{{1,{MAX_WORD_CHARS}}}")
 _SENTENCE_END = re.compile(r"[.?!…。？！][\"'”’»)\]*_]*$")
+_TAG = re.compile(r"""<(?:turn|break\s{1,4}time=["'](\d{1,6}(?:\.\d{0,6})?|\.\d{1,6})(s|ms)["'])\s{0,4}/?>""")
+_TAG_NAMES, _LONGEST_TAG = ("<turn", "<break"), 40
 
 
 @dataclass(frozen=True)
 class Word:
     text: str
     offset: int  # in characters, from the start of the stream
+
+
+@dataclass(frozen=True)
+class Pause:
+    seconds: float
+
+
+class Turn:
+    """The other speaker goes on from here."""
 
 
 class Words:
@@ -25,18 +39,30 @@ class Words:
     def append(self, fragment: str) -> None:
         self._text = self._text[self._read :] + fragment
         self._offset, self._read = self._offset + self._read, 0
-        self._ending = (self._ending + fragment.rstrip())[-8:]
+        joined = self._ending + fragment
+        body = joined.rstrip()
+        self._ending = body[-3 * _LONGEST_TAG :] + joined[len(body) :][:1]  # a space can be part of a tag
 
-    def pop(self) -> Word | None:
-        """The next word. The last is held back while another fragment could lengthen it."""
+    def pop(self, tags: bool = False) -> Word | Pause | Turn | None:
+        """The next word, or with `tags` the next tag. The last is held back while another fragment could change it."""
         match = _WORD.search(self._text, self._read)
         if match is None:
             self._read = len(self._text)
             return None
-        if match.end() == len(self._text) and not self.closed:
+        start, end = match.span()
+        for bracket in (i for i in range(start, end) if self._text[i] == "<") if tags else ():
+            if tag := _TAG.match(self._text, bracket):
+                if bracket > start:
+                    end = bracket
+                    break
+                self._read = tag.end()
+                return _pause(tag) if tag[1] else Turn()
+            if not self.closed and _could_open_a_tag(self._text[bracket : bracket + _LONGEST_TAG]):
+                return None
+        if end == len(self._text) and not self.closed:
             return None
-        self._read = match.end()
-        return Word(match[0], self._offset + match.start())
+        self._read = end
+        return Word(self._text[start:end], self._offset + start)
 
     @property
     def exhausted(self) -> bool:
@@ -44,8 +70,20 @@ class Words:
 
     @property
     def blank(self) -> bool:
-        return not self._ending
+        return not self._ending.strip()
 
     @property
     def ends_sentence(self) -> bool:
-        return _SENTENCE_END.search(self._ending) is not None
+        return _SENTENCE_END.search(_TAG.sub("", self._ending).rstrip()) is not None
+
+
+def _could_open_a_tag(text: str) -> bool:
+    named = any(name.startswith(text[: len(name)]) for name in _TAG_NAMES)
+    return named and len(text) < _LONGEST_TAG and ">" not in text
+
+
+def _pause(tag: re.Match[str]) -> Pause:
+    seconds = float(tag[1]) / (1000 if tag[2] == "ms" else 1)
+    if seconds > MAX_PAUSE_S:
+        raise InvalidError(f"{tag[0]} is longer than the limit of {MAX_PAUSE_S} s")
+    return Pause(seconds)

@@ -21,7 +21,7 @@ from tritone._wire import MODEL
 from ..settings import Settings
 from .binary import LaunchError, find_triton
 
-_START_TIMEOUT_S = 300
+_START_TIMEOUT_S, _COMPILING_TIMEOUT_S = 300, 3600
 _WARM_UP = "This sentence is long enough to run every stage, and each size of chunk, before the first caller does."
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
@@ -76,7 +76,7 @@ def launch(
         environment |= settings.environment() | {"OPENBLAS_NUM_THREADS": "1"}
         with _running(command, environment, scratch / "log", prefix) as process:
             server = Server(process, host, ports, scratch / "log")
-            _await_port(server)
+            _await_port(server, _COMPILING_TIMEOUT_S if settings.on_gpu else _START_TIMEOUT_S)
             if warm_up:
                 _warm_up(server)
             yield server
@@ -132,16 +132,16 @@ def _claim(host: str, ports: dict[str, int]) -> dict[str, int]:
     return claimed
 
 
-def _await_port(server: Server) -> None:
+def _await_port(server: Server, timeout_s: int) -> None:
     """Triton opens its ports once every model has loaded."""
-    deadline = time.monotonic() + _START_TIMEOUT_S
+    deadline = time.monotonic() + timeout_s
     while server.process.poll() is None:
         with suppress(OSError):
             for port in server.ports.values():
                 socket.create_connection((_loopback(server.host), port), 1).close()
             return
         if time.monotonic() > deadline:
-            raise server.failure(f"Triton was not ready after {_START_TIMEOUT_S} s")
+            raise server.failure(f"Triton was not ready after {timeout_s} s")
         time.sleep(0.03)
     raise server.failure(f"Triton stopped with status {server.process.returncode} while starting")
 

@@ -1,36 +1,23 @@
 """A stage as a Triton model, and the call that reaches it from `tts`."""
 
-import json
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import triton_python_backend_utils as pb
 
-from ..bundle import Bundle
-from ..runtimes.onnx import OnnxStage
-from ..settings import Settings
+from ..runtimes import load_stage
 from ..stages import Arrays, Stage
+from .loading import load
 from .packing import NAMES, pack, unpack
 
 _RESULTS = [f"{name}_OUT" for name in NAMES]
-
-
-def load(args: dict[str, str]) -> tuple[Bundle, Settings]:
-    """What every model's `initialize` starts with."""
-    if not np.__version__.startswith("1."):
-        raise RuntimeError(f"Triton can send empty tensors with numpy {np.__version__}: install 'numpy<2'")
-    parameters = json.loads(args["model_config"]).get("parameters", {})
-    settings = Settings.read({key: value["string_value"] for key, value in parameters.items()})
-    return Bundle.open(Path(settings.bundle)), settings
 
 
 class StageModel:
     stage: str
 
     def initialize(self, args: dict[str, str]) -> None:
-        bundle, settings = load(args)
-        self._run = OnnxStage(bundle, self.stage, settings.slots)
+        bundle, settings, _ = load(args, stateful=self.stage != "depth")
+        self._run = load_stage(bundle, self.stage, settings)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self._answer(request) for request in requests]

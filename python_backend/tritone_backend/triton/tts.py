@@ -17,10 +17,11 @@ from tritone import _wire as wire
 
 from ..engine import Engine
 from ..options import parse_json
-from ..runtimes.onnx import load_stages
+from ..runtimes import load_stages, policy
 from ..stages import Stages
 from ..stream import Output, Stream
-from .stage import load, remote_stage
+from .loading import load
+from .stage import remote_stage
 
 _START, _END = 1, 2  # a request's flags
 _FINAL = pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL
@@ -39,14 +40,14 @@ class _Utterance:
 
 class TtsModel:
     def initialize(self, args: dict[str, str]) -> None:
-        bundle, settings = load(args)
+        bundle, settings, prefix = load(args)
         if settings.inline_stages:
-            stages = load_stages(bundle, settings.slots)
+            stages = load_stages(bundle, settings)
         else:
-            stages = Stages(*map(remote_stage, ("temporal", "frame", "codec")))
+            stages = Stages(*(remote_stage(prefix + name) for name in ("temporal", "frame", "codec")))
         self._name = args["model_name"]
         self._sample_rate = np.array([bundle.sample_rate], np.int32)
-        self._engine = Engine(bundle, stages, settings)
+        self._engine = Engine(bundle, stages, settings, policy(settings))
         self._writing: dict[int | str, _Utterance] = {}  # sequences that Triton has seen no END of
         self._speaking: set[_Utterance] = set()  # those that owe a final flag
         self._outbox: queue.SimpleQueue[tuple[_Utterance, Output] | None] = queue.SimpleQueue()

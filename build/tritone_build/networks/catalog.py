@@ -1,0 +1,29 @@
+"""Which network runs each stage of a model, for the exporter and for the torch runtime."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .dsm import Dsm, DsmConfig
+from .mimi import Mimi, MimiConfig
+from .vits import VitsCodec
+
+METHODS = {
+    "temporal": {"prefill": "prefill", "step": "temporal"},
+    "depth": {"step": "depth"},
+    "codec": {"step": "step"},
+    "encoder": {"step": "encode"},
+}
+"""For each stage and operation, the network's method."""
+
+
+def network(stage: str, config: dict[str, Any], shapes: Mapping[str, Sequence[int]]) -> Any:
+    """With no weights yet. `shapes` are those of the tensors that it will be given."""
+    with torch.device("meta"):
+        if stage in ("temporal", "depth"):
+            return Dsm(DsmConfig.parse(config))
+        if "mimi" in config:
+            return Mimi(MimiConfig.parse(config["mimi"]))
+        codec = config["tts_config"]["codec"]
+        return VitsCodec(config["card"], shapes["noise"][0], codec["frame_latents"], codec["lookahead_frames"])

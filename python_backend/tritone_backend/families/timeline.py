@@ -1,0 +1,36 @@
+"""Where each DSM stream stands at each step: its delay, its start id, and a voice's prefix."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..bundle import Bundle
+from .word_machine import NOTHING
+
+Codes = NDArray[np.int64]
+
+
+class Timeline:
+    """Steps count from the start of the prefix. Codebook k of frame f is made on step f + delay + delays[k]."""
+
+    def __init__(self, bundle: Bundle, prefix: Codes | None = None) -> None:
+        config = bundle.config
+        self.delay = int(config["tts_config"]["audio_delay"] / bundle.frame_s + 1e-6)  # steps from text to audio
+        self._all_delays = np.array(config["delays"][1:])  # further steps, for each codebook that the model reads
+        self.delays = self._all_delays[: config.get("codebooks")]  # for those that are made
+        self.longest = int(self.delays.max())
+        self._prefix = np.zeros((0, len(self.delays)), np.int64) if prefix is None else prefix
+        self.start = len(self._prefix)  # the step on which the text starts, and the first frame that is new
+        self._text_start, self._audio_start = config["text_card"], config["card"]
+        self._branches = config.get("branches", 1)
+
+    def fed(self, step: int, text: int, made: Codes | None) -> tuple[list[int], Codes]:
+        """The text and audio ids that a step reads, for each branch, given what the step before it made."""
+        codes = np.full((len(self._all_delays), self._branches), NOTHING)
+        frames, count = step - 1 - self.delay - self.delays, len(self.delays)
+        if made is not None:
+            codes[:count] = np.where(frames >= self.start, made, NOTHING)[:, None]
+        if self.start and (known := ((frames >= 0) & (frames < self.start)).nonzero()[0]).size:
+            codes[known, 0] = self._prefix[frames[known], known]  # the unguided branch hears neither this nor the text
+        codes[step <= self._all_delays] = self._audio_start
+        texts = [text, NOTHING] if step else [self._text_start] * 2
+        return texts[: self._branches], codes.ravel()

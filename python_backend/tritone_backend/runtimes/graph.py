@@ -1,0 +1,87 @@
+"""Reads an ONNX graph's tensors, and rewrites the graph for half precision."""
+
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+from onnx import TensorProto, helper
+
+from ..bundle import CACHE, STATE
+
+_TYPES = {"float32": TensorProto.FLOAT, "float16": TensorProto.FLOAT16, "bfloat16": TensorProto.BFLOAT16}
+# How many of each operator's first inputs go to half precision. All that lies between them stays in
+# float32: the residual stream, norms, rotations and sampling.
+_HALVED = {"MatMul": 2, "Gemm": 3, "Conv": 3, "ConvTranspose": 3, "Attention": 3, "TensorScatter": 2}
+
+
+class Spec(NamedTuple):
+    shape: tuple[int, ...]  # of one row
+    whole: bool  # int64, not a float
+
+
+class Weight(NamedTuple):
+    shape: tuple[int, ...]
+    file: Path
+    offset: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def load(path: Path) -> onnx.ModelProto:
+    return onnx.load(path, load_external_data=False)
+
+
+def inputs(path: Path, frames: int) -> dict[str, Spec]:
+    """`frames` fixes the one axis beside the batch that can be open: the length of a codec's chunk."""
+    tensors = {value.name: value.type.tensor_type for value in load(path).graph.input}
+    return {
+        name: Spec(tuple(dim.dim_value or frames for dim in tensor.shape.dim[1:]), tensor.elem_type == TensorProto.INT64)
+        for name, tensor in tensors.items()
+    }
+
+
+def weights(path: Path) -> dict[str, Weight]:
+    """The float32 tensors that the graph refers to, by parameter name."""
+    found = {}
+    for tensor in load(path).graph.initializer:
+        if place := {entry.key: entry.value for entry in tensor.external_data}:
+            found[tensor.name] = Weight(tuple(tensor.dims), path.with_name(place["location"]), int(place["offset"]))
+    return found
+
+
+def lowered(path: Path, precision: str) -> onnx.ModelProto:
+    """The graph with its products, and the state that only they read, in `precision`.
+
+    The weights' files stay as they are: a compiler folds the casts into them.
+    """
+    model, half = load(path), _TYPES[precision]
+    if half == TensorProto.FLOAT:
+        return model
+    graph, nodes = model.graph, []
+    exact = {name for node in graph.node for name in node.input[_HALVED.get(node.op_type, 0) :]}
+    exact -= {node.input[0] for node in graph.node if node.op_type == "Shape"}
+    halves = {}  # a tensor's name: the name of its half-precision form
+    for value in (*graph.input, *graph.output):
+        rings = value.name.startswith((STATE, CACHE)) and len(value.type.tensor_type.shape.dim) == 4
+        if rings and value.name not in exact:
+            value.type.tensor_type.elem_type, halves[value.name] = half, value.name
+
+    def halve(name: str) -> str:
+        if name not in halves:
+            halves[name] = f"{name}.half"
+            nodes.append(helper.make_node("Cast", [name], [halves[name]], to=half))
+        return halves[name]
+
+    for node in graph.node:
+        count = _HALVED.get(node.op_type, 0)
+        node.input[:count] = [halve(name) for name in node.input[:count]]
+        nodes.append(node)
+        if count and (name := node.output[0]) not in halves:
+            node.output[0] = halves[name] = f"{name}.half"
+            nodes.append(helper.make_node("Cast", [halves[name]], [name], to=TensorProto.FLOAT))
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    return model

@@ -1,0 +1,28 @@
+"""What each of our Triton models does first: reads its settings, and refuses those that cannot work."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from ..bundle import Bundle
+from ..runtimes.hardware import choose
+from ..settings import Settings
+
+
+def load(args: dict[str, str], stateful: bool = True) -> tuple[Bundle, Settings, str]:
+    """From the arguments of `initialize`. The last result is what our models' names start with."""
+    if not np.__version__.startswith("1."):
+        raise RuntimeError(f"Triton can send empty tensors with numpy {np.__version__}: install 'numpy<2'")
+    config, name = json.loads(args["model_config"]), args["model_name"]
+    groups = config.get("instance_group", [])
+    instances = sum(group.get("count", 1) * max(len(group.get("gpus", [])), 1) for group in groups)
+    if stateful and instances > 1:
+        raise ValueError(f"{name} keeps its streams' state in one process, but instance_group asks for {instances}")
+    if stateful and config.get("response_cache", {}).get("enable"):
+        raise ValueError(f"{name} keeps its streams' state, which an answer from response_cache would not advance")
+    parameters = {key: value["string_value"] for key, value in config.get("parameters", {}).items()}
+    settings = choose(Settings.read(parameters))
+    beside = Path(args["model_repository"], settings.bundle)  # this is the model's own folder
+    bundle = Bundle.open(beside if beside.is_dir() else Path(settings.bundle))
+    return bundle, settings, parameters.get("prefix", "")
