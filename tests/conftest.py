@@ -16,6 +16,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run the tests that need a GPU, and no others")
+    parser.addoption("--prepare", action="store_true", help="with --gpu: fetch and build what they need, and stop")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if collection_path.match("test_*.py") and (collection_path.parent.name == "gpu") != config.getoption("gpu"):
+        return True
+
+
 @pytest.fixture(scope="session", autouse=True)
 def home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -22,7 +22,10 @@ def published_config(name):
     n_q, (sig, epoch) = (32, ("1e68beda", 240)) if large else (16, ("d6ef30c7", 1000))
 
     def table(dim, values):
-        return {"type": "lut", "lut": {"n_bins": len(values), "dim": dim, "tokenizer": "noop", "possible_values": values}}
+        return {
+            "type": "lut",
+            "lut": {"n_bins": len(values), "dim": dim, "tokenizer": "noop", "possible_values": values},
+        }
 
     conditioners = {"speaker_wavs": {"type": "tensor", "tensor": {"dim": 512}}}
     conditioners |= {"cfg": table(16, [str(i / 2) for i in range(2, 9)]), "control": table(2048, ["ok"])}
@@ -75,7 +78,10 @@ def write_tiny(folder, name):
     (folder / "mimi.json").write_text(json.dumps(mimi))
     (folder / "config.json").write_text(json.dumps(config))
     info = moshi_info(folder)
-    models = {config["moshi_name"]: info.get_moshi(load_weight=False), config["mimi_name"]: loaders.get_mimi(None, mimi)}
+    models = {
+        config["moshi_name"]: info.get_moshi(load_weight=False),
+        config["mimi_name"]: loaders.get_mimi(None, mimi),
+    }
     return _write(folder, config, {file: _as_on_disk(model.state_dict()) for file, model in models.items()})
 
 

@@ -42,7 +42,9 @@ class Checkpoint:
         if model == "builtin" or Path(model).is_dir():
             return cls.open(BUILTIN if model == "builtin" else Path(model).resolve(), codebooks)
         if not (hub_id := _HUB_ID.fullmatch(model)):
-            raise BundleError(f"unknown model {model!r}: give builtin, a hub id, or the folder of a checkpoint or a bundle")
+            raise BundleError(
+                f"unknown model {model!r}: give builtin, a hub id, or the folder of a checkpoint or a bundle"
+            )
         folder = download(hub_id[1], "config.json", hub_id[2]).parent  # which is named after its commit
         return cls.open(folder, codebooks, lambda name: download(hub_id[1], name, folder.name))
 
@@ -104,7 +106,9 @@ class Checkpoint:
         """For each stage."""
         transformers, codec = _safetensors(self.folder / self.config["moshi_name"]), self.codec_weights()
         clones = self.kyutai and not self.config["cross_attention"]
-        return {"temporal": transformers, "depth": transformers, "codec": codec} | ({"encoder": codec} if clones else {})
+        return {"temporal": transformers, "depth": transformers, "codec": codec} | (
+            {"encoder": codec} if clones else {}
+        )
 
     def codec_weights(self) -> Weights:
         """Mimi's; or the codebook, and the convolutions of the Piper voice's sound half."""

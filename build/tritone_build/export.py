@@ -7,7 +7,6 @@ the bundler fills from the checkpoint without torch.
 import logging
 import math
 import warnings
-from pathlib import Path
 from typing import Any
 
 import onnx

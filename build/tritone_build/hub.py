@@ -38,5 +38,7 @@ def _advice(error: Exception) -> str:
     if status == 404:
         return "it has no such file. Check the name"
     if status in (401, 403):
-        return f"access was refused ({status}). Check HF_TOKEN and any proxy, or download it elsewhere and give its path"
+        return (
+            f"access was refused ({status}). Check HF_TOKEN and any proxy, or download it elsewhere and give its path"
+        )
     return f"{str(cause or error).strip()}. Check the network, or download it elsewhere and give its path"

@@ -14,7 +14,7 @@ from tritone_backend.triton.launcher import model_repository
 def destinations(folder: Path, name: str | None) -> dict[Path, Path]:
     """Each of our models, and where it would go. Raises for a bad name, or a place that is taken."""
     if name is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
-        raise BundleError(f"the prefix must be 1 to 64 letters, digits, _ or -, starting with one of the first two, not {name!r}")
+        raise BundleError(f"the prefix must be a letter or digit, then up to 63 of those, _ or -, not {name!r}")
     prefix = f"{name}_" if name else ""
     places = {model: folder / f"{prefix}{model.name}" for model in model_repository().iterdir() if model.is_dir()}
     if taken := [place for place in places.values() if place.exists()]:
@@ -22,11 +22,16 @@ def destinations(folder: Path, name: str | None) -> dict[Path, Path]:
     return places
 
 
-def write_repository(bundle: Bundle, folder: Path, name: str | None, runtime: str = "") -> None:
+def write_repository(bundle: Bundle, folder: Path, name: str | None, settings: Settings) -> None:
     """Other models in the folder are left alone. Ours appear only once they are whole."""
     places, prefix = destinations(folder, name), f"{name}_" if name else ""
     home = Path(f"{prefix}{MODEL}", "1", "bundle")
-    parameters = {"bundle": f"../{home.as_posix()}", "prefix": prefix, "runtime": runtime, "slots": Settings.slots}
+    parameters = {
+        "bundle": f"../{home.as_posix()}",
+        "prefix": prefix,
+        "slots": settings.slots,
+        "runtime": settings.runtime,
+    }
     lines = [f'parameters {{ key: "{k}" value {{ string_value: "{v}" }} }}\n' for k, v in parameters.items() if v]
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".tritone-") as scratch:

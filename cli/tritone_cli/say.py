@@ -28,13 +28,18 @@ def _speak(args: Namespace, text: Iterable[str], stack: ExitStack) -> Iterable[C
 
     from tritone_backend.local import LocalEngine
     from tritone_backend.options import Options
-    from tritone_backend.settings import Settings
     from tritone_backend.triton.launcher import LaunchError, launch
     from tritone_build.bundler import build
+    from tritone_build.voices import voice_name
 
-    bundle = build(args.model or "builtin")
+    from .model import settings_for_this_machine
+
+    bundle = build(args.model or "builtin", voices=[args.voice] if args.voice else [])
+    if kyutai := bundle.family == "kyutai":
+        options["voice"] = args.voice and voice_name(args.voice)
     Options.check(options, bundle.voices)  # before the seconds that a start takes
-    settings = Settings(str(bundle.folder), slots=1)
+    # A CPU says a text in the built-in voice sooner than a GPU starts.
+    settings = settings_for_this_machine(bundle=str(bundle.folder), slots=1, device="" if kyutai else "cpu")
     if not args.local:
         try:
             server = stack.enter_context(launch(settings, warm_up=False))

@@ -6,19 +6,22 @@ from argparse import Namespace
 from contextlib import suppress
 from dataclasses import replace
 
+from tritone_backend.runtimes.hardware import slots_within
 from tritone_backend.settings import Settings
 from tritone_backend.triton.launcher import launch
-from tritone_build.bundler import build
 
 from .errors import UsageError
+from .model import as_usage, bundle_of, settings_for_this_machine
 
 
 def run(args: Namespace) -> None:
-    try:
-        settings = Settings("", args.slots, args.idle_timeout, args.inline_stages)
-    except ValueError as error:
-        raise UsageError(error) from None
-    settings = replace(settings, bundle=str(build(args.model).folder))
+    settings = _settings(args)
+    if settings.on_gpu:
+        print(
+            f"tritone: starting {settings.slots} slots on {settings.device} with {settings.runtime}. "
+            "The first start compiles the model, which can take minutes",
+            file=sys.stderr,
+        )
     ports = {"grpc": args.grpc_port, "http": args.http_port, "metrics": args.metrics_port}
     with suppress(KeyboardInterrupt), launch(settings, args.host, ports) as server, server.log.open("rb") as log:
         log.read()  # a good start logs only that there is no GPU
@@ -30,3 +33,22 @@ def run(args: Namespace) -> None:
             sys.stderr.buffer.write(log.read())
             sys.stderr.flush()
         raise server.failure(f"Triton stopped with status {server.process.returncode}")
+
+
+def _settings(args: Namespace) -> Settings:
+    settings = settings_for_this_machine(
+        slots=Settings.slots if args.slots is None else args.slots,
+        idle_timeout_s=args.idle_timeout,
+        inline_stages=args.inline_stages,
+        runtime=args.runtime,
+        device=args.device,
+    )
+    if args.gpu_memory is not None and not (settings.on_gpu and 0 < args.gpu_memory < 1e6):
+        raise UsageError("--gpu-memory takes a number of gigabytes over 0, and needs a GPU")
+    bundle, slots = bundle_of(args), settings.slots
+    if args.gpu_memory:
+        with as_usage():
+            most = slots_within(bundle, args.gpu_memory * 1e9)
+        if (slots := args.slots or most) > most:
+            raise UsageError(f"only {most} slots of this model fit in {args.gpu_memory:g} GB, not {slots}")
+    return replace(settings, bundle=str(bundle.folder), slots=slots)

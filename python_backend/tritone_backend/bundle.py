@@ -39,6 +39,11 @@ class Bundle:
     def frame_s(self) -> float:
         return self.frame_samples / self.sample_rate
 
+    @property
+    def frames_a_call(self) -> int:
+        """What the codec reads to decode one frame."""
+        return self.lookahead_frames + 1
+
     def graph(self, stage: str, operation: str = "step") -> Path:
         return self.folder / self.stages[stage][operation]
 

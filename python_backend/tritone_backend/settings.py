@@ -46,4 +46,6 @@ class Settings:
         if not get("bundle"):
             raise ValueError('no bundle is set: run `export TRITONE_BUNDLE="$(tritone build builtin)"` first')
         inline = get("inline_stages").lower() in ("1", "true")
-        return cls(get("bundle"), int(get("slots")), float(get("idle_timeout_s")), inline, get("runtime"), get("device"))
+        return cls(
+            get("bundle"), int(get("slots")), float(get("idle_timeout_s")), inline, get("runtime"), get("device")
+        )

@@ -40,11 +40,9 @@ def checkpoint(tmp_path):
     return shutil.copytree(BUILTIN, tmp_path / "checkpoint")
 
 
-def test_the_shipped_graphs_are_current(tmp_path):
-    export(Checkpoint.open(BUILTIN), tmp_path)
-    shipped, fresh = (
-        {path.name: path.read_bytes() for path in folder.glob("*.onnx")} for folder in (BUILTIN, tmp_path)
-    )
+def test_the_shipped_graphs_are_current():
+    builtin, shipped = Checkpoint.open(BUILTIN), {path.name: path.read_bytes() for path in BUILTIN.glob("*.onnx")}
+    fresh = {f"{n}.step.onnx": export(builtin.config, n, "step", weights) for n, weights in builtin.weights().items()}
     stale = [name for name in {*shipped, *fresh} if shipped.get(name) != fresh.get(name)]
     assert not stale, "run: python -m tritone_build.export"
 
@@ -126,7 +124,9 @@ def test_other_weights_get_their_own_bundle(checkpoint, bundle):
         ("tokenizer.model", None, "lacks tokenizer.model"),
         ("config.json", b"{", "cannot read"),
         ("config.json", b"{}", "lacks 'tts_config'"),
-        ("config.json", b'{"tts_config": {}}', "Mimi"),
+        ("config.json", b'{"tts_config": {}}', "lacks 'dep_q'"),
+        ("dsm.safetensors", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        ("tokenizer.model", b"nonsense", "tokenizer.model is damaged"),
     ],
 )
 def test_a_broken_checkpoint_is_named(checkpoint, name, content, cause):

@@ -7,7 +7,7 @@ import torch
 from support import SENTENCE, Rig, decibels
 from tritone_backend.runtimes.onnx import OnnxStage
 from tritone_build.checkpoint import BUILTIN, Checkpoint, piper_voice
-from tritone_build.export import vits_codec
+from tritone_build.export import checked_network
 
 AHEAD = 3
 
@@ -20,9 +20,9 @@ def codes(bundle):
 @pytest.fixture(scope="module")
 def codec():
     checkpoint = Checkpoint.open(BUILTIN)
-    module = vits_codec(checkpoint).requires_grad_(False)
-    module.load_state_dict({name: torch.tensor(read()) for name, read in checkpoint.codec_weights().items()})
-    return module
+    module = checked_network(checkpoint.config, "codec", weights := checkpoint.codec_weights())
+    module.load_state_dict({name: torch.tensor(stored.read()) for name, stored in weights.items()}, assign=True)
+    return module.requires_grad_(False)
 
 
 @pytest.fixture(scope="module")

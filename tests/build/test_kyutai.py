@@ -130,7 +130,9 @@ def test_the_voices_the_text_and_the_guidance_all_matter(tiny, our_run):
 def test_each_code_is_heard(tiny):
     codec, count = onnx_runtime.OnnxStage(tiny.bundle, "codec", 1), tiny.bundle.config["codebooks"]
     start = {"rows": np.array([0]), "fresh": np.array([1])}
-    plain, *others = (codec("step", start | {"codes": np.eye(1, count, k, int)[None]})["audio"] for k in range(-1, count))
+    plain, *others = (
+        codec("step", start | {"codes": np.eye(1, count, k, int)[None]})["audio"] for k in range(-1, count)
+    )
     assert max(decibels(plain, other) for other in others) < 40
 
 
@@ -151,7 +153,9 @@ def test_the_built_in_voice_loads_in_moshi(moshi):
     config = json.loads((BUILTIN / "config.json").read_bytes())
     ours = Dsm.load(BUILTIN)
     unused = ("model_type", "tts_config", "lm_gen_config", "tokenizer_name", "moshi_name")
-    theirs = get_moshi_lm(BUILTIN / config["moshi_name"], {k: config[k] for k in config if k not in unused}, dtype=torch.float32)
+    theirs = get_moshi_lm(
+        BUILTIN / config["moshi_name"], {k: config[k] for k in config if k not in unused}, dtype=torch.float32
+    )
     torch.manual_seed(0)
     state, zeros = ours.state(1), torch.zeros(1, 9)
     with theirs.streaming(1):

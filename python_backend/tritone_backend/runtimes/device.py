@@ -33,8 +33,7 @@ class DeviceStage(PooledStage):
             self.stream = torch.cuda.Stream()  # its own, so that the codec runs beside the next step
         self.precision = precision(name, torch.cuda.get_device_capability() if self.stream else None)
         self.frame_by_frame = name == "codec"
-        frames = bundle.lookahead_frames + 1
-        self.specs = {op: graph.inputs(bundle.graph(name, op), frames) for op in bundle.stages[name]}
+        self.specs = {op: graph.inputs(bundle.graph(name, op), bundle.frames_a_call) for op in bundle.stages[name]}
         self.sizes = {op: batches(op, slots) for op in self.specs}
         self.inputs = {op: [n for n in specs if not n.startswith(STATE)] for op, specs in self.specs.items()}
         self.rows = Rows(slots)

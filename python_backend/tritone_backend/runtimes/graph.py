@@ -38,7 +38,9 @@ def inputs(path: Path, frames: int) -> dict[str, Spec]:
     """`frames` fixes the one axis beside the batch that can be open: the length of a codec's chunk."""
     tensors = {value.name: value.type.tensor_type for value in load(path).graph.input}
     return {
-        name: Spec(tuple(dim.dim_value or frames for dim in tensor.shape.dim[1:]), tensor.elem_type == TensorProto.INT64)
+        name: Spec(
+            tuple(dim.dim_value or frames for dim in tensor.shape.dim[1:]), tensor.elem_type == TensorProto.INT64
+        )
         for name, tensor in tensors.items()
     }
 

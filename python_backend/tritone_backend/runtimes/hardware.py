@@ -40,6 +40,9 @@ def choose(settings: Settings) -> Settings:
         if index >= gpus:
             raise ValueError(f"{runtime} on {device} needs an NVIDIA GPU, and its driver shows {gpus or 'none'} here")
         device = f"cuda:{index}"
+    if runtime != "onnx" and not (has_tensorrt() if runtime == "tensorrt" else find_spec("torch")):
+        extra = "tensorrt" if runtime == "tensorrt" else "build"
+        raise ValueError(f"the {runtime} runtime is not installed: pip install 'tritone[{extra}]'")
     return replace(settings, runtime=runtime, device=device)
 
 

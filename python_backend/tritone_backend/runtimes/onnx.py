@@ -40,7 +40,7 @@ class OnnxStage(PooledStage):
         }
         self.inputs = {operation: graph.inputs for operation, graph in self._graphs.items()}
         self.frame_by_frame = name == "codec" and isinstance(self._graphs["step"].specs["codes"].shape[1], int)
-        self._graphs["step"].warm_up(bundle.lookahead_frames + 1)
+        self._graphs["step"].warm_up(bundle.frames_a_call)
         self.ready_voices()
 
     def run(self, operation: str, inputs: Arrays, slots: Slots) -> Arrays:

@@ -2,15 +2,16 @@
 
 import importlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..bundle import UNREAD, BundleError
+from ..bundle import UNREAD, Bundle, BundleError
 from . import graph
-from .hardware import gpu_count
+from .hardware import gpu_count, precision
+from .rows import batches
 
 
 class Plan(NamedTuple):
@@ -57,13 +58,20 @@ def require(result: Any, what: str) -> Any:
     return result
 
 
-def compile_graph(path: Path, sizes: Sequence[int], frames: int, precision: str) -> Plan:
+def compile_stage(bundle: Bundle, stage: str, slots: int) -> Iterator[tuple[str, Plan]]:
+    """Each operation's plan, as for a GPU that has bfloat16."""
+    for operation in bundle.stages[stage]:
+        shape = batches(operation, slots), bundle.frames_a_call, precision(stage, (8, 0))
+        yield operation, compile_graph(bundle.graph(stage, operation), *shape)
+
+
+def compile_graph(path: Path, sizes: Sequence[int], frames: int, dtype: str) -> Plan:
     """One engine with a profile for each batch size: the fused attention kernels need a fixed batch."""
     trt, log = bindings(), logger()
     log.lines = []
     builder = require(trt.Builder(log), "start")
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser, model = trt.OnnxParser(network, log), graph.lowered(path, precision)
+    parser, model = trt.OnnxParser(network, log), graph.lowered(path, dtype)
     for output in [output for output in model.graph.output if output.name == UNREAD]:
         model.graph.output.remove(output)
     if not parser.parse(model.SerializeToString(), str(path)):

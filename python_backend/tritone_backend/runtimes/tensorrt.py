@@ -30,7 +30,7 @@ class TensorRtStage(DeviceStage):
 
     def _load(self, operation: str) -> Any:
         path = self.bundle.graph(self.name, operation)
-        shape = self.sizes[operation], self.bundle.lookahead_frames + 1, self.precision
+        shape = self.sizes[operation], self.bundle.frames_a_call, self.precision
         target = engine_entry(self.bundle, path, torch.cuda.get_device_name(), *shape)
         plan = cached_bytes(target, lambda: plans.compile_graph(path, *shape).data)
         return require(self._runtime.deserialize_cuda_engine(plan), f"load {target}")

@@ -1,0 +1,60 @@
+"""Whole models on the GPU, through a real Triton."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+import torch
+
+from kyutai import LARGE, SMALL
+from tritone import Client
+from tritone_backend.bundle import BundleError
+from tritone_backend.runtimes.hardware import choose, slots_within
+from tritone_backend.settings import Settings
+from tritone_backend.triton.launcher import launch
+from tritone_build.bundler import build
+from tritone_loadtest.bench import SENTENCES
+
+TEXTS = SENTENCES[:20]
+
+
+@contextmanager
+def served(bundle):
+    settings = choose(Settings(str(bundle.folder)))
+    assert (settings.runtime, settings.device) == ("tensorrt", "cuda:0")
+    with launch(settings) as server, Client(server.address()) as client:
+        yield client
+
+
+def speak_together(client):
+    with ThreadPoolExecutor(4) as callers:
+        speeches = list(callers.map(lambda seed: client.speak(TEXTS[seed], seed=seed), range(len(TEXTS))))
+    assert [(s.reason, len(s.words)) for s in speeches] == [("complete", len(text.split())) for text in TEXTS]
+    return speeches
+
+
+@pytest.mark.parametrize("model", ["builtin", f"kyutai/{LARGE}", f"kyutai/{SMALL}"])
+def test_speech_is_understood(model, request):
+    try:
+        bundle = build(model)
+    except BundleError as error:
+        if "could not download" not in str(error) or model == "builtin":
+            raise
+        pytest.skip(f"the published weights are not here: {error}")
+    with served(bundle) as client:
+        speeches = speak_together(client)
+    recogniser = request.getfixturevalue("recogniser")
+    rate = recogniser.error_rate(TEXTS, [recogniser.transcribe(s.audio, s.sample_rate) for s in speeches])
+    print(f"\n{model}: {rate:.1%} word errors")
+    assert rate <= 0.05
+
+
+def test_the_large_model_streams_in_the_memory_that_its_budget_allows(models):
+    """Other programs must leave the GPU's memory alone meanwhile."""
+    bundle = models(LARGE)
+    free = torch.cuda.mem_get_info()[0]
+    with served(bundle) as client:
+        speak_together(client)
+        used = free - torch.cuda.mem_get_info()[0]
+    print(f"\n{LARGE}: {Settings.slots} slots took {used / 1e9:.1f} GB")
+    assert slots_within(bundle, used) <= Settings.slots <= slots_within(bundle, 1.5 * used)

@@ -1,0 +1,73 @@
+"""Each stage on the GPU: TensorRT and half-precision torch against eager float32, and graphs against plain launches."""
+
+import numpy as np
+import pytest
+import torch
+
+from kyutai import LARGE, SMALL
+from stage_checks import busy_calls, outputs
+from support import decibels
+from tritone_backend.runtimes import device
+from tritone_backend.runtimes.tensorrt import TensorRtStage
+from tritone_backend.runtimes.torch import TorchStage, load_network
+from tritone_build.networks import dsm
+
+SLOTS, GPU = 32, "cuda:0"
+pytestmark = [
+    pytest.mark.parametrize("runtime", [TensorRtStage, TorchStage], ids=["tensorrt", "torch"]),
+    pytest.mark.parametrize("model", ["builtin", LARGE, SMALL]),
+]
+
+
+@pytest.fixture(autouse=True)
+def exact(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+
+def graphed_outputs(runtime, bundle, name, calls):
+    """Also checks that every bucket has a CUDA graph, and that plain launches give the same."""
+    stage = runtime(bundle, name, SLOTS, GPU)
+    assert all(launch.graph for launch in stage.launches.values())
+    graphed = outputs(stage, calls)
+    for launch in stage.launches.values():
+        launch.graph = None
+    stage.rows.of.sort()  # so that each call takes the bucket that it took before
+    for key, plain in outputs(stage, calls[:20]).items():
+        np.testing.assert_array_equal(graphed[key][: len(plain)], plain, key)
+    return graphed
+
+
+@pytest.mark.parametrize(("name", "output", "least_db"), [("temporal", "hidden", 25), ("codec", "audio", 40)])
+def test_a_stage_with_state_equals_float32(models, model, runtime, name, output, least_db, monkeypatch):
+    bundle = models(model)
+    calls = list(busy_calls(bundle, name, SLOTS, bundle.config["context"] + 20 if name == "temporal" else 140))
+    found = graphed_outputs(runtime, bundle, name, calls)[output]
+    monkeypatch.setattr(device, "precision", lambda *_: "float32")
+    expected = outputs(TorchStage(bundle, name, SLOTS, GPU, graphs=False), calls)[output]
+    errors = np.square(found - expected).reshape(len(found), -1).mean(1)
+    worst_db = 10 * np.log10(np.square(expected).mean() / max(errors.max(), 1e-20))
+    print(f"\n{model} {name}, {runtime.__name__}: {decibels(expected, found):.0f} dB, worst row {worst_db:.0f} dB")
+    assert worst_db > least_db
+
+
+@torch.no_grad()
+def test_depth_draws_the_codes_that_float32_would(models, model, runtime, monkeypatch):
+    """Half precision may break a near tie the other way. So float32 is made to take the same codes, and judges each."""
+    bundle = models(model)
+    calls = list(busy_calls(bundle, "depth", SLOTS, 12))
+    for arrays in calls:
+        arrays["temperature"][::2], arrays["temperature"][1::2] = 0, 0.6
+    codes = torch.tensor(graphed_outputs(runtime, bundle, "depth", calls)["codes"], device=GPU)
+
+    inputs = {name: torch.tensor(np.concatenate([arrays[name] for arrays in calls]), device=GPU) for name in calls[0]}
+    forced = iter(codes.split(1, dim=1))
+    monkeypatch.setattr(dsm, "sample", lambda *_: next(forced))
+    logits = load_network(bundle, "depth", GPU, torch.float32).depth(inputs)["logits"]
+    chosen, best = logits.gather(2, codes[..., None]), logits.topk(bundle.config["lm_gen_config"].get("top_k", 250))[0]
+    greedy = inputs["temperature"][:, 0] == 0
+    regret = ((best[..., :1] - chosen) / logits.std(2, keepdim=True))[greedy].max()
+    shares = (best / 0.6).softmax(2)
+    low, high = ((shares * above).sum(2) for above in (best > chosen, best >= chosen))
+    missed = (inputs["uniform"] - inputs["uniform"].clamp(low, high)).abs()[~greedy].mean()
+    print(f"\n{model} depth, {runtime.__name__}: worst greedy loss {regret:.3f} deviations, draws off by {missed:.4f}")
+    assert regret < 0.15 and missed < 0.02
