@@ -104,7 +104,7 @@ class Dsm(nn.Module):
         self.depformer_text_emb = Embedding(c.text_card + 1, dim, low_rank=rank, demux=True)
         self.depformer_emb: Any = nn.ModuleList(Embedding(c.card + 1, dim, low_rank=rank) for _ in range(c.dep_q - 1))
         self.depformer = _Layers([Layer(dim, heads, wide, sets=sets) for _ in range(c.depformer_num_layers)])
-        self.linears = nn.ModuleList(nn.Linear(dim, c.card, bias=False) for _ in range(c.dep_q))
+        self.linears: Any = nn.ModuleList(nn.Linear(dim, c.card, bias=False) for _ in range(c.dep_q))
 
     @classmethod
     def load(cls, folder: Path) -> "Dsm":

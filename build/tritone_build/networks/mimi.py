@@ -97,8 +97,8 @@ class _Layer(nn.Module):
         self.self_attn = Attention(c.dimension, c.num_heads)
         self.linear1 = nn.Linear(c.dimension, c.dim_feedforward, bias=False)
         self.linear2 = nn.Linear(c.dim_feedforward, c.dimension, bias=False)
-        self.layer_scale_1 = nn.ParameterDict({"scale": torch.ones(c.dimension)})
-        self.layer_scale_2 = nn.ParameterDict({"scale": torch.ones(c.dimension)})
+        self.layer_scale_1: Any = nn.ParameterDict({"scale": torch.ones(c.dimension)})
+        self.layer_scale_2: Any = nn.ParameterDict({"scale": torch.ones(c.dimension)})
 
     def forward(self, x: Tensor, attend: Attend) -> Tensor:
         x = x + self.layer_scale_1.scale * self.self_attn.merge(attend(*self.self_attn.project(self.norm1(x), 0, 3)))
