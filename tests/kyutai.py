@@ -4,6 +4,7 @@ import copy
 import io
 import json
 import re
+import string
 import wave
 
 import numpy as np
@@ -11,8 +12,8 @@ import sentencepiece
 import torch
 from safetensors.torch import save_file
 
-from support import ROOT
 from tritone_build.networks.catalog import network
+from tritone_loadtest.bench import SENTENCES
 
 LARGE, SMALL = "tts-1.6b-en_fr", "tts-0.75b-en-public"
 
@@ -138,7 +139,7 @@ def _write(folder, config, files):
         if half:  # or no word would ever be the model's own choice
             filled["text_linear.weight"][0] *= 4
         save_file(filled, folder / file)
-    texts, model = (ROOT / "loadtest/tritone_loadtest/sentences.txt").read_text().splitlines(), io.BytesIO()
+    texts, model = [*SENTENCES, string.ascii_uppercase + string.digits + "'"], io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(texts), model_writer=model, vocab_size=90, pad_id=3, character_coverage=1, minloglevel=2
     )

@@ -91,7 +91,7 @@ class _Graph:
         which its own next step overwrites before reading.
         """
         first, live = int(rows[0]), rows - rows[0]
-        binding = self._binding(tuple((int(live[-1]) + 1, *array.shape[1:]) for array in inputs.values()))
+        binding = self._binding(tuple((int(live[-1]) + 1, *inputs[name].shape[1:]) for name in self.inputs))
         for name, array in inputs.items():
             binding.inputs[name][live] = array
         results = {}
