@@ -100,3 +100,8 @@ def few_codebooks(tiny_large):
 @pytest.fixture(scope="session", params=["tiny_large", "tiny_small"])
 def tiny(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session", params=["builtin", "tiny_large", "tiny_small"])
+def any_bundle(request, bundle):
+    return bundle if request.param == "builtin" else request.getfixturevalue(request.param).bundle

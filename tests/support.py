@@ -1,9 +1,14 @@
 """Helpers that several test files share."""
 
+import os
+import signal
+import socket
+import subprocess
+import sys
 import threading
 import time
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,9 +19,35 @@ from tritone._speech import join_chunks, make_chunk
 from tritone_backend.engine import Engine
 from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
+from tritone_backend.triton.binary import find_triton
 
 ROOT = Path(__file__).parents[1]
 SENTENCE = "Please stay on the line while I look that up for you."
+TRITONE = str(Path(sys.executable).with_name("tritone"))
+
+
+def tritone(*args, **settings):
+    return subprocess.run([TRITONE, *map(str, args)], capture_output=True, check=False, **settings)
+
+
+@contextmanager
+def stock_triton(scratch, repository, *flags, **variables):
+    """A `tritonserver` that our launcher did not start, and its address. Its log is `scratch / "log"`."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command, environment = find_triton(scratch)
+    command += [f"--model-repository={repository}", "--allow-http=false", "--allow-metrics=false", *flags]
+    command += ["--grpc-address=127.0.0.1", f"--grpc-port={port}"]
+    with (scratch / "log").open("wb") as log:
+        triton = subprocess.Popen(command, env=environment | variables, stdout=log, stderr=log, start_new_session=True)
+    try:
+        yield triton, f"127.0.0.1:{port}"
+    finally:
+        triton.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            triton.wait(30)
+        with suppress(ProcessLookupError):
+            os.killpg(triton.pid, signal.SIGKILL)
 
 
 def decibels(reference, other):

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -8,8 +9,10 @@ import onnx
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from support import Rig
+from support import ROOT, SENTENCE, Rig, same_speech
 from tritone_backend.bundle import Bundle, BundleError
+from tritone_backend.runtimes import load_stages
+from tritone_backend.settings import Settings
 from tritone_build import hub
 from tritone_build.bundler import build, save
 from tritone_build.checkpoint import BUILTIN, Checkpoint
@@ -89,6 +92,22 @@ def test_format_1_keeps_its_names(bundle):
     assert " ".join(manifest) == "format family sample_rate frame_samples lookahead_frames voices stages config files"
     assert inputs("temporal") == "last_text last_codes text_choices text_temperature text_uniform"
     assert (inputs("depth"), inputs("codec")) == ("hidden text temperature uniform", "codes")
+
+
+@pytest.mark.parametrize("release", ["ba891c8"])
+def test_a_bundle_that_an_earlier_release_saved_still_speaks(release, bundle, tmp_path):
+    source = subprocess.run(["git", "archive", release], cwd=ROOT, capture_output=True, check=False)
+    if source.returncode:
+        pytest.skip("this checkout lacks the history")
+    subprocess.run(["tar", "x"], input=source.stdout, cwd=tmp_path, check=True)
+    environment = os.environ | {"PYTHONPATH": "cli:build:python_backend:client"}
+    command = [sys.executable, "-m", "tritone_cli", "build", "builtin", "-o", "saved"]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+    saved, expected = build(str(tmp_path / "saved")), Rig(bundle).say(SENTENCE).speech
+    assert saved.files != bundle.files
+    for runtime in ("onnx", "torch"):
+        stages = load_stages(saved, Settings(slots=4, runtime=runtime, device="cpu"))
+        assert same_speech(Rig(saved, stages=stages).say(SENTENCE).speech, expected)
 
 
 def test_saving_overwrites_nothing(bundle, tmp_path):

@@ -13,18 +13,14 @@ import numpy as np
 import psutil
 import pytest
 
-from support import decibels
+from support import ROOT, TRITONE, decibels, tritone
 from tritone import Client
+from tritone_backend.runtimes.hardware import gpu_count
 from tritone_cli.__main__ import main
 from tritone_cli.errors import UsageError
 from tritone_cli.text_in import decode, read_file
 
-TRITONE = str(Path(sys.executable).with_name("tritone"))
 TEXT = "Your table is ready."
-
-
-def tritone(*args, **settings):
-    return subprocess.run([TRITONE, *map(str, args)], capture_output=True, check=False, **settings)
 
 
 def samples(wav_bytes):
@@ -69,7 +65,16 @@ def test_say_goes_on_without_triton_and_says_why(tmp_path, expected, monkeypatch
         (["say", "Hi", "-o", "out.wav", "--model", "nothing"], "unknown model 'nothing'"),
         (["serve", "--slots", "0"], "slots must be from 1"),
         (["serve", "--grpc-port", "70000"], "port 70000"),
+        (["serve", "--device", "gpu"], "cpu, cuda or cuda:N"),
+        (["serve", "--device", "cuda:99"], "needs an NVIDIA GPU"),
+        (["serve", "--runtime", "tensorrt", "--device", "cpu"], "does not run on the device cpu"),
+        (["serve", "--gpu-memory", "8", "--device", "cpu"], "needs a GPU"),
+        (["serve", "--voice", "nobody"], "cannot take the voice 'nobody'"),
         (["build", "."], "config.json"),
+        (["build", "builtin", "--codebooks", "4"], "only for a model with the Mimi codec"),
+        (["build", "builtin", "--prefix", "a"], "--repository"),
+        (["build", "builtin", "--repository", "models", "--prefix", "../a"], "the prefix must be"),
+        (["bench", "--runtimes", "tensorrt", "--device", "cpu"], "tensorrt cannot run on cpu"),
     ],
 )
 def test_a_mistake_gets_one_line(tmp_path, args, message):
@@ -120,6 +125,21 @@ def test_build_saves_a_bundle_that_speaks_from_anywhere(tmp_path, expected):
     (tmp_path / "a").rename(tmp_path / "b")
     spoken = tritone("say", TEXT, "--seed", 1, "--local", "--model", tmp_path / "b", "-o", "-")
     assert decibels(expected, np.frombuffer(spoken.stdout[44:], "<i2")) > 40
+
+
+def test_bench_times_each_stage_at_three_batch_sizes(tmp_path):
+    ways = ["eager", "onnx"]
+    result = tritone("bench", "--runtimes", *ways, "--device=cpu", "--runs=1", "--json", tmp_path / "out", text=True)
+    assert result.returncode == 0, result.stderr
+    times = json.loads((tmp_path / "out").read_text())["step_ms"]
+    assert list(times) == ways and list(times["onnx"]["depth"]) == ["1", "8", "32"]
+    assert f"{times['eager']['all']['8'] / times['onnx']['all']['8']:.1f}x" in result.stdout
+
+
+@pytest.mark.skipif(gpu_count(), reason="there is a GPU here")
+def test_the_gpu_tests_skip_without_a_gpu_and_say_so():
+    result = subprocess.run([sys.executable, "-m", "pytest", "--gpu"], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0 and "there is no NVIDIA GPU here" in result.stdout and "passed" not in result.stdout
 
 
 def test_bench_measures_both_engines(tmp_path):

@@ -1,6 +1,8 @@
 from dataclasses import replace
 
 import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tritone_backend.families.dsm import DsmFamily
 from tritone_backend.families.word_machine import Pacing, WordMachine
@@ -29,6 +31,22 @@ def test_a_lazy_model_is_forced_on():
     streams, machine = lay_out([[10], [20]], "p" * 12)
     assert [step for step, (_, second) in enumerate(streams) if second == 0] == [2, 11]
     assert not machine.ended
+
+
+@given(st.lists(st.lists(st.integers(4, 98), min_size=1, max_size=5) | st.integers(0, 12), max_size=8), st.randoms())
+def test_scripted_decisions_lay_words_and_pauses_out_as_moshi_does(moshi, entries, chance):
+    from moshi.models.tts import Entry, StateMachine, TokenIds
+
+    theirs, eagerness = StateMachine(TokenIds(100), second_stream_ahead=2, max_padding=8), chance.random()
+    state = theirs.new_state([Entry([], "", e) if isinstance(e, int) else Entry(e, "", len(e)) for e in entries])
+    ours = WordMachine(Pacing(text_card=99))
+    ours.waiting.extend(entries)
+    for step in range(120):
+        word = chance.random() < eagerness
+        found = ours.output(word), ours.advance(word) is not None
+        assert found == theirs.process(step, state, 0 if word else 3)
+        assert ours.ended == (state.end_step is not None)
+    assert ours.ended
 
 
 def test_codebooks_with_an_acoustic_delay_are_fed_and_regrouped_as_kyutai_does(bundle):

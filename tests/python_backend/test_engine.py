@@ -41,13 +41,14 @@ def test_speech_depends_on_the_seed_and_the_text(rig):
 
 
 @pytest.mark.parametrize("codec_batch", [1, 4])
-def test_a_stream_in_a_busy_batch_equals_itself_alone(bundle, codec_batch):
-    solo, rig = Rig(bundle, slots=1), Rig(bundle, slots=10, policy=Policy(codec_batch=codec_batch))
+def test_a_stream_in_a_busy_batch_equals_itself_alone(any_bundle, codec_batch):
+    solo, rig = Rig(any_bundle, slots=1), Rig(any_bundle, slots=10, policy=Policy(codec_batch=codec_batch))
     chance, waiting, writing, callers = random.Random(0), list(enumerate(TEXTS * 2)), [], []
+    voices = any_bundle.voices * len(waiting)
     while waiting or writing:
         if waiting and chance.random() < 0.4:
             seed, text = waiting.pop()
-            callers.append((rig.open(seed=seed), text, seed))
+            callers.append((rig.open(seed=seed, voice=voices[seed]), text, seed))
             writing.append((callers[-1][0], list(text)))
         for caller, letters in writing:
             if chance.random() < 0.3:  # otherwise it stalls
@@ -63,14 +64,14 @@ def test_a_stream_in_a_busy_batch_equals_itself_alone(bundle, codec_batch):
     assert any(np.diff(rows).max(initial=1) > 1 for rows in batches), "a frozen row lay inside a batch"
     assert (max(len(call["rows"]) for call in rig.calls["codec"]) > 1) == (codec_batch > 1)
     for caller, text, seed in callers:
-        alone = solo.say(text, seed=seed)
+        alone = solo.say(text, seed=seed, voice=voices[seed])
         assert caller.frames == alone.frames
         assert same_speech(caller.speech, alone.speech)
 
 
-def test_a_reused_slot_equals_a_fresh_one(bundle):
-    fresh, rig = Rig(bundle, slots=1).say(SENTENCE), Rig(bundle, slots=1)
-    cut = rig.open().write(TEXTS[2] * 3, end=True)
+def test_a_reused_slot_equals_a_fresh_one(any_bundle):
+    fresh, rig = Rig(any_bundle, slots=1).say(SENTENCE), Rig(any_bundle, slots=1)
+    cut = rig.open(voice=any_bundle.voices[-1]).write(TEXTS[2] * 3, end=True)
     for _ in range(40):
         rig.turn()
     rig.engine.finish(cut.stream, "cancelled")

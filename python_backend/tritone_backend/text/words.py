@@ -24,6 +24,7 @@ class Pause:
     seconds: float
 
 
+@dataclass(frozen=True)
 class Turn:
     """The other speaker goes on from here."""
 

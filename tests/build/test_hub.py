@@ -1,0 +1,75 @@
+"""Models by hub id, through the real `huggingface_hub`, from a small hub on this machine that can refuse."""
+
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
+import pytest
+from huggingface_hub import constants
+
+from tritone_backend.bundle import BundleError, digest
+from tritone_build.bundler import build
+
+COMMIT = "1234567890" * 4
+REFUSALS = {
+    "gated": (401, "GatedRepo"),
+    "missing": (404, "RepoNotFound"),
+    "moved": (404, "RevisionNotFound"),
+    "blocked": (403, ""),
+}
+
+
+@pytest.fixture
+def hub(tiny_large, tmp_path, monkeypatch):
+    """Gives the revisions that it was asked for."""
+    files, revisions = {path.name: path for path in tiny_large.folder.iterdir()}, []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            _, _, model, _, revision, *_, name = unquote(self.path).split("/")
+            revisions.append(revision)
+            status, code = REFUSALS.get(model, (200, "") if name in files else (404, "EntryNotFound"))
+            content = files[name].read_bytes() if status == 200 else b""
+            self.send_response(status)
+            headers = {"X-Error-Code": code, "X-Repo-Commit": COMMIT, "Content-Length": len(content)}
+            for header in (headers | {"ETag": digest(files[name]) if content else ""}).items():
+                self.send_header(*header)
+            self.end_headers()
+            return content
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(
+            constants.ENDPOINT, f"http://127.0.0.1:{server.server_port}"
+        )
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        yield revisions
+        server.shutdown()
+
+
+def test_a_model_and_a_voice_come_by_name_from_one_commit_and_then_need_no_network(hub, tiny_large, monkeypatch):
+    built = build("some/model@v1", voices=["actors/ada.wav"])
+    assert built.voices == ["actors/ada.wav"] and built.files.items() <= tiny_large.bundle.files.items()
+    assert hub[0] == "v1" and set(hub) == {"v1", COMMIT, "main"}  # the last is the voice's
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert build("some/model@v1", voices=["actors/ada.wav"]) == built
+
+
+@pytest.mark.parametrize(
+    ("model", "advice"),
+    [
+        ("gated", "Accept its terms .* HF_TOKEN"),
+        ("missing", "no such model"),
+        ("moved", "no such revision"),
+        ("blocked", r"refused \(403\)"),
+        ("model", "nobody.wav.* from kyutai/tts-voices .* no such file"),
+    ],
+)
+def test_a_refusal_says_what_to_do(hub, model, advice):
+    with pytest.raises(BundleError, match=advice):
+        build(f"some/{model}", voices=["actors/nobody.wav"])

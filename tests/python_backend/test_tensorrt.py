@@ -1,0 +1,98 @@
+"""What TensorRT-RTX can prove without a GPU."""
+
+import ast
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from support import tritone
+from tritone_backend.bundle import BundleError, digest
+from tritone_backend.runtimes import device, graph, plans, tensorrt
+
+
+def test_every_stage_passes_the_check(any_bundle):
+    model = "builtin" if any_bundle.family == "dsm" else any_bundle.folder
+    slots = [] if model == "builtin" else ["--slots", 2]  # each further batch size takes as long again
+    result = tritone("build", model, "--runtime", "tensorrt", "--check", *slots, text=True)
+    assert result.returncode == 0, result.stderr
+    assert re.findall(r"(\w+) is ready for tensorrt .* step: a plan of", result.stdout) == [
+        "temporal",
+        "depth",
+        "codec",
+    ]
+
+
+def unknown_operator(model):
+    model.graph.node[-1].op_type = "Det"
+
+
+def unequal_shapes(model):
+    next(value for value in model.graph.input if value.name == "state.key0").type.tensor_type.shape.dim[
+        3
+    ].dim_value += 2
+
+
+@pytest.mark.parametrize("damage", [unknown_operator, unequal_shapes])
+def test_a_broken_graph_fails_the_check(bundle, tmp_path, damage):
+    copy = replace(bundle, folder=shutil.copytree(bundle.folder, tmp_path / "copy"))
+    damage(model := graph.load(path := copy.graph("temporal")))
+    path.write_bytes(model.SerializeToString())
+    replace(copy, files=copy.files | {path.name: digest(path)}).write_manifest()
+    result = tritone("build", copy.folder, "--runtime", "tensorrt", "--check", text=True)
+    assert result.returncode == 1 and "TensorRT could not" in result.stderr and path.name in result.stderr
+
+
+def test_a_temporal_step_copies_no_cache(bundle):
+    path = bundle.graph("temporal")
+    caches = [spec.shape for name, spec in graph.inputs(path, 1).items() if name.startswith(("state.key", "state.val"))]
+    pool_bytes = 32 * 2 * sum(torch.Size(shape).numel() for shape in caches)
+    plan = plans.compile_graph(path, [32], 1, "bfloat16")
+    assert 0 < plan.activation_bytes < pool_bytes / 4
+
+
+def test_an_engine_is_cached_by_gpu_version_graph_and_weights(bundle, monkeypatch):
+    def place(bundle=bundle, gpu="H100", sizes=(1, 8)):
+        return tensorrt.engine_entry(bundle, bundle.graph("temporal"), gpu, sizes)
+
+    def changed(name):
+        return replace(bundle, files=bundle.files | {name: "0"})
+
+    assert place() == place(changed("codec.step.weights"))
+    places = [place(), place(gpu="L4"), place(sizes=(1,))]
+    places += [place(changed(f"temporal.step.{kind}")) for kind in ("onnx", "weights")]
+    monkeypatch.setattr(plans.bindings(), "__version__", "99")
+    assert len({*places, place()}) == 6
+
+
+def test_a_failure_is_given_its_first_cause():
+    log, error = plans.logger(), plans.bindings().ILogger.Severity.ERROR
+    for message in ("the cause", "a consequence"):
+        log.log(error, message)
+    with pytest.raises(BundleError, match=r"could not run: the cause$"):
+        plans.require(False, "run")
+
+
+def test_every_attribute_that_the_runner_uses_is_in_the_bindings():
+    trt = plans.bindings()
+    owners = {"trt": trt, "torch": torch, "builder": trt.Builder, "network": trt.INetworkDefinition}
+    owners |= {"parser": trt.OnnxParser, "config": trt.IBuilderConfig, "profile": trt.IOptimizationProfile}
+    owners |= {"engine": trt.ICudaEngine, "context": trt.IExecutionContext, "self._runtime": trt.Runtime}
+    owners |= {"bindings()": trt, "self._engines['step']": trt.ICudaEngine, "layer": trt.IAttentionInputLayer}
+    owners |= {"layer.attention": trt.IAttention, "stream": torch.cuda.Stream, "self._stream": torch.cuda.Stream}
+    owners |= {"self.graph": torch.cuda.CUDAGraph, "torch.cuda.current_stream()": torch.cuda.Stream}
+    used, seen = [], set()
+    for module in (plans, tensorrt, device):
+        tree = ast.parse(Path(module.__file__).read_text("utf-8"))
+        used += [(ast.unparse(node.value), node.attr) for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
+    for owner, name in sorted(used):
+        if owner in owners:
+            assert hasattr(owners[owner], name), f"{owner}.{name}"
+            seen.add(owner)
+            if owner.startswith(("trt", "torch")):
+                owners.setdefault(f"{owner}.{name}", getattr(owners[owner], name))
+    assert seen >= {owner for owner in owners if not owner.startswith(("trt.", "torch."))}
+    assert set(tensorrt._TYPES) <= set(trt.DataType.__members__)
