@@ -23,7 +23,7 @@ def read_voice(bundle: Bundle, index: int, kind: str) -> NDArray[Any]:
 
 
 def priming(bundle: Bundle, stage: str, voices: Sequence[int]) -> list[tuple[str, Arrays]]:
-    if bundle.config["cross_attention"]:
+    if bundle.config["cross_attention"] or stage == "encoder":
         return [("prefill", _speakers(bundle, voices))] if stage == "temporal" else []
     prefix = read_voice(bundle, voices[0], PREFIX)
     if stage == "codec":
