@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# The image's entry point. Its arguments are those of `tritone serve`. Every cache lies under HOME.
+set -euo pipefail
+if [[ ! -d $HOME || ! -w $HOME ]]; then
+    echo "tritone: user $EUID cannot write to the cache $HOME: mount a named volume there, or a folder that it owns" >&2
+    exit 1
+fi
+exec "$(dirname "$0")/tritone" serve --host 0.0.0.0 "$@"
