@@ -12,6 +12,8 @@ import torch
 from support import tritone
 from tritone_backend.bundle import BundleError, digest
 from tritone_backend.runtimes import device, graph, plans, tensorrt
+from tritone_build.bundler import fill_weights, graph_bytes
+from tritone_build.checkpoint import BUILTIN, Checkpoint
 
 
 def test_every_stage_passes_the_check(any_bundle):
@@ -46,12 +48,16 @@ def test_a_broken_graph_fails_the_check(bundle, tmp_path, damage):
     assert result.returncode == 1 and "TensorRT could not" in result.stderr and path.name in result.stderr
 
 
-def test_a_temporal_step_copies_no_cache(bundle):
-    path = bundle.graph("temporal")
+def test_a_temporal_step_copies_no_cache(tmp_path):
+    """With a long window: the built-in voice's own pool is smaller than TensorRT's least scratch."""
+    builtin, path = Checkpoint.open(BUILTIN), tmp_path / "temporal.step.onnx"
+    weights = builtin.weights()["temporal"]
+    path.write_bytes(graph_bytes(builtin.config | {"context": 2000}, "temporal", "step", weights))
+    fill_weights(path, weights)
     caches = [spec.shape for name, spec in graph.inputs(path, 1).items() if name.startswith(("state.key", "state.val"))]
     pool_bytes = 32 * 2 * sum(torch.Size(shape).numel() for shape in caches)
     plan = plans.compile_graph(path, [32], 1, "bfloat16")
-    assert 0 < plan.activation_bytes < pool_bytes / 4
+    assert 0 < plan.activation_bytes < pool_bytes / len(caches) / 2
 
 
 def test_an_engine_is_cached_by_gpu_version_graph_and_weights(bundle, monkeypatch):
@@ -83,7 +89,7 @@ def test_every_attribute_that_the_runner_uses_is_in_the_bindings():
     owners |= {"engine": trt.ICudaEngine, "context": trt.IExecutionContext, "self._runtime": trt.Runtime}
     owners |= {"bindings()": trt, "self._engines['step']": trt.ICudaEngine, "layer": trt.IAttentionInputLayer}
     owners |= {"layer.attention": trt.IAttention, "stream": torch.cuda.Stream, "self._stream": torch.cuda.Stream}
-    owners |= {"self.graph": torch.cuda.CUDAGraph, "torch.cuda.current_stream()": torch.cuda.Stream}
+    owners |= {"self.graph": torch.cuda.CUDAGraph}
     used, seen = [], set()
     for module in (plans, tensorrt, device):
         tree = ast.parse(Path(module.__file__).read_text("utf-8"))

@@ -109,7 +109,8 @@ def rotary(positions: Tensor, head_dim: int, max_period: float) -> Callable[[Ten
     lanes = torch.arange(head_dim, device=positions.device)
     sign = 2 * (lanes % 2) - 1
     # The first lane of each pair turns backwards, which puts the minus sign into its sine.
-    rates, partner = sign * float(max_period) ** ((lanes % 2 - lanes) / head_dim), lanes - sign
+    # The power is in float64 because in float32 its last bit, and so the exported graph, depends on the CPU.
+    rates, partner = sign * (float(max_period) ** ((lanes % 2 - lanes).double() / head_dim)).float(), lanes - sign
     angles = positions[:, None, :, None].float() * rates
     cos, sin = angles.cos(), angles.sin()
     return lambda x: (x.float() * cos + x.float().index_select(3, partner) * sin).to(x.dtype)
