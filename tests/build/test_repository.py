@@ -53,7 +53,8 @@ def test_two_models_speak_beside_an_unrelated_one_after_a_move_with_no_cache(bun
 
 
 def test_settings_that_would_split_a_stages_state_are_refused_at_load(tmp_path):
-    assert add("builtin", repository := tmp_path / "models", "a").returncode == 0
+    repository = tmp_path / "models"
+    assert add("builtin", repository, "a").returncode == 0
     two_groups = "kind: KIND_CPU }, { count: 1, kind: KIND_CPU }"
     edits = {"a_tts": ("count: 1", "count: 2"), "a_temporal": ("count: 1", "count: 2")}
     edits["a_codec"] = "kind: KIND_CPU }", two_groups
