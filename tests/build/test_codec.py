@@ -22,7 +22,7 @@ def codec():
     checkpoint = Checkpoint.open(BUILTIN)
     module = checked_network(checkpoint.config, "codec", weights := checkpoint.codec_weights())
     module.load_state_dict({name: torch.tensor(stored.read()) for name, stored in weights.items()}, assign=True)
-    return module.requires_grad_(False)
+    return module.float().requires_grad_(False)
 
 
 @pytest.fixture(scope="module")

@@ -33,10 +33,11 @@ def test_a_lazy_model_is_forced_on():
     assert not machine.ended
 
 
-@given(st.lists(st.lists(st.integers(4, 98), min_size=1, max_size=5) | st.integers(0, 12), max_size=8), st.randoms())
-def test_scripted_decisions_lay_words_and_pauses_out_as_moshi_does(moshi, entries, chance):
+@given(st.lists(st.lists(st.integers(4, 98), min_size=1, max_size=5) | st.integers(0, 12), max_size=8), st.integers(0))
+def test_scripted_decisions_lay_words_and_pauses_out_as_moshi_does(moshi, entries, seed):
     from moshi.models.tts import Entry, StateMachine, TokenIds
 
+    chance = np.random.default_rng(seed)
     theirs, eagerness = StateMachine(TokenIds(100), second_stream_ahead=2, max_padding=8), chance.random()
     state = theirs.new_state([Entry([], "", e) if isinstance(e, int) else Entry(e, "", len(e)) for e in entries])
     ours = WordMachine(Pacing(text_card=99))
