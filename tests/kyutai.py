@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import save_file
 
 from tritone_build.networks.catalog import network
-from tritone_loadtest.bench import SENTENCES
+from tritone_loadtest.prompts import SENTENCES
 
 LARGE, SMALL = "tts-1.6b-en_fr", "tts-0.75b-en-public"
 

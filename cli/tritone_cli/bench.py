@@ -2,39 +2,122 @@
 
 import importlib
 import json
+import sys
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import Any
 
+from tritone import Client
 from tritone_backend.runtimes.hardware import has_tensorrt
-from tritone_backend.triton.launcher import launch
+from tritone_backend.settings import Settings
+from tritone_backend.triton.launcher import Server, launch
 from tritone_build.checkpoint import BUILTIN, Checkpoint, piper_settings, piper_voice
-from tritone_loadtest import bench
+from tritone_loadtest import bench, peers
+from tritone_loadtest.capacity import capacity
+from tritone_loadtest.errors import MeasurementError
+from tritone_loadtest.summary import COLUMNS
+from tritone_loadtest.tables import as_text, table
 
-from . import step_times
-from .errors import UsageError
+from . import overhead, simulation, step_times
+from .errors import UsageError, check_outputs
 from .model import bundle_of, settings_for_this_machine
 
 
 def run(args: Namespace) -> None:
-    if not 1 <= args.runs <= 1000:
-        raise UsageError(f"--runs must be from 1 to 1000, not {args.runs}")
-    results = _against_piper(args) if args.runtimes is None else _runtimes(args)
+    limits = [("runs", args.runs, 1, 1000), ("seconds", args.seconds, 1, 3600)]
+    for name, value, low, high in limits + [("lengths", chars, 5, 50_000) for chars in args.lengths]:
+        if not low <= value <= high:
+            raise UsageError(f"--{name} must be from {low} to {high}, not {value}")
+    if args.model != "builtin" and args.runtimes is None:
+        raise UsageError(
+            "only the built-in voice is measured against peers: give --runtimes, or use `tritone loadtest`"
+        )
+    check_outputs(args.json)
+    modes = {_runtimes: args.runtimes is not None, _capacity: args.capacity, _overhead: args.overhead}
+    results = next((mode for mode, asked in (modes | {_simulate: args.simulate}).items() if asked), _peers)(args)
     if args.json:
         args.json.write_text(json.dumps(results, indent=1), "utf-8")
 
 
-def _against_piper(args: Namespace) -> dict[str, Any]:
-    if args.model != "builtin":
-        raise UsageError("only the built-in voice is measured against Piper: give --runtimes to time another model")
-    if args.wer:
-        importlib.import_module("tritone_loadtest.recogniser")  # a missing extra shows now, not after the timing
-    codec = Checkpoint.open(BUILTIN).codec
-    piper_files, folder = (piper_voice(codec), piper_settings(codec)), str(bundle_of(args).folder)
-    settings = settings_for_this_machine(bundle=folder, inline_stages=args.inline_stages, device=args.device or "cpu")
-    with launch(settings) as server:
-        results = bench.bench(server.address(), server.process.pid, piper_files, args.runs, args.wer)
-    print(bench.report(results))
+def _peers(args: Namespace) -> dict[str, Any]:
+    scorer, folder = _scorer(args), args.output
+    if folder:
+        from tritone_loadtest.pages import bench_page
+
+        folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        others, notes = _start_peers(args.peers, stack)
+        server = stack.enter_context(_served(args))
+        served = bench.Served(stack.enter_context(Client(server.address())), server.process.pid)
+        results = bench.bench(served, others, args.lengths, args.runs, folder, scorer)
+        for name, engine in {"tritone": served, "piper": others.get("piper")}.items():
+            if args.wer and engine:
+                results["engines"][name] |= bench.error_rates(engine, scorer())
+    if "first_audio_ratio" in results:
+        notes.append(f"Tritone's median first audio is {results['first_audio_ratio']:.2f} of Piper's.")
+    notes.append(f"On {results['cores']} cores. The server's processes hold {results['server_memory_mb']:.0f} MB.")
+    tables = bench.tables(results)
+    print(*(f"{title}\n{as_text(cells)}\n" for title, cells in tables.items()), *notes, sep="\n")
+    if folder:
+        (folder / "index.html").write_text(bench_page(notes, tables, results["engines"]), "utf-8")
+    return results | {"notes": notes}
+
+
+def _start_peers(asked: list[str] | None, stack: ExitStack) -> tuple[dict[str, Any], list[str]]:
+    """Each has spoken once. One that nobody named is left out if it cannot."""
+    started: dict[str, Any] = {}
+    notes = []
+    for name, is_command, command in (
+        peer.partition("=") for peer in (["piper", "kokoro"] if asked is None else asked)
+    ):
+        if name in ("", "tritone", *started) or not (command.strip() if is_command else name in ("piper", "kokoro")):
+            raise UsageError(f"a peer is piper, kokoro or NAME=COMMAND, each with a name of its own: not {name!r}")
+        adapter: Any = (peers.piper, *_piper_files()) if name == "piper" else (peers.kokoro,)
+        peer: Any = stack.enter_context(closing(peers.Command(command) if is_command else peers.Adapted(*adapter)))
+        try:
+            peer.listen("Hello.", 0)
+        except MeasurementError as error:
+            if asked:
+                raise
+            notes.append(f"Left out: {error}")
+            continue
+        started[name] = peer
+        notes += [f"{name}'s times include its start."] if is_command else [peers.KOKORO_NOTE] * (name == "kokoro")
+    return started, notes
+
+
+def _capacity(args: Namespace) -> dict[str, Any]:
+    importlib.import_module("tritone_loadtest.pages")  # a missing extra shows now, not after the timing
+    scorer = _scorer(args)
+    with _served(args) as server:
+        results = capacity(server.address(), _piper_files(), args.seconds, scorer)
+    runs, piper, idle_ms = results["runs"], results["piper_audio_s_per_s"], results["idle_first_audio_median_ms"]
+    print(as_text(table(runs, {"offered_audio_s_per_s": ("Audio seconds a second, offered", "{:.1f}")} | COLUMNS)))
+    print(f"\nPiper offline makes {piper:.1f} a second; Tritone sustains {runs['full']['audio_s_per_s'] / piper:.2f}x.")
+    if p95_ms := runs["half"]["first_audio_p95_ms"]:
+        print(f"Idle, the median first audio is {idle_ms:.1f} ms; p95 at half the load is {p95_ms / idle_ms:.2f}x.")
+    if scorer:
+        from tritone_loadtest import score
+
+        print("", as_text(table(results["scores"], score.COLUMNS)), sep="\n")
     return results
+
+
+def _overhead(args: Namespace) -> dict[str, Any]:
+    results = overhead.overhead(_settings(args), args.seconds)
+    for count, ms in results["own_work_ms"].items():
+        print(f"The engine's own work at {count} streams: {ms:.2f} ms a step, {1000 * ms / int(count):.1f} µs a stream")
+    print("", as_text(table({f"{overhead.STREAMS} streams through Triton": results["triton"]}, COLUMNS)), sep="\n")
+    return results
+
+
+def _simulate(args: Namespace) -> dict[str, Any]:
+    runs, label = simulation.simulations(args.seconds), "A SIMULATION of Kyutai's 1.6B on an H100, from estimated costs"
+    rows = ("requests", "refused", "first_audio_median_ms", "first_audio_p95_ms", "underruns", "real_time_factor")
+    print(label, as_text(table(runs, {key: COLUMNS[key] for key in rows})), sep="\n")
+    return {"simulation": label, "costs_ms": simulation.COSTS_MS, "runs": runs}
 
 
 def _runtimes(args: Namespace) -> dict[str, Any]:
@@ -47,3 +130,33 @@ def _runtimes(args: Namespace) -> dict[str, Any]:
     )
     print(step_times.report(results))
     return results
+
+
+def _scorer(args: Namespace) -> Any:
+    """What makes a scorer. Without its extra that is None, unless --wer needs it."""
+    if args.no_score and not args.wer:
+        return None
+    try:
+        from tritone_loadtest.score import Scorer
+    except ModuleNotFoundError:
+        if args.wer:
+            raise
+        print("tritone: to score the speech too: pip install 'tritone[loadtest]'", file=sys.stderr)
+        return None
+    return Scorer
+
+
+def _settings(args: Namespace, bundle: str = "") -> Settings:
+    asked = {"inline_stages": args.inline_stages, "profile": args.profile, "device": args.device or "cpu"}
+    return settings_for_this_machine(bundle=bundle, **asked)
+
+
+@contextmanager
+def _served(args: Namespace) -> Iterator[Server]:
+    with launch(_settings(args, str(bundle_of(args).folder))) as server:
+        yield server
+
+
+def _piper_files() -> tuple[Path, Path]:
+    codec = Checkpoint.open(BUILTIN).codec
+    return piper_voice(codec), piper_settings(codec)

@@ -23,7 +23,7 @@ def bundle_of(args: Namespace) -> Bundle:
 
 def settings_for_this_machine(**asked: Any) -> Settings:
     with as_usage():
-        settings = choose(Settings(**asked))
+        settings = choose(Settings(**{name: value for name, value in asked.items() if value is not None}))
     if not (asked.get("runtime") or asked.get("device") or settings.on_gpu) and gpu_count():
         print("tritone: running on the CPU. To use this GPU: pip install 'tritone[tensorrt]'", file=sys.stderr)
     return settings

@@ -37,7 +37,8 @@ def run(args: Namespace) -> None:
 
 def _settings(args: Namespace) -> Settings:
     settings = settings_for_this_machine(
-        slots=Settings.slots if args.slots is None else args.slots,
+        slots=args.slots,
+        profile=args.profile,
         idle_timeout_s=args.idle_timeout,
         inline_stages=args.inline_stages,
         runtime=args.runtime,

@@ -1,107 +1,144 @@
-"""Tritone through Triton against the `piper-tts` package: one run, the same voice, the same cores."""
+"""Tritone through Triton against its peers, one request at a time: one run, the same cores, in turns."""
 
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import psutil
-from numpy.typing import NDArray
-from piper import PiperVoice
 from tqdm import tqdm
 
-from tritone import Client
+from tritone import Client, Speech
 
-from .playback import Arrival, play
+from .peers import Heard, peak_bytes, timed
+from .playback import percentile, play
+from .prompts import PARAGRAPH, SENTENCES, Prompt
+from .tables import Table, table
 
-SENTENCES = Path(__file__).with_name("sentences.txt").read_text("utf-8").splitlines()
-PARAGRAPH = Path(__file__).with_name("paragraph.txt").read_text("utf-8").strip()
-_TIMED = [sentence for sentence in SENTENCES if 60 <= len(sentence) <= 100]
-_REST_S = 0.2  # before each request, so that the other engine's threads have gone to sleep
-
-Speaker = Callable[[str, int], Iterator[NDArray[np.int16]]]
-"""From a text and a seed to chunks."""
-
-
-def bench(url: str, server_pid: int, piper_files: tuple[Path, Path], runs: int, wer: bool) -> dict[str, Any]:
-    voice = PiperVoice.load(*piper_files)
-    rate = voice.config.sample_rate
-    with Client(url) as client:
-        speakers: dict[str, Speaker] = {
-            "tritone": lambda text, seed: (chunk.audio for chunk in client.stream(text, seed=seed)),
-            "piper": lambda text, seed: (chunk.audio_int16_array for chunk in voice.synthesize(text)),
-        }
-        heard: dict[str, list[list[Arrival]]] = {name: [] for name in speakers}
-        for seed, text in enumerate(tqdm(_TIMED[:3] + _TIMED * runs, "Timing", disable=None)):
-            for name, speaker in speakers.items():  # in turns, so that both meet the same machine
-                heard[name].append(_listen(speaker, text, seed))
-        engines = {name: _summary(arrivals[3:], rate) for name, arrivals in heard.items()}
-        server = psutil.Process(server_pid)
-        memory = sum(process.memory_info().rss for process in (server, *server.children(recursive=True)))
-        if wer:
-            for name, rates in _error_rates(speakers, rate).items():
-                engines[name] |= rates
-    return {
-        "cores": psutil.cpu_count(),
-        "requests": len(_TIMED) * runs,
-        "engines": engines,
-        "first_audio_ratio": engines["tritone"]["first_audio_median_ms"] / engines["piper"]["first_audio_median_ms"],
-        "server_memory_mb": memory / 1e6,
-    }
+TIMED = [sentence for sentence in SENTENCES if 60 <= len(sentence) <= 100]
+_REST_S = 0.2  # before each request, so that the other engines' threads have gone to sleep
+_WARM_UP_CHARS = 200
+_ROWS = {
+    "first_audio_median_ms": ("First audible audio, median", "{:.1f} ms"),
+    "first_audio_p95_ms": ("First audible audio, p95", "{:.1f} ms"),
+    "underruns": ("Underruns", "{}"),
+    "times_real_time": ("Speed of one stream", "{:.1f}x"),
+    "wer_sentences": (f"Word errors, {len(SENTENCES)} sentences", "{:.1%}"),
+    "wer_paragraph": (f"Word errors, {len(PARAGRAPH.split())}-word paragraph", "{:.1%}"),
+}
+_SCORES = {
+    "peak_memory_mb": ("Peak memory", "{:.0f} MB"),
+    "wer": ("Word errors", "{:.1%}"),
+    "naturalness": ("Naturalness (DNSMOS, 1 to 5)", "{:.2f}"),
+}
 
 
-def report(results: dict[str, Any]) -> str:
-    rows = {
-        "first_audio_median_ms": ("First audible audio, median", "{:.1f} ms"),
-        "first_audio_p95_ms": ("First audible audio, p95", "{:.1f} ms"),
-        "underruns": ("Underruns", "{}"),
-        "times_real_time": ("Speed of one stream", "{:.1f}x"),
-        "wer_sentences": (f"Word errors, {len(SENTENCES)} sentences", "{:.1%}"),
-        "wer_paragraph": (f"Word errors, {len(PARAGRAPH.split())}-word paragraph", "{:.1%}"),
-    }
+class Engine(Protocol):
+    def listen(self, text: str, seed: int) -> Heard: ...
+
+    def peak_bytes(self) -> int: ...
+
+
+class Served:
+    def __init__(self, client: Client, pid: int) -> None:
+        self._client, self.pid = client, pid
+
+    def listen(self, text: str, seed: int) -> Heard:
+        return timed(lambda: ((chunk.audio, chunk.sample_rate) for chunk in self._client.stream(text, seed=seed)))
+
+    def peak_bytes(self) -> int:
+        return peak_bytes(self.pid)
+
+
+def text_of(chars: int) -> str:
+    """About that many characters. All lengths start alike, so that their first sounds are alike."""
+    text = " ".join([PARAGRAPH, *SENTENCES] * (1 + chars // len(PARAGRAPH)))
+    cuts = (i for i, letter in enumerate(text) if letter == " ")
+    return text[: min(cuts, key=lambda i: abs(i + 1 - chars))].rstrip(",.?!") + "."
+
+
+def bench(
+    served: Served, peers: Mapping[str, Engine], lengths: Sequence[int], runs: int, folder: Path | None, scorer: Any
+) -> dict[str, Any]:
+    """`folder` gets the audio. `scorer` makes a `score.Scorer`, once the timing is done, or is None."""
+    engines: dict[str, Engine] = {"tritone": served, **peers}
+    rivals = {name: engine for name, engine in engines.items() if name in ("tritone", "piper")}
+    found: dict[str, Any] = {name: {"lengths": []} for name in engines}
+    for name, heard in _in_turns(rivals, TIMED[:3], TIMED * runs).items():
+        found[name] |= _summary(heard)
+    processes = (server := psutil.Process(served.pid)), *server.children(recursive=True)
+    results = {"cores": psutil.cpu_count(), "requests": len(TIMED) * runs, "engines": found}
+    results["server_memory_mb"] = sum(process.memory_info().rss for process in processes) / 1e6
+    if "piper" in rivals:
+        ours, theirs = (found[name]["first_audio_median_ms"] for name in rivals)
+        results["first_audio_ratio"] = ours / theirs
+
+    clips: dict[str, list[tuple[Prompt, Speech]]] = {name: [] for name in engines}
+    for text in map(text_of, lengths):
+        for name, heard in _in_turns(engines, [text[:_WARM_UP_CHARS]], [text] * runs).items():
+            summary, file = _summary(heard), f"{[*engines].index(name)}-{len(text)}.wav"
+            figures = {"chars": len(text), "first_audio_ms": summary["first_audio_median_ms"], "audio": file}
+            figures |= {"real_time_factor": 1 / summary["times_real_time"], "underruns": summary["underruns"]}
+            found[name]["lengths"].append(figures)
+            clips[name].append((Prompt(file, text), speech := _joined(heard[0])))
+            if folder:
+                speech.save(folder / file)
+    score = scorer and scorer()
+    for name, engine in engines.items():
+        found[name]["peak_memory_mb"] = engine.peak_bytes() / 1e6 or None
+        if score:
+            scores = score(tqdm(clips[name], f"Scoring {name}", disable=None))
+            found[name] |= {key: scores[key] for key in ("wer", "naturalness")}
+    return results
+
+
+def error_rates(engine: Engine, score: Any) -> dict[str, float]:
+    def error_rate(texts: list[str]) -> float:
+        clips = ((Prompt("", text), _joined(engine.listen(text, seed))) for seed, text in enumerate(texts))
+        return score(tqdm(clips, "Listening", len(texts), disable=None))["wer"]
+
+    return {"wer_sentences": error_rate(SENTENCES), "wer_paragraph": error_rate([PARAGRAPH])}
+
+
+def tables(results: dict[str, Any]) -> dict[str, Table]:
     engines = results["engines"]
-    lines = [f"{results['requests']} requests of 60 to 100 characters each, on {results['cores']} cores", ""]
-    lines.append(" " * 34 + "".join(f"{name:>12}" for name in engines))
-    for key, (label, form) in rows.items():
-        if key in engines["tritone"]:
-            lines.append(f"{label:34}" + "".join(f"{form.format(engine[key]):>12}" for engine in engines.values()))
-    lines += ["", f"Tritone's median first audio is {results['first_audio_ratio']:.2f} of Piper's."]
-    return "\n".join([*lines, f"The server's processes hold {results['server_memory_mb']:.0f} MB."])
+
+    def by_length(key: str, form: str) -> Table:
+        columns = {name: {str(x["chars"]): x[key] for x in engine["lengths"]} for name, engine in engines.items()}
+        return table(columns, {chars: (f"{chars} characters", form) for chars in columns["tritone"]})
+
+    rivals = {name: engine for name, engine in engines.items() if "underruns" in engine}
+    return {
+        f"{results['requests']} sentences of 60 to 100 characters": table(rivals, _ROWS),
+        "First audible audio, median": by_length("first_audio_ms", "{:.0f} ms"),
+        "Real-time factor": by_length("real_time_factor", "{:.3f}"),
+        "Over all lengths": table(engines, _SCORES),
+    }
 
 
-def _listen(speaker: Speaker, text: str, seed: int) -> list[Arrival]:
-    time.sleep(_REST_S)
-    started = time.perf_counter()
-    return [(time.perf_counter() - started, audio) for audio in speaker(text, seed)]
+def _in_turns(engines: Mapping[str, Engine], warm_up: list[str], texts: list[str]) -> dict[str, list[Heard]]:
+    heard: dict[str, list[Heard]] = {name: [] for name in engines}
+    for seed, text in enumerate(tqdm(warm_up + texts, "Timing", leave=False, disable=None)):
+        for name, engine in engines.items():
+            time.sleep(_REST_S)
+            heard[name].append(engine.listen(text, seed))
+    return {name: requests[len(warm_up) :] for name, requests in heard.items()}
 
 
-def _summary(requests: list[list[Arrival]], rate: int) -> dict[str, float]:
-    played = [play(arrivals, rate) for arrivals in requests]
-    first_ms = sorted(math.inf if p.audible_s is None else 1000 * p.audible_s for p in played)
-    audio_s = sum(len(audio) for arrivals in requests for _, audio in arrivals) / rate
+def _joined(heard: Heard) -> Speech:
+    return Speech(np.concatenate([np.zeros(0, np.int16), *(audio for _, audio in heard[0])]), heard[1], [], None)
+
+
+def _summary(requests: list[Heard]) -> dict[str, Any]:
+    played = [play(*heard) for heard in requests]
+    first_ms = [math.inf if p.audible_s is None else 1000 * p.audible_s for p in played]
+    audio_s = sum(_joined(heard).duration_s for heard in requests)
     return {
         "first_audio_median_ms": statistics.median(first_ms),
-        "first_audio_p95_ms": first_ms[math.ceil(0.95 * len(first_ms)) - 1],
+        "first_audio_p95_ms": percentile(first_ms, 95),
         "underruns": sum(p.underruns for p in played),
-        "times_real_time": audio_s / sum(arrivals[-1][0] for arrivals in requests),
-    }
-
-
-def _error_rates(speakers: dict[str, Speaker], rate: int) -> dict[str, dict[str, float]]:
-    from .recogniser import Recogniser  # needs torch
-
-    recogniser = Recogniser()
-
-    def error_rate(speaker: Speaker, texts: list[str]) -> float:
-        clips = [np.concatenate([*speaker(text, seed)]) for seed, text in enumerate(texts)]
-        return recogniser.error_rate(
-            texts, [recogniser.transcribe(c, rate) for c in tqdm(clips, "Listening", disable=None)]
-        )
-
-    return {
-        name: {"wer_sentences": error_rate(speaker, SENTENCES), "wer_paragraph": error_rate(speaker, [PARAGRAPH])}
-        for name, speaker in speakers.items()
+        "times_real_time": audio_s / sum(arrivals[-1][0] for arrivals, _ in requests) if audio_s else math.nan,
     }

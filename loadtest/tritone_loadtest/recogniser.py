@@ -17,11 +17,13 @@ _LONGEST_S = 28  # Whisper hears 30 s at a time
 
 
 class Recogniser:
-    def __init__(self) -> None:
+    def __init__(self, model: str = MODEL) -> None:
         logging.set_verbosity_error()
         logging.disable_progress_bar()
-        self._processor: Any = WhisperProcessor.from_pretrained(MODEL)
-        self._model: Any = WhisperForConditionalGeneration.from_pretrained(MODEL)
+        self._processor: Any = WhisperProcessor.from_pretrained(model)
+        self._model: Any = WhisperForConditionalGeneration.from_pretrained(model)
+        multilingual = getattr(self._model.generation_config, "is_multilingual", True)
+        self._english = {"language": "en", "task": "transcribe"} if multilingual else {}
 
     def transcribe(self, audio: NDArray[np.int16], sample_rate: int) -> str:
         wave = soxr.resample(audio.astype(np.float32) / 32768, sample_rate, _RATE)
@@ -30,7 +32,7 @@ class Recogniser:
             piece, wave = np.split(wave, [_cut(wave)])
             features = self._processor(piece, sampling_rate=_RATE, return_tensors="pt").input_features
             with torch.inference_mode():
-                ids = self._model.generate(features, language="en", task="transcribe", max_new_tokens=200)
+                ids = self._model.generate(features, max_new_tokens=200, **self._english)
             texts.append(self._processor.batch_decode(ids, skip_special_tokens=True)[0].strip())
         return " ".join(texts)
 

@@ -1,4 +1,4 @@
-"""Continuous batching: a slot per stream, one loop for model steps, and one beside it for the codec.
+"""Continuous batching: a slot per stream, one loop for model steps, and some beside it for the codec.
 
 One lock guards all bookkeeping, and is let go while a stage runs. Tests call `step` and `decode` by
 hand, with a clock of their own.
@@ -39,8 +39,10 @@ class Engine:
     ) -> None:
         self._bundle, self._stages, self._settings, self._clock = bundle, stages, settings, clock
         self._family = load_family(bundle)
-        self._scheduler = Scheduler(bundle.frame_s, policy or Policy())
+        self._policy = policy or Policy()
+        self._scheduler = Scheduler(bundle.frame_s, self._policy)
         self._streams: dict[int, Stream] = {}  # by slot
+        self._decoding: set[int] = set()  # slots in a codec call, which can outlast their streams
         self._lock = threading.Condition()
         self._threads: list[threading.Thread] = []
         self._closed = False
@@ -62,6 +64,7 @@ class Engine:
                 raise BusyError(f"this machine cannot keep more than {len(self._streams)} streams real-time now")
             slot = next(i for i in range(self._settings.slots) if i not in self._streams)  # low rows are cheap
             stream = self._streams[slot] = Stream(slot, self._clock(), checked, self._bundle, sink)
+            stream.decoding = slot in self._decoding
             self._lock.notify_all()  # its timers must run
             return stream
 
@@ -121,8 +124,9 @@ class Engine:
                 if wait and not self._closed:
                     self._lock.wait(_TICK_S if self._streams else None)
                 return False
+            self._decoding.update(slots := [stream.slot for stream in batch])
             inputs = {
-                "rows": np.array([stream.slot for stream in batch]),
+                "rows": np.array(slots),
                 "fresh": np.array([not stream.segments[0].decoded for stream in batch], np.int64),
                 "codes": np.array([stream.take_chunk(frames) for stream in batch]),
             }
@@ -137,7 +141,11 @@ class Engine:
                     if self._is_live(stream):
                         with self._blame(stream):
                             stream.deliver(wave, self._clock())
-                self._lock.notify_all()
+        with self._lock:
+            self._decoding.difference_update(slots)
+            for stream in filter(None, map(self._streams.get, slots)):
+                stream.decoding = False
+            self._lock.notify_all()
         return True
 
     def start(self) -> None:
@@ -145,7 +153,8 @@ class Engine:
             while not self._closed:
                 work(True)
 
-        self._threads = [threading.Thread(target=loop, args=[work], daemon=True) for work in (self.step, self.decode)]
+        loops = [self.step, *[self.decode] * self._policy.codec_lanes]
+        self._threads = [threading.Thread(target=loop, args=[work], daemon=True) for work in loops]
         for thread in self._threads:
             thread.start()
 

@@ -11,7 +11,8 @@ from tritone._speech import Fragment, make_chunk
 
 from .bundle import Bundle
 from .engine import Engine
-from .runtimes import load_stages, policy
+from .profiles import policy
+from .runtimes import load_stages
 from .settings import Settings
 from .stream import Output, Stream
 

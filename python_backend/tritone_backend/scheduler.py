@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 _URGENT, _NEW, _RELAXED = range(3)
+_SLOT = attrgetter("slot")
 _FORGETTING = 0.995  # a frame: the codec's cost is an average over the last few hundred
 
 
@@ -22,12 +24,16 @@ class Work:
     deadline: float | None = None  # when its listener runs dry; None before its first audio
     call: Call | None = None  # the model step that it can take now
     ready: int = 0  # frames that the codec could decode now
+    decoding: bool = False  # a codec call has its row
 
 
 @dataclass(frozen=True)
 class Policy:
     ramp_s: float = 0.15  # what a newcomer's first few chunks may take, during which it goes first
+    first_chunk_frames: int = 1
     max_chunk_frames: int = 8
+    lead_frames: int = 0  # a stream joins others' steps until this many of its frames wait for the codec
+    codec_lanes: int = 1  # codec calls at once
     codec_batch: int = 1  # streams in one codec call; on a CPU, more only makes the first of them wait
     max_load: float = 0.7  # of the codec's time, and of the steps': on shared cores, each slows the other
 
@@ -44,27 +50,29 @@ class Scheduler:
         """The stream that is most pressed, and all that make the same call, by slot.
 
         So newcomers' text-only steps run back to back, unless a listener is about to run dry. A stream
-        rests once its next chunk is ready: more frames would only take cores from the codec.
+        asks for no step once its next chunk is ready, but joins others': a row costs far less than a call.
         """
-        able = [s for s, _, frames in self._queue(streams, now) if s.call and s.ready < frames]
-        return sorted((s for s in able if s.call == able[0].call), key=lambda s: s.slot)
+        queue, lead = self._queue(streams, now), self._policy.lead_frames
+        call = next((s.call for s, _, frames in queue if s.call and s.ready < frames), None)
+        return sorted(
+            (s for s, _, frames in queue if call and s.call == call and s.ready < max(frames, lead)), key=_SLOT
+        )
 
     def pick_chunk(self, streams: Sequence[W], now: float) -> tuple[list[W], int]:
         """Streams to decode, by slot, and the number of frames.
 
         A call cannot be interrupted. So while a more pressed class of stream is a few steps from
-        having a chunk, the codec waits for it and starts nothing else.
+        having a chunk, the codec waits for it with its last free lane.
         """
-        queue = self._queue(streams, now)
-        due = [
-            (s, min(frames, s.ready))
-            for s, rank, frames in queue
-            if rank == queue[0][1] and (s.ready >= frames or not s.call)
-        ]
-        if not due:
+        free = [s for s in streams if not s.decoding]
+        queue, spare = self._queue(free, now), len(streams) - len(free) < self._policy.codec_lanes - 1
+        due = (
+            min(n, s.ready) for s, rank, n in queue if (spare or rank == queue[0][1]) and (s.ready >= n or not s.call)
+        )
+        if not (frames := next(due, 0)):
             return [], 0
-        alike = [s for s, frames in due if frames == due[0][1]][: self._policy.codec_batch]
-        return sorted(alike, key=lambda s: s.slot), due[0][1]
+        alike = [s for s, _, n in queue if s.ready >= frames and (n if s.call else min(n, s.ready)) == frames]
+        return sorted(alike[: self._policy.codec_batch], key=_SLOT), frames
 
     def note_step(self, seconds: float) -> None:
         self._step_s += 0.02 * (seconds - self._step_s)
@@ -78,7 +86,7 @@ class Scheduler:
 
         The first always has room, so the measurements go on.
         """
-        codec_s = (streams + 1) * self._codec_frame_s
+        codec_s = (streams + 1) * self._codec_frame_s / self._policy.codec_lanes
         return not streams or max(codec_s, self._step_s) <= self._policy.max_load * self._frame_s
 
     @property
@@ -104,4 +112,4 @@ class Scheduler:
         for n, (in_hand, s) in enumerate(playing):
             frames = min(max(int(in_hand / 4 / frame_cost_s), least), policy.max_chunk_frames)
             queue.append((s, _URGENT if n < urgent else _RELAXED, 2 ** (frames.bit_length() - 1)))
-        return [*queue[:urgent], *((s, _NEW, 1) for s in new), *queue[urgent:]]
+        return [*queue[:urgent], *((s, _NEW, policy.first_chunk_frames) for s in new), *queue[urgent:]]

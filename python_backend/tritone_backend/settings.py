@@ -8,6 +8,7 @@ from dataclasses import dataclass
 MAX_SLOTS = 1024
 MAX_IDLE_TIMEOUT_S = 3600
 RUNTIMES = "onnx", "tensorrt", "torch"
+PROFILES = "latency", "balanced", "throughput"
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Settings:
     inline_stages: bool = False
     runtime: str = ""  # this and the device are chosen for the machine, where they are empty
     device: str = ""
+    profile: str = "balanced"
 
     def __post_init__(self) -> None:
         if not 1 <= self.slots <= MAX_SLOTS:
@@ -26,6 +28,8 @@ class Settings:
             raise ValueError(f"the idle timeout must be over 0 and at most {MAX_IDLE_TIMEOUT_S} s")
         if self.runtime not in ("", *RUNTIMES):
             raise ValueError(f"the runtime must be one of {', '.join(RUNTIMES)}, not {self.runtime!r}")
+        if self.profile not in PROFILES:
+            raise ValueError(f"the profile must be one of {', '.join(PROFILES)}, not {self.profile!r}")
         if not re.fullmatch(r"|cpu|cuda(:[0-9]{1,3})?", self.device):
             raise ValueError(f"the device must be cpu, cuda or cuda:N, not {self.device!r}")
 
@@ -46,6 +50,5 @@ class Settings:
         if not get("bundle"):
             raise ValueError('no bundle is set: run `export TRITONE_BUNDLE="$(tritone build builtin)"` first')
         inline = get("inline_stages").lower() in ("1", "true")
-        return cls(
-            get("bundle"), int(get("slots")), float(get("idle_timeout_s")), inline, get("runtime"), get("device")
-        )
+        names = map(get, ("runtime", "device", "profile"))
+        return cls(get("bundle"), int(get("slots")), float(get("idle_timeout_s")), inline, *names)

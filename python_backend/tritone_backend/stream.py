@@ -50,7 +50,6 @@ class Segment:
     acknowledge: bool = False  # the caller asked for its flush
     take: Take | None = None
     decoded: int = 0  # frames sent to the codec
-    decoding: bool = False
     allowance_s: float = _ALLOWANCE_S
     earned_s: float = 0.0  # all that its text has added to the allowance
 
@@ -113,7 +112,7 @@ class Stream(Work):
         take, more = segment.take, segment.take.read(segment.words)
         self.call = take.call()
         self.ready = max(len(take.frames) - (0 if take.done else self._bundle.lookahead_frames), 0)
-        if not take.done or take.frames or segment.decoding:
+        if not take.done or take.frames or self.decoding:
             return more
         self.segments.popleft()
         self._segment_start, self._takes = self._frames, self._takes + bool(segment.decoded)
@@ -135,7 +134,7 @@ class Stream(Work):
         del waiting[:frames]
         self.ready -= frames
         self.segments[0].decoded += frames
-        self.segments[0].decoding = True
+        self.decoding = True
         return np.array(chunk)
 
     def deliver(self, wave: NDArray[np.float32], now: float) -> None:
@@ -143,7 +142,6 @@ class Stream(Work):
         if not np.isfinite(wave).all():
             raise InternalError("the codec returned samples that are not numbers")
         segment, take, bundle = self.segments[0], self.take, self._bundle
-        segment.decoding = False
         self._frames += len(wave) // bundle.frame_samples
         last = take.done and not take.frames
         audio = self._trim((wave.clip(-1, 1) * 32767).round().astype(np.int16), last)

@@ -6,7 +6,7 @@ from tritone_build.checkpoint import Checkpoint
 from tritone_build.networks.dsm import Dsm
 from tritone_build.recipe import __main__ as recipe
 from tritone_build.recipe import corpus
-from tritone_loadtest.bench import PARAGRAPH, SENTENCES
+from tritone_loadtest.prompts import PARAGRAPH, SENTENCES
 
 
 def test_the_recipe_learns_and_writes_a_checkpoint_that_steps_as_it_trained(tmp_path, monkeypatch):

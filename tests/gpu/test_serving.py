@@ -13,7 +13,7 @@ from tritone_backend.runtimes.hardware import choose, slots_within
 from tritone_backend.settings import Settings
 from tritone_backend.triton.launcher import launch
 from tritone_build.bundler import build
-from tritone_loadtest.bench import SENTENCES
+from tritone_loadtest.prompts import SENTENCES
 
 TEXTS = SENTENCES[:20]
 

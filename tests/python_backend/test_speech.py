@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tritone_loadtest.bench import PARAGRAPH, SENTENCES
+from tritone_loadtest.prompts import PARAGRAPH, SENTENCES
 
 
 def heard(recogniser, speech):

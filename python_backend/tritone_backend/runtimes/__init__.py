@@ -1,7 +1,6 @@
 """Executors of a bundle's graphs. Only `device`, `tensorrt` and `torch` need torch."""
 
 from ..bundle import STAGES, Bundle
-from ..scheduler import Policy
 from ..settings import Settings
 from ..stages import Stages
 from .pooled import PooledStage
@@ -24,8 +23,3 @@ def load_stage(bundle: Bundle, name: str, settings: Settings) -> PooledStage:
 
 def load_stages(bundle: Bundle, settings: Settings) -> Stages:
     return Stages.chain(*(load_stage(bundle, name, settings) for name in STAGES))
-
-
-def policy(settings: Settings) -> Policy:
-    """A GPU decodes many streams in the time of one."""
-    return Policy(codec_batch=settings.slots) if settings.on_gpu else Policy()

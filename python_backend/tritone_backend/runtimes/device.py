@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 class DeviceStage(PooledStage):
-    """A subclass prepares what `bind` needs, then calls `start`."""
+    """A subclass prepares what `bind` needs, then calls `start`. One thread at a time may call it."""
 
     def __init__(self, bundle: Bundle, name: str, slots: int, device: str) -> None:
         super().__init__(bundle, name, slots)

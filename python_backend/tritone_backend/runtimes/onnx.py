@@ -1,6 +1,6 @@
 """The CPU runtime. ONNX Runtime reads and writes buffers that are bound once, and the pool in place."""
 
-import os
+import threading
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from ..bundle import CACHE, NEXT, STATE, UNREAD, Bundle
+from ..profiles import cores
 from ..stages import Arrays
 from .pooled import PooledStage, Slots
 
@@ -18,10 +19,8 @@ _MAX_GAP = 4  # idle rows that it is cheaper to run through than to start anothe
 
 
 def thread_count(stage: str) -> int:
-    """Temporal and depth take turns, so they share cores. The codec runs beside them, on the others."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    stepping = max(1, min(cores // 4, 4))
-    return max(1, min(cores - stepping, 4)) if stage == "codec" else stepping
+    """Temporal and depth take turns, so they share cores. The codec's calls run side by side, a thread each."""
+    return 1 if stage == "codec" else max(1, min(cores() // 4, 4))
 
 
 def spans(rows: list[int], max_gap: int) -> list[slice]:
@@ -31,6 +30,8 @@ def spans(rows: list[int], max_gap: int) -> list[slice]:
 
 
 class OnnxStage(PooledStage):
+    """Several threads may call it at once, each for one row."""
+
     def __init__(self, bundle: Bundle, name: str, slots: int) -> None:
         super().__init__(bundle, name, slots)
         self.pool = {}
@@ -76,7 +77,7 @@ class _Graph:
         names = [spec.name for spec in self.session.get_outputs() if spec.name != UNREAD]
         self.caches = [name.removeprefix(CACHE) for name in names if name.startswith(CACHE)]
         self.outputs = [name for name in names if not name.startswith(CACHE)]
-        self._binding = lru_cache(64)(lambda shapes: _Binding(self, shapes))
+        self._binding = lru_cache(256)(lambda thread, shapes: _Binding(self, shapes))
 
     def warm_up(self, length: int) -> None:
         """Runs once on zeros, in a row that its first stream will reset."""
@@ -91,7 +92,8 @@ class _Graph:
         which its own next step overwrites before reading.
         """
         first, live = int(rows[0]), rows - rows[0]
-        binding = self._binding(tuple((int(live[-1]) + 1, *inputs[name].shape[1:]) for name in self.inputs))
+        shapes = tuple((int(live[-1]) + 1, *inputs[name].shape[1:]) for name in self.inputs)
+        binding = self._binding(threading.get_ident(), shapes)
         for name, array in inputs.items():
             binding.inputs[name][live] = array
         results = {}

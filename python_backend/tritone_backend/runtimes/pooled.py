@@ -1,5 +1,6 @@
 """What a stage is in every runtime: graphs, and a pool of state whose rows start from a voice."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from typing import Any
@@ -17,8 +18,6 @@ Slots = NDArray[np.int64]
 
 
 class PooledStage(ABC):
-    """One thread at a time may call it."""
-
     pool: dict[str, Any]  # empty for a stage with no state
     inputs: dict[str, list[str]]  # of each operation, state apart
     frame_by_frame = False  # a codec whose graph decodes one frame a run
@@ -26,6 +25,7 @@ class PooledStage(ABC):
     def __init__(self, bundle: Bundle, name: str, slots: int) -> None:
         self.bundle, self.name, self.slots = bundle, name, slots
         self._ready: OrderedDict[tuple[int, ...], Any] = OrderedDict()  # most lately used last
+        self._starting = threading.Lock()
 
     @abstractmethod
     def run(self, operation: str, inputs: Arrays, slots: Slots) -> Arrays:
@@ -56,7 +56,8 @@ class PooledStage(ABC):
             if voices is None:
                 self.restore(order[i], None)
             else:
-                self._start(order[i], tuple(voices[i].tolist()))
+                with self._starting:
+                    self._start(order[i], tuple(voices[i].tolist()))
         if not self.frame_by_frame:
             return rest | self.run(operation, inputs, slots)
         codes, ahead = inputs["codes"], self.bundle.lookahead_frames

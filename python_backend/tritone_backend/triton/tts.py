@@ -17,7 +17,8 @@ from tritone import _wire as wire
 
 from ..engine import Engine
 from ..options import parse_json
-from ..runtimes import load_stages, policy
+from ..profiles import policy
+from ..runtimes import load_stages
 from ..stages import Stages
 from ..stream import Output, Stream
 from .loading import load
@@ -44,7 +45,7 @@ class TtsModel:
         if settings.inline_stages:
             stages = load_stages(bundle, settings)
         else:
-            stages = Stages(*(remote_stage(prefix + name) for name in ("temporal", "frame", "codec")))
+            stages = Stages(*(remote_stage(prefix + name, name == "codec") for name in ("temporal", "frame", "codec")))
         self._name = args["model_name"]
         self._sample_rate = np.array([bundle.sample_rate], np.int32)
         self._engine = Engine(bundle, stages, settings, policy(settings))

@@ -1,0 +1,148 @@
+"""The commands and their flags."""
+
+import argparse
+import importlib.metadata
+from pathlib import Path
+
+from tritone_backend.settings import PROFILES, RUNTIMES, Settings
+from tritone_loadtest.traffic import KINDS
+
+_MODEL_HELP = "builtin, a hub id (@revision pins it), or the folder of a checkpoint or a bundle"
+_LIST_HELP = "a text a line, JSONL, or a Seed-TTS eval list"
+_WAYS = "eager", "fused", "graphed", "tensorrt", "onnx"
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(
+        prog="tritone", description="Streaming text-to-speech on Triton.", allow_abbrev=False
+    )
+    root.add_argument("--version", action="version", version=importlib.metadata.version("tritone"))
+    commands = root.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    say = command("say", "Speak a text. Starts a Triton of its own, unless given --url or --local.")
+    source = say.add_mutually_exclusive_group(required=True)
+    source.add_argument("text", nargs="?", metavar="TEXT", help="the text, or - to speak standard input as it comes")
+    source.add_argument("--file", type=Path, metavar="F", help="a text file, in UTF-8 or UTF-16")
+    say.add_argument(
+        "-o", "--output", metavar="OUT", help="a WAV file, or - for standard output (default: the speakers)"
+    )
+    where = say.add_mutually_exclusive_group()
+    where.add_argument("--url", metavar="HOST:PORT", help="use this running server")
+    where.add_argument("--local", action="store_true", help="run the engine in this process, without Triton")
+    say.add_argument("--model", help=f"{_MODEL_HELP}; with --url, the Triton model's name")
+    say.add_argument("--voice", help="a voice's name; for Kyutai's models, also as for serve")
+    say.add_argument("--seed", type=int, help="the same seed gives the same speech")
+
+    serve = command("serve", "Run Triton on Tritone's model repository.")
+    serve.add_argument("--model", default="builtin", help=_MODEL_HELP)
+    serve.add_argument("--slots", type=int, help=f"most streams at once (default: {Settings.slots})")
+    serve.add_argument("--gpu-memory", type=float, metavar="GB", help="take as many slots as fit in this much")
+    serve.add_argument("--host", default="127.0.0.1", help="the address to bind (default: %(default)s)")
+    serve.add_argument(
+        "--idle-timeout",
+        type=float,
+        default=Settings.idle_timeout_s,
+        metavar="SECONDS",
+        help="end a stream that sends nothing for this long (default: %(default)s)",
+    )
+    serve.add_argument("--inline-stages", action="store_true", help="host the three stages inside the tts model")
+    for protocol, port in {"grpc": 8001, "http": 8000, "metrics": 8002}.items():
+        serve.add_argument(
+            f"--{protocol}-port", type=int, default=port, help="0 takes a free one (default: %(default)s)"
+        )
+
+    build = command("build", "Turn a checkpoint into a bundle, and print its folder.")
+    build.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    result = build.add_mutually_exclusive_group()
+    result.add_argument("-o", "--output", type=Path, metavar="DIR", help="also copy it to this new or empty folder")
+    result.add_argument("--repository", type=Path, metavar="DIR", help="add its models to this Triton repository")
+    result.add_argument("--check", action="store_true", help="compile every stage, and keep no engine")
+    build.add_argument("--prefix", metavar="NAME", help="name the repository's models NAME_tts and so on")
+    build.add_argument("--slots", type=int, default=Settings.slots, help="as for serve (default: %(default)s)")
+    for sub in (serve, build):
+        sub.add_argument(
+            "--runtime", choices=RUNTIMES, default="", help="default: tensorrt on an NVIDIA GPU, otherwise onnx"
+        )
+        sub.add_argument(
+            "--voice",
+            action="append",
+            default=[],
+            help="for Kyutai's models: a file, or a path in kyutai/tts-voices. Repeat it; the first is the default",
+        )
+
+    bench = command("bench", "Measure the built-in voice through Triton against other engines, on the same cores.")
+    bench.add_argument("--runs", type=int, default=5, help="times that each text is timed (default: %(default)s)")
+    bench.add_argument(
+        "--lengths", type=int, nargs="+", default=[12, 60, 150, 400, 800, 1700], metavar="CHARS", help="of the texts"
+    )
+    bench.add_argument(
+        "--peers",
+        nargs="*",
+        metavar="PEER",
+        help="piper, kokoro, or NAME=COMMAND for a program from text on stdin to WAV on stdout (default: piper kokoro)",
+    )
+    bench.add_argument("--wer", action="store_true", help="also measure word errors on 50 sentences and a paragraph")
+    bench.add_argument("--no-score", action="store_true", help="measure only speed and memory")
+    bench.add_argument("-o", "--output", type=Path, metavar="DIR", help="write a page of plots, and the audio, here")
+    bench.add_argument("--seconds", type=float, default=60, help="of each run under load (default: %(default)s)")
+    instead = bench.add_mutually_exclusive_group()
+    instead.add_argument("--capacity", action="store_true", help="instead, measure it under load against Piper offline")
+    instead.add_argument(
+        "--overhead", action="store_true", help="instead, time the engine with stages that cost nothing"
+    )
+    instead.add_argument("--simulate", action="store_true", help="instead, simulate the scheduler on an H100")
+    instead.add_argument(
+        "--runtimes",
+        nargs="*",
+        choices=_WAYS,
+        metavar="WAY",
+        help=f"instead, time each stage in these ways: {', '.join(_WAYS)} (default: all that suit the device)",
+    )
+    bench.add_argument("--model", default="builtin", help=f"with --runtimes: {_MODEL_HELP}")
+    bench.set_defaults(voice=[])
+    for sub in (serve, bench):
+        sub.add_argument("--device", default="", help="cpu, cuda or cuda:N (default: the first GPU, if there is one)")
+    for sub in (serve, build, bench):
+        sub.add_argument(
+            "--codebooks", type=int, metavar="N", help="for Kyutai's models: fewer are faster, and rougher"
+        )
+
+    load = command("loadtest", "Load a server with Locust, and report what its listeners heard.")
+    load.add_argument("--users", choices=KINDS, default=KINDS[0], help="what callers do (default: %(default)s)")
+    load.add_argument("--rate", type=float, nargs="+", help="requests a second; each is a run (default: 1)")
+    load.add_argument("--find-rate", action="store_true", help="search from --rate for the highest that holds")
+    load.add_argument("--preset", choices=["gpu"], help="five minutes each at 1, 10 and 20 a second")
+    load.add_argument("--duration", type=float, metavar="SECONDS", help="of each run (default: 30)")
+    load.add_argument("--warm-up", type=float, metavar="SECONDS", help="before each run (default: 5)")
+    load.add_argument("--prompts", type=Path, metavar="FILE", help=_LIST_HELP)
+    load.add_argument("--words-a-second", type=float, default=30, metavar="N", help="the LLM's pace (default: 30)")
+    load.add_argument("--workers", type=int, default=1, help="processes that make the load (default: %(default)s)")
+    load.add_argument("--price", type=float, metavar="DOLLARS", help="of the server for an hour")
+    load.add_argument("--max-p95", type=float, metavar="MS", help="fail past this p95 of first audible audio")
+    load.add_argument("--max-underruns", type=int, metavar="N", help="fail past this many")
+    load.add_argument("--max-refused", type=float, metavar="PERCENT", help="fail past this share of the requests")
+    load.add_argument("--html", type=Path, metavar="FILE", help="write a page of plots")
+    load.add_argument(
+        "--save-audio", type=Path, metavar="DIR", help="keep the speech, and DIR/RATE/clips.jsonl to score"
+    )
+    load.add_argument("--locustfile", action="store_true", help="print the path to give plain `locust -f`, and stop")
+
+    score = command("score", "Score speech for word errors, naturalness and likeness to a voice.")
+    score.add_argument("list", nargs="?", type=Path, metavar="LIST", help=f"{_LIST_HELP} (default: 50 sentences)")
+    score.add_argument("--audio", type=Path, metavar="DIR", help="score DIR/ID.wav for each text, and speak none")
+    score.add_argument("--reference", type=Path, metavar="CLIP", help="the voice that all should sound like")
+    score.add_argument("--whisper", default="openai/whisper-base", metavar="MODEL", help="default: %(default)s")
+    for sub in (load, score):
+        sub.add_argument("--url", metavar="HOST:PORT", help="use this running server (default: start one)")
+        sub.add_argument("--model", help=f"{_MODEL_HELP}; with --url, the Triton model's name")
+        sub.add_argument("--voice", help="as for say")
+        sub.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    for sub in (bench, load, score):
+        sub.add_argument("--inline-stages", action="store_true", help="as for serve")
+        sub.add_argument("--json", type=Path, metavar="FILE", help="also write the results to this file")
+    for sub in (serve, bench, load, score):
+        sub.add_argument("--profile", choices=PROFILES, help="first audio against streams (default: balanced)")
+    return root

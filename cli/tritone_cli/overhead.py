@@ -1,0 +1,90 @@
+"""`tritone bench --overhead`: what the engine and Triton cost, with stages that cost next to nothing."""
+
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from tritone import Client
+from tritone_backend.bundle import STAGES, Bundle
+from tritone_backend.engine import Engine
+from tritone_backend.profiles import gpu_policy
+from tritone_backend.runtimes import load_stages
+from tritone_backend.settings import Settings
+from tritone_backend.stages import Arrays, Stage, Stages
+from tritone_backend.triton.launcher import launch
+from tritone_build.checkpoint import BUILTIN, MIMI, Checkpoint
+from tritone_loadtest.bench import text_of
+from tritone_loadtest.listener import listen
+from tritone_loadtest.summary import summarise
+from tritone_loadtest.traffic import Plan
+
+STREAMS = 64
+_COUNTS, _STEPS = (64, 160, 640), 200
+_GRAPHS = {
+    "temporal": """(int64[b,1] last_text, int64[b,32] last_codes, int64[b,2] text_choices, float[b,1] text_temperature,
+        float[b,1] text_uniform, int64[b,1] "state.x") => (int64[b,1] word, int64[b,1] "next.x") <float often = {0.5}>
+        { "next.x" = Identity("state.x") wants = Less(text_uniform, often) word = Cast<to=7>(wants) }""",
+    "depth": "(float[b,1] temperature, float[b,32] uniform) => (int64[b,32] codes) { codes = Cast<to=7>(uniform) }",
+    "codec": """(int64[b,n,32] codes, int64[b,1] "state.x") => (float[b,m] audio, int64[b,1] "next.x")
+        <int64[1] last = {2}, float[2] tone = {0.1, -0.1}, int64[3] periods = {1, 1, 960}>
+        { "next.x" = Identity("state.x") first = ReduceMax(codes, last) zeros = Cast<to=1>(first)
+          period = Add(zeros, tone) frames = Tile(period, periods) audio = Flatten(frames) }""",
+}
+
+
+def hollow_bundle(folder: Path) -> Bundle:
+    """The 1.6B's codebooks, delays and frames, with the built-in voice's text. It speaks a tone."""
+    builtin = Checkpoint.open(BUILTIN)
+    (folder / "tokenizer.model").write_bytes(builtin.tokenizer())
+    for name, graph in _GRAPHS.items():
+        onnx.save(
+            onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> g {graph}'), folder / f"{name}.onnx"
+        )
+    config: dict[str, Any] = builtin.config | {"delays": [0, 0] + [2] * 31, "tokenizer_name": "tokenizer.model"}
+    config["tts_config"] = config["tts_config"] | {"audio_delay": 1.28, "final_padding": 4}
+    stages = {name: {"step": f"{name}.onnx"} for name in STAGES}
+    rate, frame = MIMI["sample_rate"], MIMI["frame_samples"]
+    (bundle := Bundle(folder, "dsm", rate, frame, 0, ["default"], stages, config, {})).write_manifest()
+    return bundle
+
+
+def overhead(settings: Settings, seconds: float) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory(prefix="tritone-") as folder:
+        bundle = hollow_bundle(Path(folder))
+        own = {str(count): _own_work_ms(bundle, count, settings.profile) for count in _COUNTS}
+        with launch(replace(settings, bundle=folder, slots=STREAMS)) as server, Client(server.address()) as client:
+            text, started = text_of(int(20 * seconds)), time.monotonic()
+            with ThreadPoolExecutor(STREAMS) as callers:
+                records = list(callers.map(lambda i: listen(client, Plan(0, text, i), started, 0)[0], range(STREAMS)))
+    return {"own_work_ms": own, "triton": summarise(records, 0, max(record.ended_s for record in records))}
+
+
+def _own_work_ms(bundle: Bundle, count: int, profile: str) -> float:
+    """For each step of all streams: everything in both loops but the stages' own time, batched as on a GPU."""
+    settings, spent_s, rows = Settings(slots=count), 0.0, 0
+
+    def untimed(name: str, stage: Stage) -> Stage:
+        def call(operation: str, arrays: Arrays) -> Arrays:
+            nonlocal spent_s, rows
+            rows += 0 if name == "codec" else len(arrays["rows"])
+            spent_s += time.perf_counter()
+            outputs = stage(operation, arrays)
+            spent_s -= time.perf_counter()
+            return outputs
+
+        return call
+
+    stages = Stages(**{name: untimed(name, stage) for name, stage in vars(load_stages(bundle, settings)).items()})
+    engine = Engine(bundle, stages, settings, gpu_policy(profile, count), lambda: 0.0)
+    for seed in range(count):
+        engine.write(engine.open({"seed": seed}, lambda output: None), text_of(1700), end=True)
+    spent_s -= time.perf_counter()
+    while rows < _STEPS * count:
+        engine.step()
+        engine.decode()
+    return 1000 * (spent_s + time.perf_counter()) * count / rows

@@ -1,0 +1,34 @@
+"""The server that a measurement speaks to: the one at --url, or one of its own."""
+
+from argparse import Namespace
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from tritone import Client
+from tritone._wire import MODEL
+
+from .errors import UsageError
+
+
+class Target(NamedTuple):
+    url: str
+    model: str
+    client: Client
+    voice: str
+
+
+def reach(args: Namespace, stack: ExitStack) -> Target:
+    url, model, voice = args.url, args.model or MODEL, args.voice or "default"
+    if url and (args.profile or args.inline_stages):
+        raise UsageError("--profile and --inline-stages are for a server of its own: give them to `tritone serve`")
+    if not url:
+        from tritone_backend.triton.launcher import launch
+        from tritone_build.bundler import build
+
+        from .model import settings_for_this_machine
+
+        bundle = build(args.model or "builtin", voices=[args.voice] if args.voice else [])
+        asked = {"inline_stages": args.inline_stages, "profile": args.profile}
+        server = stack.enter_context(launch(settings_for_this_machine(bundle=str(bundle.folder), **asked)))
+        url, model, voice = server.address(), MODEL, bundle.voices[0] if bundle.family == "kyutai" else voice
+    return Target(url, model, stack.enter_context(Client(url, model=model)), voice)

@@ -1,0 +1,2 @@
+class MeasurementError(Exception):
+    """A measurement could not be made. The message says why."""

@@ -1,0 +1,73 @@
+"""One request, as its listener met it. Every time counts from when it was due, not from when it was sent."""
+
+import re
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tritone import BusyError, Client, Speech, TritoneError
+
+from .playback import Arrival, play
+from .traffic import Plan
+
+COMPLETE, BARGED_IN, REFUSED = "complete", "barged in", "refused"
+
+
+@dataclass(frozen=True)
+class Record:
+    due_s: float  # from the start of the run
+    text: str
+    outcome: str  # one of the three above, or what went wrong
+    ended_s: float
+    lag_s: float = 0.0  # until the generator sent it
+    audible_s: float | None = None
+    underruns: int = 0
+    chunks: list[tuple[float, float]] = field(default_factory=list)  # when each came, and how long it plays
+    seed: int = 0
+    audio: str | None = None  # its file, where audio is kept
+
+    @property
+    def audio_s(self) -> float:
+        return sum(length for _, length in self.chunks)
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome not in (COMPLETE, BARGED_IN, REFUSED)
+
+
+def listen(client: Client, plan: Plan, due_at: float, words_a_second: float, **options: Any) -> tuple[Record, Speech]:
+    """`due_at` is on the clock of `time.monotonic`."""
+    lag_s, outcome, rate = time.monotonic() - due_at, BARGED_IN, 1
+    text = _paced(plan.text, due_at, words_a_second) if plan.paced else plan.text
+    arrivals: list[Arrival] = []
+    try:
+        with client.stream(text, seed=plan.seed, **options) as stream:
+            barge_in = threading.Timer((plan.barge_in_s or 0) - lag_s, stream.cancel)
+            if plan.barge_in_s:
+                barge_in.start()
+            for chunk in stream:
+                rate, outcome = chunk.sample_rate, chunk.reason or outcome
+                if len(chunk.audio):
+                    arrivals.append((time.monotonic() - due_at, chunk.audio))
+            barge_in.cancel()
+    except TritoneError as error:
+        outcome = REFUSED if isinstance(error, BusyError) else str(error)
+    ended_s, heard = time.monotonic() - due_at, play(arrivals, rate)
+    if outcome in (COMPLETE, BARGED_IN) and heard.broken:
+        outcome = "stalled for too long"
+    elif outcome == COMPLETE and heard.audible_s is None:
+        outcome = "nothing was audible"
+    chunks = [(at, len(audio) / rate) for at, audio in arrivals]
+    audio = np.concatenate([np.zeros(0, np.int16), *(audio for _, audio in arrivals)])
+    record = Record(plan.due_s, plan.text, outcome, ended_s, lag_s, heard.audible_s, heard.underruns, chunks, plan.seed)
+    return record, Speech(audio, rate, [], outcome)
+
+
+def _paced(text: str, due_at: float, words_a_second: float) -> Iterator[str]:
+    for i, word in enumerate(re.findall(r"\s*\S+", text)):
+        time.sleep(max(due_at + i / words_a_second - time.monotonic(), 0))
+        yield word
