@@ -109,7 +109,11 @@ def _overhead(args: Namespace) -> dict[str, Any]:
     results = overhead.overhead(_settings(args), args.seconds)
     for count, ms in results["own_work_ms"].items():
         print(f"The engine's own work at {count} streams: {ms:.2f} ms a step, {1000 * ms / int(count):.1f} µs a stream")
-    print("", as_text(table({f"{overhead.STREAMS} streams through Triton": results["triton"]}, COLUMNS)), sep="\n")
+    print(
+        "",
+        as_text(table({"Through Triton": results["triton"]}, {"together": ("Streams at once", "{}")} | COLUMNS)),
+        sep="\n",
+    )
     return results
 
 

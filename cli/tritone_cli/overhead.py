@@ -1,5 +1,6 @@
 """`tritone bench --overhead`: what the engine and Triton cost, with stages that cost next to nothing."""
 
+import gc
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,12 +20,13 @@ from tritone_backend.stages import Arrays, Stage, Stages
 from tritone_backend.triton.launcher import launch
 from tritone_build.checkpoint import BUILTIN, MIMI, Checkpoint
 from tritone_loadtest.bench import text_of
-from tritone_loadtest.listener import listen
+from tritone_loadtest.listener import Record, listen
 from tritone_loadtest.summary import summarise
 from tritone_loadtest.traffic import Plan
 
 STREAMS = 64
-_COUNTS, _STEPS = (64, 160, 640), 200
+_COUNTS, _STEPS, _ROUNDS = (64, 160, 640), 200, 3
+_APART_S = 0.05  # from one caller to the next
 _GRAPHS = {
     "temporal": """(int64[b,1] last_text, int64[b,32] last_codes, int64[b,2] text_choices, float[b,1] text_temperature,
         float[b,1] text_uniform, int64[b,1] "state.x") => (int64[b,1] word, int64[b,1] "next.x") <float often = {0.5}>
@@ -56,12 +58,20 @@ def hollow_bundle(folder: Path) -> Bundle:
 def overhead(settings: Settings, seconds: float) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="tritone-") as folder:
         bundle = hollow_bundle(Path(folder))
-        own = {str(count): _own_work_ms(bundle, count, settings.profile) for count in _COUNTS}
+        rounds = [[_own_work_ms(bundle, count, settings.profile) for count in _COUNTS] for _ in range(_ROUNDS)]
+        own = dict(zip(map(str, _COUNTS), map(min, zip(*rounds, strict=True)), strict=True))
         with launch(replace(settings, bundle=folder, slots=STREAMS)) as server, Client(server.address()) as client:
             text, started = text_of(int(20 * seconds)), time.monotonic()
+
+            def call(i: int) -> Record:
+                time.sleep(max(started + i * _APART_S - time.monotonic(), 0))
+                return listen(client, Plan(i * _APART_S, text, i), started + i * _APART_S, 0)[0]
+
             with ThreadPoolExecutor(STREAMS) as callers:
-                records = list(callers.map(lambda i: listen(client, Plan(0, text, i), started, 0)[0], range(STREAMS)))
-    return {"own_work_ms": own, "triton": summarise(records, 0, max(record.ended_s for record in records))}
+                records = list(callers.map(call, range(STREAMS)))
+    ends = [record.due_s + record.ended_s for record in records]
+    together = sum(end > records[-1].due_s and bool(r.chunks) for end, r in zip(ends, records, strict=True))
+    return {"own_work_ms": own, "triton": {"together": together} | summarise(records, 0, max(ends))}
 
 
 def _own_work_ms(bundle: Bundle, count: int, profile: str) -> float:
@@ -81,8 +91,11 @@ def _own_work_ms(bundle: Bundle, count: int, profile: str) -> float:
 
     stages = Stages(**{name: untimed(name, stage) for name, stage in vars(load_stages(bundle, settings)).items()})
     engine = Engine(bundle, stages, settings, gpu_policy(profile, count), lambda: 0.0)
+    text = text_of(1700)
+    gc.collect()
+    gc.freeze()  # as the tts model does
     for seed in range(count):
-        engine.write(engine.open({"seed": seed}, lambda output: None), text_of(1700), end=True)
+        engine.write(engine.open({"seed": seed}, lambda output: None), text, end=True)
     spent_s -= time.perf_counter()
     while rows < _STEPS * count:
         engine.step()

@@ -11,11 +11,13 @@ from typing import Any
 
 from tritone import Client
 
+from .bench import TIMED
+from .errors import MeasurementError
 from .listener import listen
 from .load import Load
 from .peers import Adapted, piper
 from .playback import percentile
-from .prompts import SENTENCES, Prompt
+from .prompts import Prompt
 from .summary import summarise
 from .traffic import Plan
 
@@ -25,21 +27,25 @@ _SCORED_CLIPS = 50
 
 def capacity(url: str, piper_files: tuple[Path, Path], seconds: float, scorer: Any) -> dict[str, Any]:
     """`scorer` makes a `score.Scorer`, or is None."""
-    load, runs = Load(url, duration_s=seconds), {}
+    runs = {}
     with Client(url) as client, tempfile.TemporaryDirectory(prefix="tritone-") as scratch:
-        idle = [listen(client, Plan(0, text, i), _rested(), 0)[0] for i, text in enumerate(SENTENCES)]
+        (prompts := Path(scratch, "prompts.txt")).write_text("\n".join(TIMED), "utf-8")
+        load = Load(url, duration_s=seconds, prompts=prompts)
+        idle = [listen(client, Plan(0, text, i), _rested(), 0)[0] for i, text in enumerate(TIMED * 2)]
         idle_ms = percentile([1000 * r.audible_s for r in idle if r.audible_s is not None], 50)
         sentence_s = sum(r.audio_s for r in idle) / len(idle)
         piper_rate = _offline(piper_files, seconds / 2)
 
         def run(name: str, audio_rate: float, folder: Path | None = None) -> Any:
             records = load.run(rate := round(audio_rate / sentence_s, 2), folder)
+            if failed := next((record.outcome for record in records if record.failed), None):
+                raise MeasurementError(f"a request failed at {rate} a second: {failed}")
             runs[name] = {"rate": rate, "offered_audio_s_per_s": audio_rate}
             runs[name] |= summarise(records, load.warm_up_s, seconds)
             return records
 
         records = run("full", _OVER * piper_rate, Path(scratch))
-        run("half", runs["full"]["audio_s_per_s"] / 2)
+        run("half", max(runs["full"]["audio_s_per_s"], 1) / 2)
         run("twice", 2 * max(runs["full"]["audio_s_per_s"], _OVER * piper_rate))
         results = {"piper_audio_s_per_s": piper_rate, "idle_first_audio_median_ms": idle_ms, "runs": runs}
         if scorer:
@@ -62,8 +68,8 @@ def _offline(piper_files: tuple[Path, Path], seconds: float) -> float:
 
     def speed(_: int) -> float:
         with closing(Adapted(piper, *piper_files, 1)) as peer:
-            peer.listen(SENTENCES[0], 0)
-            texts, audio_s, started = itertools.cycle(SENTENCES), 0.0, time.monotonic()
+            peer.listen(TIMED[0], 0)
+            texts, audio_s, started = itertools.cycle(TIMED), 0.0, time.monotonic()
             while (spent_s := time.monotonic() - started) < seconds:
                 arrivals, rate = peer.listen(next(texts), 0)
                 audio_s += sum(len(audio) for _, audio in arrivals) / rate

@@ -3,14 +3,15 @@
 import os
 from dataclasses import replace
 
+from .bundle import Bundle
 from .scheduler import Policy
 from .settings import Settings
 
 _MAX_LANES = 8
 _CPU = {
-    "latency": Policy(max_chunk_frames=4, lead_frames=16, max_load=0.5),
-    "balanced": Policy(max_chunk_frames=16, lead_frames=48),
-    "throughput": Policy(max_chunk_frames=32, lead_frames=96, first_chunk_frames=4),
+    "latency": Policy(max_chunk_frames=4, lead_frames=16, chunk_share=0.5, max_load=0.5),
+    "balanced": Policy(max_chunk_frames=8, lead_frames=48, chunk_share=0.5),
+    "throughput": Policy(max_chunk_frames=16, lead_frames=96, first_chunk_frames=8, chunk_share=0.5, max_load=0.95),
 }
 _GPU = {
     "latency": Policy(max_chunk_frames=4, lead_frames=48),
@@ -24,11 +25,19 @@ def cores() -> int:
 
 
 def policy(settings: Settings) -> Policy:
-    """On a CPU each core decodes a stream of its own, which wastes nothing on keeping threads in step."""
     if settings.on_gpu:
         return gpu_policy(settings.profile, settings.slots)
-    lanes = 1 if settings.runtime == "torch" else min(cores(), settings.slots, _MAX_LANES)
-    return replace(_CPU[settings.profile], codec_lanes=lanes)
+    return replace(_CPU[settings.profile], codec_lanes=codec_lanes(settings))
+
+
+def codec_lanes(settings: Settings) -> int:
+    """Beside the engine, each core decodes a stream of its own. A Triton model takes one call at a time."""
+    return min(cores(), settings.slots, _MAX_LANES) if settings.inline and settings.runtime in ("onnx", "") else 1
+
+
+def has_int8(settings: Settings, bundle: Bundle, stage: str) -> bool:
+    """Only where its score has been measured: the products in the built-in voice's codec."""
+    return (settings.profile, bundle.family, stage) == ("throughput", "dsm", "codec")
 
 
 def gpu_policy(profile: str, slots: int) -> Policy:

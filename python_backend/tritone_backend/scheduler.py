@@ -1,8 +1,10 @@
 """Decides what runs next and who is let in. It holds no tensors, and is handed the time."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import attrgetter
+from itertools import islice, takewhile
+from operator import attrgetter, itemgetter
 from typing import NamedTuple, TypeVar
 
 _URGENT, _NEW, _RELAXED = range(3)
@@ -33,8 +35,9 @@ class Policy:
     first_chunk_frames: int = 1
     max_chunk_frames: int = 8
     lead_frames: int = 0  # a stream joins others' steps until this many of its frames wait for the codec
+    chunk_share: float = 0.25  # of what a listener has in hand, which the making of its next chunk may take
+    codec_batch: int = 1  # most streams in one codec call
     codec_lanes: int = 1  # codec calls at once
-    codec_batch: int = 1  # streams in one codec call; on a CPU, more only makes the first of them wait
     max_load: float = 0.7  # of the codec's time, and of the steps': on shared cores, each slows the other
 
 
@@ -66,13 +69,13 @@ class Scheduler:
         """
         free = [s for s in streams if not s.decoding]
         queue, spare = self._queue(free, now), len(streams) - len(free) < self._policy.codec_lanes - 1
-        due = (
-            min(n, s.ready) for s, rank, n in queue if (spare or rank == queue[0][1]) and (s.ready >= n or not s.call)
-        )
-        if not (frames := next(due, 0)):
+        pressed = takewhile(lambda entry: spare or entry[1] == queue[0][1], queue)
+        first, frames = next(((s, min(n, s.ready)) for s, _, n in pressed if s.ready >= n or not s.call), (None, 0))
+        if first is None:
             return [], 0
-        alike = [s for s, _, n in queue if s.ready >= frames and (n if s.call else min(n, s.ready)) == frames]
-        return sorted(alike[: self._policy.codec_batch], key=_SLOT), frames
+        # Others join if the chunk suits them. Small ones cost more a frame, and as much to send.
+        others = (s for s, _, n in queue if s is not first and s.ready >= frames and 2 * frames >= min(n, s.ready))
+        return sorted([first, *islice(others, self._policy.codec_batch - 1)], key=_SLOT), frames
 
     def note_step(self, seconds: float) -> None:
         self._step_s += 0.02 * (seconds - self._step_s)
@@ -97,19 +100,22 @@ class Scheduler:
         """The streams that have work, most pressed first, each with its class and its next chunk's size."""
         policy, working = self._policy, [s for s in streams if s.call or s.ready]
         new = sorted((s for s in working if s.deadline is None), key=lambda s: s.arrived)
-        playing = sorted(((s.deadline - now, s) for s in working if s.deadline is not None), key=lambda pair: pair[0])
+        playing = sorted(((s.deadline - now, s) for s in working if s.deadline is not None), key=itemgetter(0))
 
         # Urgent: a newcomer's start, then a chunk for this listener and each before it, would be too late.
         chunk_s = policy.max_chunk_frames * self._codec_frame_s
-        urgent = max(
-            (n for n, (in_hand, _) in enumerate(playing, 1) if in_hand < policy.ramp_s + n * chunk_s), default=0
-        )
-        # A chunk may take a quarter of what its listener has in hand. But small chunks cost more a frame, so
+        turn_s = chunk_s / policy.codec_lanes
+        needs = enumerate(playing[: bisect_left(playing, policy.ramp_s + len(playing) * turn_s, key=itemgetter(0))], 1)
+        urgent = max((n for n, (in_hand, _) in needs if in_hand < policy.ramp_s + n * turn_s), default=0)
+        # A chunk may take a share of what its listener has in hand. But small chunks cost more a frame, so
         # when several listeners are nearly dry, only larger ones can catch up.
         frame_cost_s = max(self._codec_frame_s + self._step_s, self._frame_s / 8)
-        least = 2 ** max(sum(in_hand < chunk_s for in_hand, _ in playing) - 1, 0)
-        queue = []
+        least = 2 ** max(bisect_left(playing, chunk_s, key=itemgetter(0)) - 1, 0)
+        queue, largest = [], 2 ** (policy.max_chunk_frames.bit_length() - 1)
+        plenty_s = largest * frame_cost_s / policy.chunk_share
         for n, (in_hand, s) in enumerate(playing):
-            frames = min(max(int(in_hand / 4 / frame_cost_s), least), policy.max_chunk_frames)
-            queue.append((s, _URGENT if n < urgent else _RELAXED, 2 ** (frames.bit_length() - 1)))
+            frames = largest
+            if in_hand < plenty_s:
+                frames = min(2 ** (max(int(in_hand / plenty_s * largest), least).bit_length() - 1), largest)
+            queue.append((s, _URGENT if n < urgent else _RELAXED, frames))
         return [*queue[:urgent], *((s, _NEW, policy.first_chunk_frames) for s in new), *queue[urgent:]]

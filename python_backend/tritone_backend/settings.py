@@ -37,6 +37,10 @@ class Settings:
     def on_gpu(self) -> bool:
         return self.device.startswith("cuda")
 
+    @property
+    def inline(self) -> bool:
+        return self.inline_stages or self.profile != "balanced"
+
     def environment(self) -> dict[str, str]:
         return {f"TRITONE_{name.upper()}": str(value) for name, value in vars(self).items()}
 

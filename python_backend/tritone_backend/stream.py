@@ -139,12 +139,16 @@ class Stream(Work):
 
     def deliver(self, wave: NDArray[np.float32], now: float) -> None:
         """Sends a decoded chunk with the words that start in it, and moves the deadline."""
-        if not np.isfinite(wave).all():
+        scaled = wave * np.float32(32767)
+        low, high = scaled.min(), scaled.max()
+        if not -np.inf < low <= high < np.inf:
             raise InternalError("the codec returned samples that are not numbers")
         segment, take, bundle = self.segments[0], self.take, self._bundle
         self._frames += len(wave) // bundle.frame_samples
         last = take.done and not take.frames
-        audio = self._trim((wave.clip(-1, 1) * 32767).round().astype(np.int16), last)
+        if max(-low, high) > 32767:
+            scaled = scaled.clip(-32767, 32767)
+        audio = self._trim(np.rint(scaled, out=scaled).astype(np.int16), last)
         if not len(audio):
             return
         events = []

@@ -2,6 +2,8 @@
 
 from collections import deque
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import count
 
 import numpy as np
 from sentencepiece import SentencePieceProcessor
@@ -20,6 +22,7 @@ from .word_machine import NOTHING, SPEAKERS, Pacing, WordMachine
 _TEXT_ONLY, _FRAME = Call("temporal", "step"), Call("frame", "step")
 _WORDS_A_READ = 4  # bounds the time that text with nothing to say can take from other streams
 _AS_KYUTAI_READS = str.maketrans("’:", "' ", "()")
+_DRAWS_AT_ONCE = 16  # steps
 _DISTILLED_GUIDANCE, _REAL_GUIDANCE = 2.0, 3.0  # the defaults, from Kyutai's model cards
 
 
@@ -41,9 +44,10 @@ class DsmFamily:
         ]
         self._espeak_voice = settings.get("espeak_voice")
         self._tokenizer = SentencePieceProcessor(model_proto=(bundle.folder / config["tokenizer_name"]).read_bytes())
+        self.tokenize = lru_cache(8192)(self._tokenize)
         self.tokenize("ready")  # loads eSpeak
 
-    def tokenize(self, word: str) -> list[list[int]]:
+    def _tokenize(self, word: str) -> list[list[int]]:
         """The tokens of each word that is spoken for one written word."""
         spoken: Sequence[str]
         if self._espeak_voice:
@@ -78,14 +82,14 @@ class DsmFamily:
         return take
 
     def inputs(self, call: Call, takes: Sequence["DsmTake"], slots: list[int]) -> Arrays:
-        uniform = np.array([take.random.random(1 + len(take.timeline.delays), np.float32) for take in takes])
-        temperature = np.array([[take.temperature] for take in takes], np.float32)
+        uniform = np.array([next(take.uniform) for take in takes])
+        temperature = np.array([take.temperature for take in takes], np.float32)[:, None]
         arrays: Arrays = {
             "rows": np.array(slots),
             "fresh": np.array([take.step == 0 for take in takes], np.int64),
             "last_text": np.array([take.last_text for take in takes]),
             "last_codes": np.array([take.last_codes for take in takes]),
-            "text_choices": np.array([[take.machine.output(False), take.machine.output(True)] for take in takes]),
+            "text_choices": np.array([take.machine.outputs() for take in takes]),
             "text_temperature": np.minimum(temperature, np.float32(self._temperatures["text_temp"])),
             "text_uniform": uniform[:, :1],
         }
@@ -117,7 +121,8 @@ class DsmTake:
         self.starts: deque[tuple[int, Word]] = deque()
         self.tokens = self.pause_frames = self.step = 0  # the steps of a voice's prefix are not counted
         self.done = False
-        self.timeline, self.random = timeline, random
+        self.timeline, shape = timeline, (_DRAWS_AT_ONCE, 1 + len(timeline.delays))
+        self.uniform = (row for _ in count() for row in random.random(shape, np.float32))
         self.machine = WordMachine(family.pacing)
         self.last_text, self.last_codes = timeline.fed(timeline.start, NOTHING, None)
         self._family = family
@@ -130,8 +135,8 @@ class DsmTake:
     @property
     def _has_words(self) -> bool:
         """Whether the next word and the lookahead are known, or a pause comes first."""
-        enough = len(self._written) > self._family.pacing.second_stream_ahead
-        return self._text_complete or enough or (self.machine.pause_is_next and self.tokens > 0)
+        enough = self._text_complete or len(self._written) > self._family.pacing.second_stream_ahead
+        return enough or (self.machine.pause_is_next and self.tokens > 0)
 
     def read(self, words: Words) -> bool:
         for _ in range(_WORDS_A_READ):
@@ -178,7 +183,7 @@ class DsmTake:
         if codes is not None:
             self._recent.append(codes)
             if len(self._recent) > timeline.longest:  # the slowest codebook of a frame has just been made
-                self.frames.append(np.array(self._recent)[timeline.delays, np.arange(len(codes))])
+                self.frames.append(timeline.frame(self._recent))
         self.step += 1
         self.last_text, self.last_codes = timeline.fed(timeline.start + self.step, text, codes)
         self._steps_left -= machine.ended

@@ -1,5 +1,8 @@
 """Where each DSM stream stands at each step: its delay, its start id, and a voice's prefix."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,9 +25,20 @@ class Timeline:
         self.start = len(self._prefix)  # the step on which the text starts, and the first frame that is new
         self._text_start, self._audio_start = config["text_card"], config["card"]
         self._branches = config.get("branches", 1)
+        self._settled = self.start + self.delay + int(self._all_delays.max())
+        self._unmade = np.full((len(self._all_delays) - len(self.delays)) * self._branches, NOTHING)
+        edges = [0, *np.flatnonzero(np.diff(self.delays)) + 1, len(self.delays)]
+        self._runs = [(int(self.delays[start]), slice(int(start), int(stop))) for start, stop in pairwise(edges)]
+
+    def frame(self, recent: Sequence[Codes]) -> Codes:
+        """The frame that the last `longest` + 1 steps' codes complete."""
+        return np.concatenate([recent[delay][run] for delay, run in self._runs]) if self.longest else recent[0]
 
     def fed(self, step: int, text: int, made: Codes | None) -> tuple[list[int], Codes]:
         """The text and audio ids that a step reads, for each branch, given what the step before it made."""
+        if made is not None and step > self._settled:  # nearly every step, so it must be quick
+            heard = made if self._branches == 1 else made.repeat(self._branches)
+            return [text, NOTHING][: self._branches], np.append(heard, self._unmade) if len(self._unmade) else heard
         codes = np.full((len(self._all_delays), self._branches), NOTHING)
         frames, count = step - 1 - self.delay - self.delays, len(self.delays)
         if made is not None:

@@ -60,6 +60,11 @@ class WordMachine:
             main, second = self._main[0] if self._main else PAD, self._ahead[0] if self._ahead else NOTHING
         return (second + 1) * (self._pacing.text_card + 1) + main
 
+    def outputs(self) -> tuple[int, int]:
+        """If the model pads, and if it wants a word."""
+        padding = self.output(False)
+        return padding, self.output(True) if self.forced is None else padding
+
     def advance(self, wants_word: bool) -> Entry | None:
         """Takes one step. Returns the entry that starts on it."""
         if not self._takes(wants_word):
@@ -81,7 +86,8 @@ class WordMachine:
         return entry
 
     def _pad(self) -> None:
-        self._hold, self._budget = max(self._hold - 1, 0), max(self._budget - 1, 0)
+        self._hold -= self._hold > 0
+        self._budget -= self._budget > 0
         for queue in (self._main, self._ahead):
             if queue:
                 queue.popleft()

@@ -12,15 +12,17 @@ from numpy.typing import NDArray
 from ..bundle import CACHE, NEXT, STATE, UNREAD, Bundle
 from ..profiles import cores
 from ..stages import Arrays
+from .graph import with_int8_products
 from .pooled import PooledStage, Slots
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
 _MAX_GAP = 4  # idle rows that it is cheaper to run through than to start another call after
 
 
-def thread_count(stage: str) -> int:
-    """Temporal and depth take turns, so they share cores. The codec's calls run side by side, a thread each."""
-    return 1 if stage == "codec" else max(1, min(cores() // 4, 4))
+def thread_count(stage: str, lanes: int) -> int:
+    """Temporal and depth take turns, so they share cores. The codec runs beside them, on the others."""
+    stepping = max(1, min(cores() // 4, 4))
+    return max(1, min(cores() - stepping, 4) // lanes) if stage == "codec" else stepping
 
 
 def spans(rows: list[int], max_gap: int) -> list[slice]:
@@ -32,11 +34,11 @@ def spans(rows: list[int], max_gap: int) -> list[slice]:
 class OnnxStage(PooledStage):
     """Several threads may call it at once, each for one row."""
 
-    def __init__(self, bundle: Bundle, name: str, slots: int) -> None:
+    def __init__(self, bundle: Bundle, name: str, slots: int, lanes: int = 1, int8: bool = False) -> None:
         super().__init__(bundle, name, slots)
         self.pool = {}
         self._graphs = {
-            operation: _Graph(bundle.graph(name, operation), thread_count(name), self.pool, slots)
+            operation: _Graph(bundle.graph(name, operation), thread_count(name, lanes), self.pool, slots, int8)
             for operation in bundle.stages[name]
         }
         self.inputs = {operation: graph.inputs for operation, graph in self._graphs.items()}
@@ -61,12 +63,14 @@ class OnnxStage(PooledStage):
 
 
 class _Graph:
-    def __init__(self, path: Path, threads: int, pool: Arrays, slots: int) -> None:
+    def __init__(self, path: Path, threads: int, pool: Arrays, slots: int, int8: bool) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         # Threads that spin between calls would hold the cores that the next stage needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        self.session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+        model = with_int8_products(path).SerializeToString() if int8 else path
+        self.session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self.pool = pool
         self.specs = {spec.name: spec for spec in self.session.get_inputs()}
         self.inputs = [name for name in self.specs if not name.startswith(STATE)]

@@ -60,7 +60,7 @@ def launch(
         scratch = Path(folder)
         command, environment = find_triton(scratch)
         for model in model_repository().iterdir():
-            if model.is_dir() and (model.name == MODEL or not settings.inline_stages):
+            if model.is_dir() and (model.name == MODEL or not settings.inline):
                 shutil.copytree(model, scratch / "models" / model.name)
         command += [
             f"--model-repository={scratch / 'models'}",

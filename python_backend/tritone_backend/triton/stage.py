@@ -1,12 +1,9 @@
 """A stage as a Triton model, and the call that reaches it from `tts`."""
 
-import json
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import triton_python_backend_utils as pb
 
-from ..profiles import policy
 from ..runtimes import load_stage
 from ..stages import Arrays, Stage
 from .loading import load
@@ -21,22 +18,9 @@ class StageModel:
     def initialize(self, args: dict[str, str]) -> None:
         bundle, settings, _ = load(args, stateful=self.stage != "depth")
         self._run = load_stage(bundle, self.stage, settings)
-        decoupled = pb.using_decoupled_model_transaction_policy(json.loads(args["model_config"]))
-        self._lanes = ThreadPoolExecutor(policy(settings).codec_lanes) if decoupled else None
 
-    def execute(self, requests: list[Any]) -> list[Any] | None:
-        if not self._lanes:
-            return [self._answer(request) for request in requests]
-        for request in requests:
-            self._lanes.submit(self._send, request, request.get_response_sender())
-        return None
-
-    def finalize(self) -> None:
-        if self._lanes:
-            self._lanes.shutdown()
-
-    def _send(self, request: Any, sender: Any) -> None:
-        sender.send(self._answer(request), flags=pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+    def execute(self, requests: list[Any]) -> list[Any]:
+        return [self._answer(request) for request in requests]
 
     def _answer(self, request: Any) -> Any:
         try:
@@ -46,11 +30,10 @@ class StageModel:
             return pb.InferenceResponse(error=pb.TritonError(f"{self.stage} failed: {error!r}"))
 
 
-def remote_stage(model: str, decoupled: bool) -> Stage:
+def remote_stage(model: str) -> Stage:
     def call(operation: str, arrays: Arrays) -> Arrays:
         inputs = list(map(pb.Tensor, NAMES, pack(operation, arrays)))
-        request = pb.InferenceRequest(model_name=model, requested_output_names=_RESULTS, inputs=inputs)
-        response = next(iter([*request.exec(decoupled=True)])) if decoupled else request.exec()
+        response = pb.InferenceRequest(model_name=model, requested_output_names=_RESULTS, inputs=inputs).exec()
         if response.has_error():
             raise RuntimeError(response.error().message())
         # Copied, because the tensors are views of shared memory that goes with the response.

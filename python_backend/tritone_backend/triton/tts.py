@@ -1,6 +1,7 @@
 """The `tts` model: turns a Triton sequence into an engine stream, and its outputs into responses."""
 
 import codecs
+import gc
 import json
 import queue
 import reprlib
@@ -42,10 +43,10 @@ class _Utterance:
 class TtsModel:
     def initialize(self, args: dict[str, str]) -> None:
         bundle, settings, prefix = load(args)
-        if settings.inline_stages:
+        if settings.inline:
             stages = load_stages(bundle, settings)
         else:
-            stages = Stages(*(remote_stage(prefix + name, name == "codec") for name in ("temporal", "frame", "codec")))
+            stages = Stages(*(remote_stage(prefix + name) for name in ("temporal", "frame", "codec")))
         self._name = args["model_name"]
         self._sample_rate = np.array([bundle.sample_rate], np.int32)
         self._engine = Engine(bundle, stages, settings, policy(settings))
@@ -54,6 +55,7 @@ class TtsModel:
         self._outbox: queue.SimpleQueue[tuple[_Utterance, Output] | None] = queue.SimpleQueue()
         self._sending = threading.Thread(target=self._send_loop, daemon=True)
         self._sending.start()
+        gc.freeze()  # or each full collection walks every imported module, while all streams wait
         self._engine.start()
 
     def execute(self, requests: list[Any]) -> None:
