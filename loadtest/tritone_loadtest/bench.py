@@ -89,7 +89,7 @@ def bench(
     score = scorer and scorer()
     for name, engine in engines.items():
         found[name]["peak_memory_mb"] = engine.peak_bytes() / 1e6 or None
-        if score:
+        if score and name != "kokoro":  # which has no voice here
             scores = score(tqdm(clips[name], f"Scoring {name}", disable=None))
             found[name] |= {key: scores[key] for key in ("wer", "naturalness")}
     return results

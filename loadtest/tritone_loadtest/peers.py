@@ -33,7 +33,7 @@ Speak = Callable[[str], Iterator[tuple[NDArray[np.int16], int]]]
 """From a text to chunks, each with its sample rate."""
 Heard = tuple[list[Arrival], int]
 
-KOKORO_NOTE = "Kokoro has a style vector of zeros in place of a voice: that is enough to time it, but not to judge it."
+KOKORO_NOTE = "Kokoro has a style vector of zeros in place of a voice: enough to time it, so it is not scored."
 _KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 _COMMAND_TIMEOUT_S = 1800
 

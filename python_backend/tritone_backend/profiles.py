@@ -13,10 +13,11 @@ _CPU = {
     "balanced": Policy(max_chunk_frames=8, lead_frames=48, chunk_share=0.5),
     "throughput": Policy(max_chunk_frames=16, lead_frames=96, first_chunk_frames=8, chunk_share=0.5, max_load=0.95),
 }
+# Chosen in the simulation. A GPU's cost for each frame falls as its batches fill, so it may admit past a load of 1.
 _GPU = {
-    "latency": Policy(max_chunk_frames=4, lead_frames=48),
-    "balanced": Policy(max_chunk_frames=8, lead_frames=48),
-    "throughput": Policy(max_chunk_frames=16, lead_frames=96, first_chunk_frames=4),
+    "latency": Policy(ramp_s=0.04, max_chunk_frames=4),
+    "balanced": Policy(ramp_s=0.04, max_chunk_frames=8, lead_frames=48, max_load=1.5),
+    "throughput": Policy(ramp_s=0.04, max_chunk_frames=16, lead_frames=96, first_chunk_frames=4, max_load=2),
 }
 
 
