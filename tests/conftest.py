@@ -26,6 +26,14 @@ def pytest_ignore_collect(collection_path, config):
         return True
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Two processes share the tests. One takes all that need the tiny models, which take minutes to export."""
+    for item in items:
+        tiny = any(name.startswith(("tiny", "any_bundle")) for name in item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group("models" if tiny or item.path.parent.name == "build" else "server"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

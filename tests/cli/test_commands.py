@@ -74,6 +74,10 @@ def test_say_goes_on_without_triton_and_says_why(tmp_path, expected, monkeypatch
         (["build", "builtin", "--codebooks", "4"], "only for a model with the Mimi codec"),
         (["build", "builtin", "--prefix", "a"], "--repository"),
         (["build", "builtin", "--repository", "models", "--prefix", "../a"], "the prefix must be"),
+        (["bench", "--peers", "nobody", "--no-score"], "NAME=COMMAND"),
+        (["loadtest", "--rate", "0"], "--rate must be from"),
+        (["loadtest", "--find-rate"], "--max-p95"),
+        (["loadtest", "--json", "no/out.json"], "folder does not exist"),
         (["bench", "--runtimes", "tensorrt", "--device", "cpu"], "tensorrt cannot run on cpu"),
     ],
 )
@@ -142,10 +146,15 @@ def test_the_gpu_tests_skip_without_a_gpu_and_say_so():
     assert result.returncode == 0 and "there is no NVIDIA GPU here" in result.stdout and "passed" not in result.stdout
 
 
-def test_bench_measures_both_engines(tmp_path):
-    result = tritone("bench", "--runs", 1, "--json", tmp_path / "out.json", text=True)
+def test_bench_measures_both_engines(tmp_path, server, client):
+    flags = "--runs", 1, "--lengths", 12, "--no-score", "--json", tmp_path / "out.json", "-o", tmp_path
+    result = tritone("bench", *flags, "--peers", "piper", f"own={TRITONE} say - -o - --url {server.address()}", text=True)
     assert result.returncode == 0, result.stderr
     results = json.loads((tmp_path / "out.json").read_text())
     medians = [results["engines"][name]["first_audio_median_ms"] for name in ("tritone", "piper")]
     assert results["requests"] == 16 and results["first_audio_ratio"] == medians[0] / medians[1] > 0
     assert f"{medians[0]:.1f} ms" in result.stdout
+    for engine in results["engines"].values():
+        (length,) = engine["lengths"]
+        assert len(samples((tmp_path / length["audio"]).read_bytes())) > 10_000 and length["first_audio_ms"] > 0
+    assert (tmp_path / "index.html").read_text().count("<audio") == 3
