@@ -111,7 +111,7 @@ class Engine:
                 before = [len(take.frames) for take in takes]
                 self._family.advance(takes, outputs)
                 for stream, take, frames in zip(batch, takes, before, strict=True):
-                    if stream.runs_away(len(take.frames) - frames):
+                    if (made := len(take.frames) - frames) and stream.runs_away(made):
                         self.finish(stream, wire.RUNAWAY)
         return True
 
@@ -170,7 +170,7 @@ class Engine:
     def _prepare(self, stream: Stream, now: float) -> bool:
         """Runs a stream's timers and reads its text. True if that is not finished."""
         try:
-            if stream.held_too_long(now):
+            if not stream.text_ended and stream.held_too_long(now):
                 stream.flush(acknowledge=False)
             unfinished = stream.prepare(self._family)
         except Exception as error:

@@ -90,7 +90,7 @@ class Stream(Work):
 
     def held_too_long(self, now: float) -> bool:
         words, options = self.segments[-1].words, self.options
-        if self.text_ended or words.blank or now - self.text_at < options.max_hold_ms / 1000:
+        if words.blank or now - self.text_at < options.max_hold_ms / 1000:
             return False
         return options.flush_mid_sentence or words.ends_sentence
 

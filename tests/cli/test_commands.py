@@ -148,7 +148,9 @@ def test_the_gpu_tests_skip_without_a_gpu_and_say_so():
 
 def test_bench_measures_both_engines(tmp_path, server, client):
     flags = "--runs", 1, "--lengths", 12, "--no-score", "--json", tmp_path / "out.json", "-o", tmp_path
-    result = tritone("bench", *flags, "--peers", "piper", f"own={TRITONE} say - -o - --url {server.address()}", text=True)
+    result = tritone(
+        "bench", *flags, "--peers", "piper", f"own={TRITONE} say - -o - --url {server.address()}", text=True
+    )
     assert result.returncode == 0, result.stderr
     results = json.loads((tmp_path / "out.json").read_text())
     medians = [results["engines"][name]["first_audio_median_ms"] for name in ("tritone", "piper")]

@@ -33,7 +33,7 @@ def planned(kind, rate, seconds, workers=1):
 
 
 def test_a_master_and_two_workers_send_exactly_the_planned_requests(hollow, tmp_path):
-    flags = "--users llm --workers 2 --rate 4 --duration 3 --warm-up 0 --price 2 --max-p95 0.001".split()
+    flags = ["--users=llm", "--workers=2", "--rate=4", "--duration=3", "--warm-up=0", "--price=2", "--max-p95=0.001"]
     files = "--json", tmp_path / "out.json", "--html", tmp_path / "out.html", "--save-audio", tmp_path
     result = tritone("loadtest", "--url", hollow.address(), *flags, *files, text=True)
     assert result.returncode == 1 and "over 0.001" in result.stdout, result.stderr
@@ -47,7 +47,8 @@ def test_a_master_and_two_workers_send_exactly_the_planned_requests(hollow, tmp_
 
 def test_plain_locust_runs_conversations_whose_listeners_barge_in(hollow, tmp_path):
     locustfile = tritone("loadtest", "--locustfile", text=True).stdout.strip()
-    flags = "--headless -u 1 --rate 9 --seconds 2 --words-a-second 6 --records records --exit-code-on-error 0".split()
+    flags = ["--headless", "--users=1", "--rate=9", "--seconds=2", "--words-a-second=6", "--records=records"]
+    flags.append("--exit-code-on-error=0")
     command = [sys.executable, "-m", "locust", "-f", locustfile, "-H", hollow.address(), *flags, "Conversation"]
     subprocess.run(command, cwd=tmp_path, check=True, timeout=120)
     records = [json.loads(line) for line in (tmp_path / "records").read_text().splitlines()]

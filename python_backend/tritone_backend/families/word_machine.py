@@ -39,13 +39,7 @@ class WordMachine:
         self._main: deque[int] = deque()
         self._ahead: deque[int] = deque()
         self._hold = self._budget = pacing.initial_padding
-
-    @property
-    def forced(self) -> bool | None:
-        """Whether this step must take a word or must pad. None leaves it to the model."""
-        if self._main or self._hold or self.ended:
-            return False
-        return None if self._budget else True
+        self.forced: bool | None = not self._hold  # whether this step must take a word or pad; None leaves it open
 
     @property
     def pause_is_next(self) -> bool:
@@ -53,8 +47,8 @@ class WordMachine:
 
     def output(self, wants_word: bool) -> int:
         """The text id that `advance` would emit, with both streams packed into it."""
-        entry = self.waiting[0] if self.waiting else (PAD,)
-        if self._takes(wants_word) and not isinstance(entry, int):
+        takes = wants_word if self.forced is None else self.forced
+        if takes and not isinstance(entry := self.waiting[0] if self.waiting else (PAD,), int):
             main, second = entry[0], NEW_WORD
         else:
             main, second = self._main[0] if self._main else PAD, self._ahead[0] if self._ahead else NOTHING
@@ -67,9 +61,15 @@ class WordMachine:
 
     def advance(self, wants_word: bool) -> Entry | None:
         """Takes one step. Returns the entry that starts on it."""
-        if not self._takes(wants_word):
+        entry = None
+        if wants_word if self.forced is None else self.forced:
+            entry = self._take()
+        else:
             self._pad()
-            return None
+        self.forced = False if self._main or self._hold or self.ended else None if self._budget else True
+        return entry
+
+    def _take(self) -> Entry | None:
         if not self.waiting:
             self.ended = True
             return None
@@ -88,10 +88,7 @@ class WordMachine:
     def _pad(self) -> None:
         self._hold -= self._hold > 0
         self._budget -= self._budget > 0
-        for queue in (self._main, self._ahead):
-            if queue:
-                queue.popleft()
-
-    def _takes(self, wants_word: bool) -> bool:
-        forced = self.forced
-        return wants_word if forced is None else forced
+        if self._main:
+            self._main.popleft()
+        if self._ahead:
+            self._ahead.popleft()
