@@ -31,7 +31,7 @@ def pytest_collection_modifyitems(items):
     """Two processes share the tests. One takes all that need the tiny models, which take minutes to export."""
     for item in items:
         tiny = any(name.startswith(("tiny", "any_bundle")) for name in item.fixturenames)
-        item.add_marker(pytest.mark.xdist_group("models" if tiny or item.path.parent.name == "build" else "server"))
+        item.add_marker(pytest.mark.xdist_group("models" if tiny or item.path.name == "test_bundler.py" else "server"))
 
 
 @pytest.fixture(scope="session", autouse=True)

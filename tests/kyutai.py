@@ -66,7 +66,7 @@ def write_tiny(folder, name):
     config, mimi = published_config(name), copy.deepcopy(loaders._mimi_config)
     config |= {"card": 40, "text_card": 90, "dim": 48, "num_heads": 3, "num_layers": 2, "context": 21}
     config |= {"depformer_dim": 32, "depformer_num_heads": 4, "depformer_dim_feedforward": 96}
-    config |= {"depformer_num_layers": 1 if name == LARGE else 2, "depformer_low_rank_embeddings": 10}
+    config |= {"depformer_num_layers": 1, "depformer_low_rank_embeddings": 10}
     config["mimi_config_name"] = "mimi.json"
     if name == LARGE:
         config["conditioners"]["speaker_wavs"]["tensor"]["dim"] = 12

@@ -46,7 +46,7 @@ class Speaker:
         wave = np.pad(wave * max(_LEVEL / max(float(wave.std()), 1e-6), 1), 200)
         window = audio_utils.window_function(400)
         mels = audio_utils.spectrogram(wave, window, 400, 160, power=2, center=False, mel_filters=self._filters).T
-        parts = torch.tensor(np.array(_covering(mels, _WINDOW_FRAMES, _WINDOW_FRAMES // 2)))
+        parts = torch.tensor(np.array(_covering(mels, _WINDOW_FRAMES, _WINDOW_FRAMES // 2), np.float32))
         normalize = torch.nn.functional.normalize
         return normalize(normalize(self._linear(self._lstm(parts)[1][0][-1]).relu()).mean(0), dim=0).numpy()
 

@@ -131,9 +131,9 @@ def test_build_saves_a_bundle_that_speaks_from_anywhere(tmp_path, expected):
     assert decibels(expected, np.frombuffer(spoken.stdout[44:], "<i2")) > 40
 
 
-def test_bench_times_each_stage_at_three_batch_sizes(tmp_path):
-    ways = ["eager", "onnx"]
-    result = tritone("bench", "--runtimes", *ways, "--device=cpu", "--runs=1", "--json", tmp_path / "out", text=True)
+def test_bench_times_each_stage_at_three_batch_sizes(few_codebooks, tmp_path):
+    ways, flags = ["eager", "onnx"], ["--model", few_codebooks.bundle.folder, "--device=cpu", "--runs=1"]
+    result = tritone("bench", "--runtimes", *ways, *flags, "--json", tmp_path / "out", text=True)
     assert result.returncode == 0, result.stderr
     times = json.loads((tmp_path / "out").read_text())["step_ms"]
     assert list(times) == ways and list(times["onnx"]["depth"]) == ["1", "8", "32"]

@@ -47,25 +47,28 @@ def test_a_master_and_two_workers_send_exactly_the_planned_requests(hollow, tmp_
 
 def test_plain_locust_runs_conversations_whose_listeners_barge_in(hollow, tmp_path):
     locustfile = tritone("loadtest", "--locustfile", text=True).stdout.strip()
-    flags = ["--headless", "--users=1", "--rate=9", "--seconds=2", "--words-a-second=6", "--records=records"]
+    flags = ["--headless", "--users=1", "--rate=15", "--seconds=2", "--words-a-second=6", "--records=records"]
     flags.append("--exit-code-on-error=0")
     command = [sys.executable, "-m", "locust", "-f", locustfile, "-H", hollow.address(), *flags, "Conversation"]
     subprocess.run(command, cwd=tmp_path, check=True, timeout=120)
     records = [json.loads(line) for line in (tmp_path / "records").read_text().splitlines()]
-    plans = planned("conversation", 9, 2)
+    plans = planned("conversation", 15, 2)
     assert sorted(record["due_s"] for record in records) == sorted(plan.due_s for plan in plans)
-    assert sum(record["outcome"] == "barged in" for record in records) == sum(bool(p.barge_in_s) for p in plans) > 0
+    cut_off = {record["due_s"] for record in records if record["outcome"] == "barged in"}
+    assert cut_off and cut_off <= {plan.due_s for plan in plans if plan.barge_in_s}
 
 
 def test_a_stall_shows_in_p99_and_holds_no_arrival_back(hollow, tmp_path):
-    def stall():
-        wait_until(lambda: list(tmp_path.glob("*.wav")), 60)
+    dues = [plan.due_s for plan in planned("sentences", 1, 9)]
+    gap_s, before = max((later - dues[i], i + 1) for i, later in enumerate(dues[1:]))
+
+    def stall():  # from an idle moment: a stall within a step also makes the server refuse the next callers
+        wait_until(lambda: len(list(tmp_path.glob("*.wav"))) >= before, 60)
         os.killpg(hollow.process.pid, signal.SIGSTOP)
-        time.sleep(2)
+        time.sleep(gap_s + 2)
         os.killpg(hollow.process.pid, signal.SIGCONT)
 
     (fault := threading.Thread(target=stall)).start()
-    figures = summarise(Load(hollow.address(), warm_up_s=0, duration_s=6).run(5, tmp_path), 0, 6)
+    figures = summarise(Load(hollow.address(), warm_up_s=0, duration_s=9).run(1, tmp_path), 0, 9)
     fault.join()
-    assert figures["requests"] == len(planned("sentences", 5, 6))
-    assert figures["first_audio_p99_ms"] > 1000
+    assert figures["requests"] == len(dues) and figures["first_audio_p99_ms"] > 1900

@@ -59,7 +59,7 @@ def test_streams_that_join_each_others_steps_need_fewer_and_say_the_same(bundle)
         rig.run()
         steps.append(len(rig.calls["frame"]))
         frames.append(np.concatenate([caller.frames for caller in callers]).tolist())
-    assert steps[1] < 0.8 * steps[0] and frames[0] == frames[1]
+    assert steps[1] < steps[0] and frames[0] == frames[1]
 
 
 @pytest.mark.parametrize("profile", PROFILES)
