@@ -21,6 +21,8 @@ from tritone_backend.runtimes import graph as onnx_graph
 from .checkpoint import BUILTIN, Checkpoint, Weights
 from .voices import DEFAULT, Voice, find_voices, voice_writer
 
+_EXPORTER = "export.py", "tracing.py", "networks/*.py"
+
 
 def build(model: str, *, codebooks: int | None = None, voices: Sequence[str] = ()) -> Bundle:
     """The bundle of `builtin`, a hub id, a checkpoint's folder, or a folder that is a bundle already.
@@ -80,7 +82,7 @@ def graph_bytes(config: dict[str, Any], stage: str, operation: str, weights: Wei
 
     shapes = {name: list(weights[name].shape) for name in sorted(weights)}
     shaping = config if stage in ("depth", "codec") else config | {"codebooks": None}
-    return cached_bytes(entry("graphs", shaping, stage, operation, shapes, _code("export.py", "networks/*.py")), make)
+    return cached_bytes(entry("graphs", shaping, stage, operation, shapes, _code(*_EXPORTER)), make)
 
 
 def _code(*patterns: str) -> list[str]:

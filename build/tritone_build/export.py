@@ -4,37 +4,31 @@ A graph depends on the config alone. Its weights are references, by parameter na
 the bundler fills from the checkpoint without torch.
 """
 
-import logging
 import math
-import warnings
 from typing import Any
 
 import onnx
 import torch
 from torch import Tensor, nn
-from torch.export import Dim
-from torch.func import functional_call
 
-from tritone_backend.bundle import CACHE, NEXT, STATE, BundleError
+from tritone_backend.bundle import BundleError
 
 from .checkpoint import BUILTIN, Checkpoint, Weights
 from .networks.catalog import METHODS, network
 from .networks.dsm import VOICE_POSITIONS
 from .networks.layers import Tensors
 from .networks.vits import VitsCodec
+from .tracing import trace
 
-_OPSET = 24  # the first with TensorScatter
-_ROWS = 2  # in the example inputs: the exporter would take 1 for a constant
+_ROWS = 2  # in the example inputs
 _ALIGNMENT = 64
 
 
 def export(config: dict[str, Any], stage: str, operation: str, weights: Weights) -> bytes:
     """The graph, whose weights are to be in STAGE.OPERATION.weights."""
     module = checked_network(config, stage, weights)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the exporter's notes on its own internals
-        model = _trace(module, METHODS[stage][operation], *_examples(config, stage, operation, module))
+    open_ended = ["codes"] * isinstance(module, VitsCodec)
+    model = trace(module, METHODS[stage][operation], *_examples(config, stage, operation, module), open_ended)
     _refer_to_weights(model.graph, dict(module.named_parameters()), f"{stage}.{operation}.weights")
     return model.SerializeToString()
 
@@ -82,63 +76,6 @@ def _examples(config: dict[str, Any], stage: str, operation: str, module: Any) -
     if summed := module.config.fuser.get("sum"):
         step["conditions"] = ints(len(summed))
     return step, module.state(_ROWS)
-
-
-class _Call(nn.Module):
-    def __init__(self, module: nn.Module, method: str) -> None:
-        super().__init__()
-        self.module, self.method = module, method
-
-    def forward(self, tensors: Tensors) -> Tensors:
-        return getattr(self.module, self.method)(tensors)
-
-
-def _trace(module: Any, method: str, inputs: Tensors, state: Tensors) -> onnx.ModelProto:
-    """The weights go in as inputs, so that no value of theirs is folded into the graph."""
-    call, tensors = _Call(module, method), inputs | state
-    weights = {name: torch.empty(p.shape) for name, p in module.named_parameters()}
-    returned: list[str] = []
-
-    class Graph(nn.Module):
-        def forward(self, tensors: Tensors, weights: Tensors) -> tuple[Tensor, ...]:
-            outputs = functional_call(call, {f"module.{name}": w for name, w in weights.items()}, (tensors,))
-            returned[:] = outputs
-            return tuple(outputs.values())
-
-    dynamic = {name: {0: Dim.DYNAMIC} for name in tensors}
-    if isinstance(module, VitsCodec):
-        dynamic["codes"][1] = Dim.DYNAMIC
-    program = torch.export.export(Graph(), (tensors, weights), dynamic_shapes=(dynamic, dict.fromkeys(weights)))
-    remembered = module.state(0)
-    exported = torch.onnx.export(
-        program,
-        opset_version=_OPSET,
-        input_names=[*inputs, *(STATE + name for name in state), *weights],
-        output_names=[NEXT + name if name in remembered else name for name in returned],
-        verbose=False,
-    )
-    assert exported is not None
-    return _tidy(exported.model_proto, len(tensors))
-
-
-def _tidy(model: onnx.ModelProto, inputs: int) -> onnx.ModelProto:
-    """Drops the exporter's stack traces and symbol names, and marks the caches."""
-    graph = model.graph
-    caches = {n.output[0]: CACHE + n.input[0].removeprefix(STATE) for n in graph.node if n.op_type == "TensorScatter"}
-    for node in graph.node:
-        for names in (node.input, node.output):
-            names[:] = [caches.get(name, name) for name in names]
-    for value in (*graph.input[:inputs], *graph.output):
-        value.name = caches.get(value.name, value.name)
-        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
-            if dim.dim_param:
-                dim.dim_param = f"{value.name}_length" if axis else "batch"
-    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
-    for part in parts:
-        part.ClearField("metadata_props")
-    graph.ClearField("value_info")
-    model.ClearField("producer_version")
-    return model
 
 
 def _refer_to_weights(graph: onnx.GraphProto, parameters: dict[str, nn.Parameter], file: str) -> None:

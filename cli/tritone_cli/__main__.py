@@ -17,7 +17,6 @@ _EXTRAS = {
     "av": "build",
     "locust": "locust",
     "matplotlib": "locust",
-    "onnxscript": "build",
     "torch": "build",
     "tensorrt": "tensorrt",
     "tensorrt_rtx": "tensorrt-rtx",

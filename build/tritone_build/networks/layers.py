@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+NEWER = "newer"  # while tracing, the domain of operators that the tracer does not know
+
 Tensors = dict[str, Tensor]
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 """Mixes queries, keys and values, each [B, H, T, D]. Caches and masks live in here, not in a layer."""
@@ -49,7 +51,7 @@ class Gating(nn.Module):
         self.linear_out = nn.Linear(hidden, dim, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        gate, value = self.linear_in(x).chunk(2, dim=-1)
+        gate, value = self.linear_in(x).split(self.linear_out.in_features, dim=-1)
         return self.linear_out(F.silu(gate) * value)
 
 
@@ -116,16 +118,23 @@ def rotary(positions: Tensor, head_dim: int, max_period: float) -> Callable[[Ten
     return lambda x: (x.float() * cos + x.float().index_select(3, partner) * sin).to(x.dtype)
 
 
+class _Scatter(torch.autograd.Function):
+    @staticmethod
+    def forward(_: Any, cache: Tensor, new: Tensor, index: Tensor) -> Tensor:
+        return cache.clone()  # a trace needs only the shape
+
+    @staticmethod
+    def symbolic(g: Any, cache: Any, new: Any, index: Any) -> Any:
+        return g.op(f"{NEWER}::TensorScatter", cache, new, index, axis_i=2, mode_s="linear").setType(cache.type())
+
+
 def write_ring(cache: Tensor, new: Tensor, index: Tensor) -> Tensor:
     """Writes `new` [B, H, T, D] into `cache` [B, H, S, D] from each row's `index`, which leaves room for it.
 
     Exported as TensorScatter, which ONNX Runtime and TensorRT both do in place.
     """
-    if torch.compiler.is_exporting():
-        attributes: dict[str, Any] = {"axis": 2, "mode": "linear"}
-        return torch.onnx.ops.symbolic(
-            "TensorScatter", (cache, new, index), attributes, dtype=cache.dtype, shape=cache.shape, version=24
-        )
+    if torch.jit.is_tracing():
+        return _Scatter.apply(cache, new, index)
     rows, steps = (torch.arange(new.shape[axis], device=index.device) for axis in (0, 2))
     cache[rows[:, None], :, index[:, None] + steps] = new.transpose(1, 2)  # torch.compile keeps this one in place
     return cache
@@ -143,7 +152,7 @@ class Tails:
 
         The last `ahead` positions of `x` will come again, so they are not its past yet.
         """
-        shape = [*x.shape[1:time], reach, *x.shape[time + 1 :]]
+        shape = [reach if axis == time else int(x.shape[axis]) for axis in range(1, x.ndim)]
         start, self._used = self._used, self._used + math.prod(shape)
         joined = torch.cat([self._state[:, start : self._used].unflatten(1, shape), x], time)
         self.kept.append(joined[(slice(None),) * time + (slice(-ahead - reach, -ahead or None),)].flatten(1))
@@ -152,7 +161,7 @@ class Tails:
 
 def sample(logits: Tensor, temperature: Tensor, top_k: int, uniform: Tensor) -> Tensor:
     """One id [B, 1] a row, by inverting the cumulative distribution at `uniform` [B, 1]."""
-    values, ids = logits.float().topk(min(top_k, logits.shape[-1]))
+    values, ids = logits.float().topk(min(top_k, int(logits.shape[-1])))
     cumulative = (values / temperature).softmax(-1).cumsum(-1)
     rank = (cumulative[:, :-1] < uniform).long().sum(-1, keepdim=True)
     return ids.gather(1, rank)

@@ -66,7 +66,7 @@ class _Conv(nn.Module):
         """Rows marked in `repeat_first` take their first position, not zeros, for the time before it."""
         joined = tails.join(x, self.reach, time=2) if self.reach else x
         if repeat_first is not None:
-            before = torch.arange(joined.shape[2], device=x.device) < self.reach
+            before = torch.arange(int(joined.shape[2]), device=x.device) < self.reach
             joined = torch.where(repeat_first.unsqueeze(2) & before, x[..., :1], joined)
         return getattr(self, self.name)[self.name](joined)
 
@@ -190,7 +190,7 @@ class Mimi(nn.Module):
         return state | {"codes": torch.cat(codes, 1), "tails": torch.cat(tails.kept, 1)}
 
     def _transform(self, transformer: Any, x: Tensor, t: Tensors) -> tuple[Tensor, Tensors]:
-        c, first, size = self.config, t["position"], t["key0"].shape[2]
+        c, first, size = self.config, t["position"], int(t["key0"].shape[2])
         positions = first + torch.arange(_POSITIONS, device=x.device)
         rotate = rotary(positions, c.dimension // c.num_heads, c.max_period)
         last = positions[:, -1:]

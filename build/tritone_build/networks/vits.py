@@ -43,11 +43,11 @@ class _Coupling(nn.Module):
         self.enc: Any = nn.ModuleDict({"in_layers": gates, "res_skip_layers": mixes})
 
     def forward(self, z: Tensor, windows: Tensor, tails: Tails, ahead: int) -> Tensor:
-        kept, shifted = z.flip(2).chunk(2, dim=2)
+        kept, shifted = z.flip(2).split(_LATENT // 2, dim=2)
         x, skips = _mix(self.pre, kept), []
         for gate, mix in zip(self.enc["in_layers"], self.enc["res_skip_layers"], strict=True):
-            unfolded = tails.join(x, 2, ahead, time=1).index_select(1, windows).reshape(x.shape[0], -1, 5 * _LATENT)
-            a, b = _mix(gate, unfolded).chunk(2, dim=2)
+            unfolded = tails.join(x, 2, ahead, time=1).index_select(1, windows).flatten(1).unflatten(1, (-1, 5 * _LATENT))
+            a, b = _mix(gate, unfolded).split(_LATENT, dim=2)
             *residual, skip = _mix(mix, a.tanh() * b.sigmoid()).split(_LATENT, dim=2)
             x = x + residual[0] if residual else x
             skips.append(skip)
