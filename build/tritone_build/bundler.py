@@ -12,14 +12,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 from tqdm import tqdm
 
+from tritone import InvalidError
 from tritone_backend.bundle import FORMAT, MANIFEST, VOICE_FILE, Bundle, BundleError, digest
 from tritone_backend.cache import cached_bytes, entry, making
 from tritone_backend.runtimes import graph as onnx_graph
 
-from .checkpoint import BUILTIN, Checkpoint, Weights
-from .voices import DEFAULT, Voice, find_voices, voice_writer
+from .checkpoint import BUILTIN, Checkpoint
+from .models import AnyCheckpoint, find_checkpoint
+from .parts import Voice, Weights
+from .voices import find_voices, saved_presets
 
 _EXPORTER = "export.py", "tracing.py", "networks/*.py"
 
@@ -27,21 +31,25 @@ _EXPORTER = "export.py", "tracing.py", "networks/*.py"
 def build(model: str, *, codebooks: int | None = None, voices: Sequence[str] = ()) -> Bundle:
     """The bundle of `builtin`, a hub id, a checkpoint's folder, or a folder that is a bundle already.
 
-    `voices` are for Kyutai's models, as `find_voices` takes them. A bundle keeps its own unless some are given.
+    `voices` are as `find_voices` takes them. A bundle keeps its own unless some are given.
     """
     if model != "builtin" and Path(model, MANIFEST).exists():
         saved = Bundle.open(Path(model).resolve()).verify()
         if codebooks not in (None, saved.config.get("codebooks")):
             raise BundleError(f"{model} is built already: to change its codebooks, build from the checkpoint")
-        if saved.family != "kyutai" or not voices:
+        if saved.family == "dsm" or not voices:
             return saved
-        return _voiced([saved.files, saved.config], lambda: saved, find_voices(voices, saved.config, saved))
-    checkpoint = Checkpoint.find(model, codebooks)
-    found = find_voices(voices or [DEFAULT], checkpoint.config) if checkpoint.kyutai else []
+        found = find_voices(voices, saved.config, saved_presets(saved))
+        return _voiced([saved.files, saved.config], lambda: saved, found)
+    checkpoint = find_checkpoint(model, codebooks)
     with ThreadPoolExecutor() as threads:
-        key = [FORMAT, checkpoint.config, _exporter(), *threads.map(digest, checkpoint.files)]
-    plain = partial(_cached, key, partial(_assemble, checkpoint))
-    return _voiced(key, plain, found) if found else plain()
+        digests = list(threads.map(digest, checkpoint.files))
+    key, ours = [FORMAT, checkpoint.config, _exporter(), *digests], {"tokenizer_name": checkpoint.tokenizer_name}
+    if checkpoint.family == "dsm":
+        return _cached(key, partial(_assemble, checkpoint, ours))
+    ours["weights_sha256"] = digests[-1]  # which stored voices are filed under
+    found = find_voices(voices, checkpoint.config | ours, checkpoint.presets())
+    return _voiced(key, partial(_cached, key, partial(_assemble, checkpoint, ours)), found)
 
 
 def save(bundle: Bundle, folder: Path) -> None:
@@ -112,9 +120,10 @@ def _cached(key: Any, assemble: Callable[[Path], None]) -> Bundle:
         return Bundle.open(side.rename(target))
 
 
-def _assemble(checkpoint: Checkpoint, folder: Path) -> None:
+def _assemble(checkpoint: AnyCheckpoint, ours: dict[str, str], folder: Path) -> None:
+    """`ours` joins the checkpoint's config."""
     config, codec, weights = checkpoint.config, checkpoint.codec, checkpoint.weights()
-    (folder / "tokenizer.model").write_bytes(checkpoint.tokenizer())
+    (folder / checkpoint.tokenizer_name).write_bytes(checkpoint.tokenizer())
     jobs = [("temporal", "prefill")] * bool(config.get("cross_attention")) + [(stage, "step") for stage in weights]
     stages: dict[str, dict[str, str]] = {stage: {} for stage in weights}
     for stage, operation in tqdm(jobs, "Building the bundle", unit="graph", disable=None):
@@ -126,18 +135,20 @@ def _assemble(checkpoint: Checkpoint, folder: Path) -> None:
         files = dict(zip((path.name for path in paths), threads.map(digest, paths), strict=True))
     Bundle(
         folder,
-        family="kyutai" if checkpoint.kyutai else "dsm",
+        family=checkpoint.family,
         sample_rate=codec["sample_rate"],
         frame_samples=codec["frame_samples"],
         lookahead_frames=codec["lookahead_frames"],
-        voices=[] if checkpoint.kyutai else ["default"],
+        voices=["default"] * (checkpoint.family == "dsm"),
         stages=stages,
-        config=config | {"tokenizer_name": "tokenizer.model"},
+        config=config | ours,
         files=files,
     ).write_manifest()
 
 
 def _voiced(key: Any, plain: Callable[[], Bundle], voices: list[Voice]) -> Bundle:
+    licences = {voice.name: voice.licence for voice in voices if voice.licence}
+
     def assemble(folder: Path) -> None:
         bundle = plain()
         former = {VOICE_FILE.format(i) for i in range(len(bundle.voices))}
@@ -147,10 +158,14 @@ def _voiced(key: Any, plain: Callable[[], Bundle], voices: list[Voice]) -> Bundl
                 os.link(bundle.folder / name, folder / name)
             except OSError:
                 shutil.copyfile(bundle.folder / name, folder / name)
-        write = voice_writer(bundle)
         for i, voice in enumerate(voices):
-            write(voice, path := folder / VOICE_FILE.format(i))
+            try:
+                tensors = {name: np.ascontiguousarray(tensor) for name, tensor in voice.make(bundle).items()}
+            except InvalidError as error:
+                raise BundleError(*error.args) from None
+            (path := folder / VOICE_FILE.format(i)).write_bytes(safetensors.numpy.save(tensors))
             files[path.name] = digest(path)
-        replace(bundle, folder=folder, voices=[voice.name for voice in voices], files=files).write_manifest()
+        names, config = [voice.name for voice in voices], bundle.config | {"licences": licences}
+        replace(bundle, folder=folder, voices=names, config=config, files=files).write_manifest()
 
-    return _cached([key, _exporter(), [(voice.name, voice.sha256) for voice in voices]], assemble)
+    return _cached([key, _exporter(), licences, [(voice.name, voice.sha256) for voice in voices]], assemble)

@@ -13,11 +13,12 @@ from torch import Tensor, nn
 
 from tritone_backend.bundle import BundleError
 
-from .checkpoint import BUILTIN, Checkpoint, Weights
+from .checkpoint import BUILTIN, Checkpoint
 from .networks.catalog import METHODS, network
 from .networks.dsm import VOICE_POSITIONS
 from .networks.layers import Tensors
 from .networks.vits import VitsCodec
+from .parts import Weights
 from .tracing import trace
 
 _ROWS = 2  # in the example inputs
@@ -27,7 +28,7 @@ _ALIGNMENT = 64
 def export(config: dict[str, Any], stage: str, operation: str, weights: Weights) -> bytes:
     """The graph, whose weights are to be in STAGE.OPERATION.weights."""
     module = checked_network(config, stage, weights)
-    open_ended = ["codes"] * isinstance(module, VitsCodec)
+    open_ended = getattr(module, "open_ended", ())
     model = trace(module, METHODS[stage][operation], *_examples(config, stage, operation, module), open_ended)
     _refer_to_weights(model.graph, dict(module.named_parameters()), f"{stage}.{operation}.weights")
     return model.SerializeToString()
@@ -52,7 +53,8 @@ def checked_network(config: dict[str, Any], stage: str, weights: Weights) -> Any
 
 def _examples(config: dict[str, Any], stage: str, operation: str, module: Any) -> tuple[Tensors, Tensors]:
     """Inputs and state, for their names and shapes."""
-    codebooks, branches = config.get("codebooks", config["dep_q"]), config.get("branches", 1)
+    if hasattr(module, "example"):
+        return module.example(stage, _ROWS), {} if stage == "depth" else module.state(_ROWS)
 
     def ints(*shape: int) -> Tensor:
         return torch.zeros(_ROWS, *shape, dtype=torch.int64)
@@ -62,6 +64,7 @@ def _examples(config: dict[str, Any], stage: str, operation: str, module: Any) -
 
     if stage == "encoder":
         return {"audio": floats(module.frame_samples)}, module.state(_ROWS, encoder=True)
+    codebooks, branches = config.get("codebooks", config["dep_q"]), config.get("branches", 1)
     if stage == "codec":
         frames = module.lookahead_frames + 2 if isinstance(module, VitsCodec) else 1
         return {"codes": ints(frames, codebooks)}, module.state(_ROWS)

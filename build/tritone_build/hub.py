@@ -1,5 +1,6 @@
 """Files from the model hub, with errors that say what to do."""
 
+from functools import partial
 from pathlib import Path
 
 from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
@@ -24,6 +25,17 @@ def download(repo: str, file: str, revision: str | None = None, *, again: bool =
         return Path(hf_hub_download(repo, file, revision=revision, force_download=again))
     except Exception as error:  # the hub's errors share no base class
         raise BundleError(f"could not download {file} from {repo} on the model hub: {_advice(error)}") from error
+
+
+def download_if_there(repo: str, file: str, revision: str) -> Path | None:
+    """None if the hub has no such file, which its cache remembers."""
+    cached = partial(try_to_load_from_cache, repo, file, revision=revision)
+    try:
+        return download(repo, file, revision) if isinstance(cached(), str | None) else None
+    except BundleError:
+        if isinstance(cached(), str | None):
+            raise
+        return None
 
 
 def _advice(error: Exception) -> str:

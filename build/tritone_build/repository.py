@@ -39,7 +39,7 @@ def write_repository(bundle: Bundle, folder: Path, name: str | None, settings: S
             copy = shutil.copytree(model, Path(scratch, place.name), ignore=shutil.ignore_patterns("__pycache__"))
             config = (copy / "config.pbtxt").read_text("utf-8").replace('model_name: "', f'model_name: "{prefix}')
             if 'backend: "python"' in config:
-                config += "\n# Keep these the same in all four Python models.\n" + "".join(lines)
+                config += "\n# Keep these the same in all five Python models.\n" + "".join(lines)
             (copy / "config.pbtxt").write_text(config, "utf-8")
         shutil.copytree(bundle.folder, Path(scratch, home))
         for place in places.values():

@@ -25,8 +25,9 @@ _TRACED_OPSET, _OPSET, _IR_VERSION = 20, 24, 10  # 24 is the first with TensorSc
 
 def trace(module: Any, method: str, inputs: Tensors, state: Tensors, open_ended: Sequence[str]) -> onnx.ModelProto:
     """The batch is open, and so is the second axis of the inputs `open_ended`."""
-    tensors, remembered = inputs | state, module.state(0)
+    tensors = inputs | state
     weights = {name: torch.empty(p.shape) for name, p in module.named_parameters()}
+    remembered = state or (module.state(0) if method == "prefill" else {})
     returned: list[str] = []
 
     class Graph(nn.Module):
@@ -81,6 +82,7 @@ def _tidy(model: onnx.ModelProto, outputs: list[str]) -> onnx.ModelProto:
 
 
 def _attention(g: Any, q: Any, k: Any, v: Any, mask: Any, dropout: Any, causal: Any, *_: Any) -> Any:
+    """Fewer heads of keys than of queries need no flag."""
     masks = [] if mask.node().mustBeNone() else [mask]
     return g.op(f"{NEWER}::Attention", q, k, v, *masks, is_causal_i=_constant(causal, "i")).setType(q.type())
 

@@ -14,7 +14,6 @@ from .arguments import parser
 from .errors import UsageError
 
 _EXTRAS = {
-    "av": "build",
     "locust": "locust",
     "matplotlib": "locust",
     "torch": "build",

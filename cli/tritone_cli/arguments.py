@@ -33,7 +33,9 @@ def parser() -> argparse.ArgumentParser:
     where.add_argument("--url", metavar="HOST:PORT", help="use this running server")
     where.add_argument("--local", action="store_true", help="run the engine in this process, without Triton")
     say.add_argument("--model", help=f"{_MODEL_HELP}; with --url, the Triton model's name")
-    say.add_argument("--voice", help="a voice's name; for Kyutai's models, also as for serve")
+    say.add_argument("--voice", help="a voice's name; without --url, also as for serve")
+    say.add_argument("--language", help="for Qwen3-TTS: a name or a code, such as german or de (default: its guess)")
+    say.add_argument("--instruction", help="for Qwen3-TTS 1.7B: how to speak, or the voice to make up")
     say.add_argument("--seed", type=int, help="the same seed gives the same speech")
 
     serve = command("serve", "Run Triton on Tritone's model repository.")
@@ -54,6 +56,27 @@ def parser() -> argparse.ArgumentParser:
             f"--{protocol}-port", type=int, default=port, help="0 takes a free one (default: %(default)s)"
         )
 
+    for sub in (say, serve):
+        sub.add_argument("--float32", action="store_true", help="on a CPU, run no products in int8")
+
+    command("models", "List the models that can be served.")
+
+    actions = command("voices", "List, add or remove a model's voices.").add_subparsers(dest="action", required=True)
+    summaries = {
+        "list": "Show each voice and its licence.",
+        "add": "Clone a voice, and store it.",
+        "remove": "Delete a stored voice.",
+    }
+    for action, summary in summaries.items():
+        sub = actions.add_parser(action, help=summary, description=summary, allow_abbrev=False)
+        if action != "list":
+            sub.add_argument("name", metavar="NAME")
+        if action == "add":
+            sub.add_argument("clip", type=Path, metavar="CLIP", help="about 10 s of speech: WAV, FLAC, MP3, Ogg or M4A")
+            sub.add_argument("--transcript", metavar="TEXT", help="what the clip says: Qwen3-TTS then comes closer")
+        sub.add_argument("--url", metavar="HOST:PORT", help="on this running server (default: on this machine)")
+        sub.add_argument("--model", help=f"{_MODEL_HELP}; with --url, the Triton model's name")
+
     build = command("build", "Turn a checkpoint into a bundle, and print its folder.")
     build.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     result = build.add_mutually_exclusive_group()
@@ -70,7 +93,8 @@ def parser() -> argparse.ArgumentParser:
             "--voice",
             action="append",
             default=[],
-            help="for Kyutai's models: a file, or a path in kyutai/tts-voices. Repeat it; the first is the default",
+            help="in place of the model's presets: a voice's name, a clip to clone, or a path in kyutai/tts-voices. "
+            "Repeat it; the first is the default",
         )
 
     bench = command("bench", "Measure the built-in voice through Triton against other engines, on the same cores.")

@@ -16,7 +16,7 @@ from .errors import UsageError
 
 def bundle_of(args: Namespace) -> Bundle:
     bundle = build(args.model, codebooks=args.codebooks, voices=args.voice)
-    if missing := [voice for voice in args.voice if bundle.family != "kyutai" and voice not in bundle.voices]:
+    if missing := [voice for voice in args.voice if bundle.family == "dsm" and voice not in bundle.voices]:
         raise UsageError(f"this model cannot take the voice {missing[0]!r}: its voices are {', '.join(bundle.voices)}")
     return bundle
 

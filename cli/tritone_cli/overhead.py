@@ -18,7 +18,8 @@ from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
 from tritone_backend.stages import Arrays, Stage, Stages
 from tritone_backend.triton.launcher import launch
-from tritone_build.checkpoint import BUILTIN, MIMI, Checkpoint
+from tritone_build.checkpoint import BUILTIN, Checkpoint
+from tritone_build.parts import MIMI
 from tritone_loadtest.bench import text_of
 from tritone_loadtest.listener import Record, listen
 from tritone_loadtest.summary import summarise

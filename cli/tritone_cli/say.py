@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 from tritone import Chunk, Client
 from tritone import _wire as wire
@@ -22,6 +22,9 @@ def run(args: Namespace) -> None:
 
 def _speak(args: Namespace, text: Iterable[str], stack: ExitStack) -> Iterable[Chunk]:
     options = {"voice": args.voice, "seed": args.seed}
+    options |= {
+        name: value for name in ("language", "instruction") if (value := getattr(args, name))
+    }  # for older servers
     if args.url:
         client = stack.enter_context(Client(args.url, model=args.model or wire.MODEL))
         return stack.enter_context(client.stream(text, **options))
@@ -29,24 +32,25 @@ def _speak(args: Namespace, text: Iterable[str], stack: ExitStack) -> Iterable[C
     from tritone_backend.local import LocalEngine
     from tritone_backend.options import Options
     from tritone_backend.triton.launcher import LaunchError, launch
+    from tritone_backend.voices import Voices
     from tritone_build.bundler import build
-    from tritone_build.voices import voice_name
 
     from .model import settings_for_this_machine
 
     bundle = build(args.model or "builtin", voices=[args.voice] if args.voice else [])
-    if kyutai := bundle.family == "kyutai":
-        options["voice"] = args.voice and voice_name(args.voice)
-    Options.check(options, bundle.voices)  # before the seconds that a start takes
+    if large := bundle.family != "dsm":
+        options["voice"] = bundle.voices[0]
+    Options.check(options, Voices(bundle))  # before the seconds that a start takes
     # A CPU says a text in the built-in voice sooner than a GPU starts.
-    settings = settings_for_this_machine(bundle=str(bundle.folder), slots=1, device="" if kyutai else "cpu")
+    device = "" if large else "cpu"
+    settings = settings_for_this_machine(bundle=str(bundle.folder), slots=1, device=device, float32=args.float32)
     if not args.local:
         try:
-            server = stack.enter_context(launch(settings, warm_up=False))
+            server = stack.enter_context(launch(settings, warm_up=False, voices=False))
             return stack.enter_context(stack.enter_context(Client(server.address())).stream(text, **options))
         except LaunchError as error:
             print(f"tritone: {error}\ntritone: going on with the engine in this process", file=sys.stderr)
-    return stack.enter_context(closing(stack.enter_context(LocalEngine(bundle, settings)).stream(text, **options)))
+    return stack.enter_context(stack.enter_context(LocalEngine(bundle, settings)).stream(text, **options))
 
 
 def _checked(chunks: Iterable[Chunk]) -> Iterator[Chunk]:

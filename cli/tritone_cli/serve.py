@@ -43,6 +43,7 @@ def _settings(args: Namespace) -> Settings:
         inline_stages=args.inline_stages,
         runtime=args.runtime,
         device=args.device,
+        float32=args.float32,
     )
     if args.gpu_memory is not None and not (settings.on_gpu and 0 < args.gpu_memory < 1e6):
         raise UsageError("--gpu-memory takes a number of gigabytes over 0, and needs a GPU")

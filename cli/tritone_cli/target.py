@@ -30,5 +30,5 @@ def reach(args: Namespace, stack: ExitStack) -> Target:
         bundle = build(args.model or "builtin", voices=[args.voice] if args.voice else [])
         asked = {"inline_stages": args.inline_stages, "profile": args.profile}
         server = stack.enter_context(launch(settings_for_this_machine(bundle=str(bundle.folder), **asked)))
-        url, model, voice = server.address(), MODEL, bundle.voices[0] if bundle.family == "kyutai" else voice
+        url, model, voice = server.address(), MODEL, voice if bundle.family == "dsm" else bundle.voices[0]
     return Target(url, model, stack.enter_context(Client(url, model=model)), voice)

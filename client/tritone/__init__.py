@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from ._speech import FLUSH, Chunk, Speech, Word
+from ._voices import Voice
 from .errors import BusyError, InternalError, InvalidError, StreamTimeoutError, TritoneError, UnavailableError
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ __all__ = [
     "StreamTimeoutError",
     "TritoneError",
     "UnavailableError",
+    "Voice",
     "Word",
 ]
 

@@ -1,17 +1,20 @@
 """The sync and async clients."""
 
-from collections.abc import AsyncIterable, Iterable, Mapping
+import json
+from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, Self
 
 import grpc
-from tritonclient.grpc import service_pb2_grpc
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from . import _wire as wire
 from ._speech import Fragment, Speech, join_chunks
 from ._streams import AsyncStream, Stream
-from ._utterance import Utterance
-from .errors import InvalidError
+from ._utterance import Utterance, told_error, unavailable, with_inputs
+from ._voices import Clip, Voice, clip_bytes
+from .errors import InvalidError, StreamTimeoutError
 
 
 class _Base:
@@ -60,6 +63,28 @@ class _Base:
         stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
         return partial(stub.ModelStreamInfer, metadata=self._metadata)
 
+    def _ask(self, action: str, name: str = "", clip: Clip = b"", transcript: str | None = None) -> Any:
+        """Calls the `voices` model that lies beside the orchestrator."""
+        request = service_pb2.ModelInferRequest(model_name=self._model.removesuffix(wire.MODEL) + wire.VOICES_MODEL)
+        texts = {wire.ACTION: action, wire.NAME: name, wire.TRANSCRIPT: transcript or ""}
+        inputs = {key: text.encode(errors="surrogatepass") for key, text in texts.items()}
+        stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
+        with_inputs(request, inputs | {wire.CLIP: clip_bytes(clip)})
+        return stub.ModelInfer(request, timeout=self._timeout_s, metadata=self._metadata)
+
+    @contextmanager
+    def _our_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise StreamTimeoutError(f"the server at {self._url} took over {self._timeout_s:g} s") from None
+            raise told_error(error.details() or "") or unavailable(self._url, error) from None
+
+
+def _listing(response: Any) -> list[Voice]:
+    return [Voice(v["name"], v["preset"], v["licence"]) for v in json.loads(response.raw_output_contents[0][4:])]
+
 
 class Client(_Base):
     """One connection, for any number of streams and threads."""
@@ -72,6 +97,23 @@ class Client(_Base):
         """The same, but waits for all of it."""
         with self.stream(text, **options) as stream:
             return join_chunks(stream)
+
+    def voices(self) -> list[Voice]:
+        """The default comes first."""
+        with self._our_errors():
+            return _listing(self._ask(wire.LIST))
+
+    def add_voice(self, name: str, clip: Clip, *, transcript: str | None = None) -> None:
+        """Clones a voice from about ten seconds of speech, and stores it on the server.
+
+        `clip` is an audio file's path or content. Qwen3-TTS comes closer to it with its `transcript`.
+        """
+        with self._our_errors():
+            self._ask(wire.ADD, name, clip, transcript)
+
+    def remove_voice(self, name: str) -> None:
+        with self._our_errors():
+            self._ask(wire.REMOVE, name)
 
     def close(self) -> None:
         self._channel.close()
@@ -94,6 +136,18 @@ class AsyncClient(_Base):
     async def speak(self, text: Iterable[Fragment] | AsyncIterable[Fragment], **options: Any) -> Speech:
         async with self.stream(text, **options) as stream:
             return join_chunks([chunk async for chunk in stream])
+
+    async def voices(self) -> list[Voice]:
+        with self._our_errors():
+            return _listing(await self._ask(wire.LIST))
+
+    async def add_voice(self, name: str, clip: Clip, *, transcript: str | None = None) -> None:
+        with self._our_errors():
+            await self._ask(wire.ADD, name, clip, transcript)
+
+    async def remove_voice(self, name: str) -> None:
+        with self._our_errors():
+            await self._ask(wire.REMOVE, name)
 
     async def close(self) -> None:
         await self._channel.close()

@@ -40,20 +40,14 @@ class Utterance:
         request.parameters["sequence_start"].bool_param = start
         request.parameters["sequence_end"].bool_param = end
         request.parameters["triton_enable_empty_final_response"].bool_param = True
-        for name, value in inputs.items():
-            request.inputs.add(name=name, datatype="BYTES", shape=[1, 1])
-            request.raw_input_contents.append(len(value).to_bytes(4, "little") + value)
         self.text_ended = end
-        return request
+        return with_inputs(request, inputs)
 
     def chunk(self, response: Any) -> Chunk | None:
         """None for the receipt of a fragment."""
         if message := response.error_message:
             self.answered = True
-            kind, _, detail = message.partition(": ")
-            if kind in _KINDS:
-                raise _KINDS[kind](detail)
-            raise InvalidError(message) if "unknown model" in message else InternalError(message)
+            raise told_error(message) or InternalError(message)
         result = response.infer_response
         outputs = dict(zip((output.name for output in result.outputs), result.raw_output_contents, strict=True))
         if result.id != _FIRST or not outputs:
@@ -68,10 +62,27 @@ class Utterance:
         """Our error for gRPC's, or for a stream that closed before its end."""
         if error is None:
             return UnavailableError(f"the server at {self._url} closed the stream before its end")
-        return UnavailableError(f"the server at {self._url}: {error.code().name}, {error.details()}")
+        return unavailable(self._url, error)
 
     def silence(self, timeout_s: float) -> TritoneError:
         return StreamTimeoutError(f"nothing came from the server at {self._url} for {timeout_s:g} s")
+
+
+def with_inputs(request: Any, inputs: dict[str, bytes]) -> Any:
+    for name, value in inputs.items():
+        request.inputs.add(name=name, datatype="BYTES", shape=[1, 1])
+        request.raw_input_contents.append(len(value).to_bytes(4, "little") + value)
+    return request
+
+
+def told_error(message: str) -> TritoneError | None:
+    """The error that the server's message names, if it names one."""
+    kind, _, detail = message.partition(": ")
+    return _KINDS[kind](detail) if kind in _KINDS else InvalidError(message) if "unknown model" in message else None
+
+
+def unavailable(url: str, error: grpc.RpcError) -> TritoneError:
+    return UnavailableError(f"the server at {url}: {error.code().name}, {error.details()}")
 
 
 def _text(fragment: object) -> dict[str, bytes]:

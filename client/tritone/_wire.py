@@ -7,6 +7,12 @@ FLUSH, CANCEL = "flush", "cancel"  # values of CONTROL
 WORD, FLUSHED, END = "word", "flushed", "end"  # types of event
 COMPLETE, CANCELLED, RUNAWAY = "complete", "cancelled", "runaway"  # reasons for an end
 
+VOICES_MODEL = "voices"
+ACTION, NAME, CLIP, TRANSCRIPT, VOICES = "ACTION", "NAME", "CLIP", "TRANSCRIPT", "VOICES"
+LIST, ADD, REMOVE = "list", "add", "remove"  # values of ACTION
+
 MAX_TEXT_CHARS = 100_000  # in one stream: nearly two hours of speech
 MAX_OPTIONS_BYTES = 16_384
 TOO_LONG = f"the text is longer than the limit of {MAX_TEXT_CHARS:,} characters a stream"
+MAX_CLIP_BYTES = 64_000_000  # 30 s of stereo at 192 kHz in 32 bits is 46 MB
+CLIP_TOO_LARGE = f"the clip is larger than the limit of {MAX_CLIP_BYTES // 10**6} MB: cut it to about 10 s of speech"

@@ -25,6 +25,12 @@ def as_text(cells: Table) -> str:
     )
 
 
+def as_list(cells: Table) -> str:
+    """For words and not figures, so each column is set to the left."""
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
 def as_html(cells: Table) -> str:
     tags = ["th"] + ["td"] * (len(cells) - 1)
     rows = ("".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) for tag, row in zip(tags, cells, strict=True))

@@ -1,5 +1,20 @@
-"""The engine, its runtimes, the Triton adapters and the launcher. Nothing here is public API."""
+"""The engine, its runtimes, the Triton adapters and the launcher. Only `LocalEngine` is public API."""
 
 import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .local import LocalEngine
+
+__all__ = ["LocalEngine"]
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports its use over the network
+
+
+def __getattr__(name: str) -> Any:
+    # A bare install imports this package for its settings, and lacks what the engine needs.
+    if name == "LocalEngine":
+        from .local import LocalEngine
+
+        return LocalEngine
+    raise AttributeError(f"module 'tritone_backend' has no attribute {name!r}")

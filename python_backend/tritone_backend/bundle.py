@@ -9,7 +9,7 @@ from typing import Any
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-STAGES = "temporal", "depth", "codec"  # those that speak. A model that clones also has an "encoder"
+STAGES = "temporal", "depth", "codec"  # those that speak. A model that clones also has an "encoder", or two
 VOICE_FILE = "voice.{}.safetensors"  # by its place in `voices`, for a model that is told its voice
 
 # How a graph names the tensors that hold a stage's state, a row per slot.

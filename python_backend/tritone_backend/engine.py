@@ -9,11 +9,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from tritone import BusyError, InternalError, StreamTimeoutError, TritoneError
+from tritone import BusyError, InternalError, InvalidError, StreamTimeoutError, TritoneError
 from tritone import _wire as wire
 
 from .bundle import Bundle
@@ -21,8 +22,9 @@ from .families import load_family
 from .options import Options
 from .scheduler import Policy, Scheduler
 from .settings import Settings
-from .stages import Stages
+from .stages import Arrays, Stages
 from .stream import Output, Sink, Stream
+from .voices import REMOVED, Voices
 
 _TICK_S = 0.02  # how often timers are looked at
 _log = logging.getLogger(__name__)
@@ -38,7 +40,8 @@ class Engine:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._bundle, self._stages, self._settings, self._clock = bundle, stages, settings, clock
-        self._family = load_family(bundle)
+        self.voices = Voices(bundle)
+        self._family = load_family(self.voices)
         self._policy = policy or Policy()
         self._scheduler = Scheduler(bundle.frame_s, self._policy)
         self._streams: dict[int, Stream] = {}  # by slot
@@ -53,7 +56,7 @@ class Engine:
 
     def open(self, options: dict[str, Any], sink: Sink) -> Stream:
         """Raises for bad options or a full engine. After that, every outcome goes to `sink`."""
-        checked = Options.check(options, self._bundle.voices)
+        checked = Options.check(options, self.voices)
         self._family.check(checked)
         with self._lock:
             if self._closed:
@@ -107,12 +110,10 @@ class Engine:
             inputs = self._family.inputs(call, takes, [stream.slot for stream in batch])
             outputs = getattr(self._stages, call.stage)(call.operation, inputs)
             with self._lock:
-                self._scheduler.note_step(self._clock() - now)
-                before = [len(take.frames) for take in takes]
+                if not call.alone:
+                    self._scheduler.note_step(self._clock() - now)
                 self._family.advance(takes, outputs)
-                for stream, take, frames in zip(batch, takes, before, strict=True):
-                    if (made := len(take.frames) - frames) and stream.runs_away(made):
-                        self.finish(stream, wire.RUNAWAY)
+                self._end_voiceless(batch, outputs)
         return True
 
     def decode(self, wait: bool = False) -> bool:
@@ -134,10 +135,11 @@ class Engine:
                 inputs["voices"] = np.array([stream.take.voices for stream in batch])
             self._lock.notify_all()  # they have room for more frames
         with self._blame(*batch):
-            audio = self._stages.codec("step", inputs)["audio"]
+            outputs = self._stages.codec("step", inputs)
             with self._lock:
+                self._end_voiceless(batch, outputs)
                 self._scheduler.note_chunk(self._clock() - now, frames * len(batch))
-                for stream, wave in zip(batch, audio, strict=True):
+                for stream, wave in zip(batch, outputs["audio"], strict=True):
                     if self._is_live(stream):
                         with self._blame(stream):
                             stream.deliver(wave, self._clock())
@@ -170,7 +172,7 @@ class Engine:
     def _prepare(self, stream: Stream, now: float) -> bool:
         """Runs a stream's timers and reads its text. True if that is not finished."""
         try:
-            if not stream.text_ended and stream.held_too_long(now):
+            if stream.held_too_long(now):
                 stream.flush(acknowledge=False)
             unfinished = stream.prepare(self._family)
         except Exception as error:
@@ -178,12 +180,16 @@ class Engine:
             return False
         timeout_s = self._settings.idle_timeout_s
         if not stream.segments:
-            self.finish(stream, wire.COMPLETE)
+            self.finish(stream, stream.reason)
         elif now - stream.active_at > timeout_s and not (stream.text_ended or stream.call or stream.ready):
             self.finish(
                 stream, StreamTimeoutError(f"no text came for {timeout_s:g} s; an empty fragment keeps a stream alive")
             )
         return unfinished
+
+    def _end_voiceless(self, batch: list[Stream], outputs: Arrays) -> None:
+        for stream in compress(batch, outputs.get("voiceless", ())):
+            self.finish(stream, InvalidError(REMOVED))
 
     def _is_live(self, stream: Stream) -> bool:
         return self._streams.get(stream.slot) is stream

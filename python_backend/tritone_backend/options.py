@@ -9,33 +9,45 @@ from typing import Any
 from tritone import InvalidError
 from tritone._wire import MAX_OPTIONS_BYTES
 
-DEFAULT_VOICE = "default"  # a model's first, unless one has this name
+from .text.words import SURROGATE
+from .voices import DEFAULT_VOICE, Voices
+
 _VOICES = "voice", "second_voice"
+_TEXTS = *_VOICES, "language", "instruction"
 _RANGES = {"seed": (0, 2**64 - 1), "temperature": (0, 2), "max_hold_ms": (0, 3_600_000), "guidance": (1, 10)}
 
 
 @dataclass(frozen=True)
 class Options:
-    voice: str
+    voice: str = DEFAULT_VOICE
     seed: int = field(default_factory=lambda: secrets.randbits(64))
     temperature: float | None = None  # None is the model's own
     max_hold_ms: float = 500  # text that stops coming for this long is flushed...
     flush_mid_sentence: bool = False  # ...if it ends a sentence, or if this is set
     guidance: float | None = None  # None is the model's own
     second_voice: str | None = None
+    language: str | None = None  # None is the model's guess
+    instruction: str | None = None  # how to speak, or what voice to make up
+    whole_text: bool = False  # the model reads each passage to its end before it speaks
 
     @classmethod
-    def check(cls, values: dict[str, Any], voices: list[str]) -> "Options":
+    def check(cls, values: dict[str, Any], voices: Voices) -> "Options":
         """A value of None stands for the default."""
         known = [f.name for f in fields(cls)]
         for key, value in values.items():
             if key not in known:
                 raise InvalidError(f"unknown option {reprlib.repr(key)}; the options are {', '.join(known)}")
-            if value is not None and (problem := _problem(key, value, voices)):
+            if value is not None and (problem := _problem(key, value)):
                 raise InvalidError(problem)
         given = {key: value for key, value in values.items() if value is not None}
-        given |= {key: voices[0] for key in _VOICES if key in given and given[key] not in voices}
-        return cls(given.pop("voice", voices[0]), **given)
+        for key in given.keys() & _VOICES:
+            voices.key(given[key])
+        return cls(**given)
+
+    def refuse(self, *names: str) -> None:
+        """Raises InvalidError if one of these options is set."""
+        for name in filter(vars(self).get, names):
+            raise InvalidError(f"this model takes no {name}")
 
 
 def parse_json(data: bytes) -> dict[str, Any]:
@@ -50,11 +62,10 @@ def parse_json(data: bytes) -> dict[str, Any]:
     return values
 
 
-def _problem(key: str, value: Any, voices: list[str]) -> str | None:
+def _problem(key: str, value: Any) -> str | None:
     shown = reprlib.repr(value)
-    if key in _VOICES:
-        known = value in voices or value == DEFAULT_VOICE
-        return None if known else f"unknown voice {shown}; the voices are {', '.join(voices)}"
+    if key in _TEXTS:
+        return None if isinstance(value, str) and not SURROGATE.search(value) else f"{key} must be text, not {shown}"
     if key not in _RANGES:
         return None if isinstance(value, bool) else f"{key} must be true or false, not {shown}"
     (low, high), whole = _RANGES[key], key == "seed"

@@ -15,6 +15,7 @@ _FORGETTING = 0.995  # a frame: the codec's cost is an average over the last few
 class Call(NamedTuple):
     stage: str
     operation: str
+    alone: bool = False  # it has a length of its own, so no other stream can join it
 
 
 @dataclass(eq=False)
@@ -56,10 +57,10 @@ class Scheduler:
         asks for no step once its next chunk is ready, but joins others': a row costs far less than a call.
         """
         queue, lead = self._queue(streams, now), self._policy.lead_frames
-        call = next((s.call for s, _, frames in queue if s.call and s.ready < frames), None)
-        return sorted(
-            (s for s, _, frames in queue if call and s.call == call and s.ready < max(frames, lead)), key=_SLOT
-        )
+        first, call = next(((s, s.call) for s, _, frames in queue if s.call and s.ready < frames), (None, None))
+        if not (first and call) or call.alone:
+            return [first] if first else []
+        return sorted((s for s, _, frames in queue if s.call == call and s.ready < max(frames, lead)), key=_SLOT)
 
     def pick_chunk(self, streams: Sequence[W], now: float) -> tuple[list[W], int]:
         """Streams to decode, by slot, and the number of frames.

@@ -20,6 +20,7 @@ class Settings:
     runtime: str = ""  # this and the device are chosen for the machine, where they are empty
     device: str = ""
     profile: str = "balanced"
+    float32: bool = False  # no int8 on a CPU
 
     def __post_init__(self) -> None:
         if not 1 <= self.slots <= MAX_SLOTS:
@@ -53,6 +54,6 @@ class Settings:
 
         if not get("bundle"):
             raise ValueError('no bundle is set: run `export TRITONE_BUNDLE="$(tritone build builtin)"` first')
-        inline = get("inline_stages").lower() in ("1", "true")
-        names = map(get, ("runtime", "device", "profile"))
-        return cls(get("bundle"), int(get("slots")), float(get("idle_timeout_s")), inline, *names)
+        inline, float32 = (get(name).lower() in ("1", "true") for name in ("inline_stages", "float32"))
+        names = get("runtime"), get("device"), get("profile")
+        return cls(get("bundle"), int(get("slots")), float(get("idle_timeout_s")), inline, *names, float32)

@@ -1,6 +1,5 @@
 """One caller's stream: its text in segments, and its audio on one sample clock."""
 
-import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,18 +15,15 @@ from .bundle import Bundle
 from .families import Family, Take
 from .options import Options
 from .scheduler import Work
-from .text.words import Words
+from .text.words import SURROGATE, Words
 
 Samples = NDArray[np.int16]
 NO_AUDIO: Samples = np.zeros(0, np.int16)
 
 MAX_WAITING_FLUSHES = 10_000
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _AUDIBLE = 260  # -42 dBFS, peak
 _KEPT_BEFORE_ONSET_S = 0.01
 _LEAST_FIRST_CHUNK_S = 0.05  # a shorter one could run out before the second is decoded
-# Speech is a runaway once it has used up its allowance. Normal speech takes about 0.15 s a token.
-_ALLOWANCE_S, _ALLOWANCE_A_TOKEN_S, _MAX_ALLOWANCE_S = 3.0, 0.6, 30.0
 
 
 @dataclass(frozen=True)
@@ -44,14 +40,12 @@ Sink = Callable[[Output], None]
 
 @dataclass
 class Segment:
-    """Text up to a flush. The model and the codec start it from the voice's state."""
+    """Text up to a flush. The model and the codec start each of its takes from the voice's state."""
 
     words: Words
     acknowledge: bool = False  # the caller asked for its flush
     take: Take | None = None
-    decoded: int = 0  # frames sent to the codec
-    allowance_s: float = _ALLOWANCE_S
-    earned_s: float = 0.0  # all that its text has added to the allowance
+    decoded: int = 0  # of the take's frames, those sent to the codec
 
 
 class Stream(Work):
@@ -60,11 +54,12 @@ class Stream(Work):
         self.options, self.sink = options, sink
         self.segments = deque([Segment(Words(0))])  # the first is being spoken, the last is being written
         self.text_ended = False
+        self.reason = wire.COMPLETE  # for its end, once it has no segments
         self.active_at = self.text_at = now
         self._bundle = bundle
         self._chars = self._takes = 0
         self._last_take: Take | None = None
-        self._frames = self._segment_start = 0  # decoded, in all segments and before this one
+        self._frames = self._take_start = 0  # decoded, in all takes and before this one
         self._trimmed = 0  # samples
         self._held: Samples | None = NO_AUDIO  # None once the first audio has left
 
@@ -72,7 +67,7 @@ class Stream(Work):
         self._chars += len(text)
         if self._chars > wire.MAX_TEXT_CHARS:
             raise InvalidError(wire.TOO_LONG)
-        if _SURROGATE.search(text):  # what Python makes of bad bytes in a command's arguments
+        if SURROGATE.search(text):
             raise InvalidError("the text is not valid UTF-8: it holds a lone surrogate")
         self.segments[-1].words.append(text)
         self.active_at = now
@@ -90,7 +85,7 @@ class Stream(Work):
 
     def held_too_long(self, now: float) -> bool:
         words, options = self.segments[-1].words, self.options
-        if words.blank or now - self.text_at < options.max_hold_ms / 1000:
+        if self.text_ended or words.blank or now - self.text_at < options.max_hold_ms / 1000:
             return False
         return options.flush_mid_sentence or words.ends_sentence
 
@@ -101,7 +96,7 @@ class Stream(Work):
         return take
 
     def prepare(self, family: Family) -> bool:
-        """Reads text, moves past a finished segment, and tells the scheduler what can run.
+        """Reads text, moves past a finished take, and tells the scheduler what can run.
 
         True if there is more of that to do.
         """
@@ -114,18 +109,15 @@ class Stream(Work):
         self.ready = max(len(take.frames) - (0 if take.done else self._bundle.lookahead_frames), 0)
         if not take.done or take.frames or self.decoding:
             return more
-        self.segments.popleft()
-        self._segment_start, self._takes = self._frames, self._takes + bool(segment.decoded)
-        if segment.acknowledge:
+        self._take_start, self._takes = self._frames, self._takes + bool(segment.decoded)
+        if take.overran:
+            self.segments.clear()
+            self.reason = wire.RUNAWAY
+        elif take.continues:
+            segment.take, segment.decoded = None, 0
+        elif self.segments.popleft().acknowledge:
             self.sink(Output(events=[{"type": wire.FLUSHED}]))
         return True
-
-    def runs_away(self, new_frames: int) -> bool:
-        segment, take, frame_s = self.segments[0], self.take, self._bundle.frame_s
-        earned_s = take.tokens * _ALLOWANCE_A_TOKEN_S + take.pause_frames * frame_s
-        allowance_s = min(segment.allowance_s + earned_s - segment.earned_s, _MAX_ALLOWANCE_S)
-        segment.allowance_s, segment.earned_s = allowance_s - new_frames * frame_s, earned_s
-        return segment.allowance_s < 0
 
     def take_chunk(self, frames: int) -> NDArray[Any]:
         """The codec's input: `frames` and its lookahead. Past the end, the last frame stands in."""
@@ -154,7 +146,7 @@ class Stream(Work):
         events = []
         while take.starts and (last or take.starts[0][0] < segment.decoded):
             frame, word = take.starts.popleft()
-            sample = max((self._segment_start + frame) * bundle.frame_samples - self._trimmed, 0)
+            sample = max((self._take_start + min(frame, segment.decoded - 1)) * bundle.frame_samples - self._trimmed, 0)
             place = {"start_char": word.offset, "end_char": word.offset + len(word.text)}
             events.append(
                 {"type": wire.WORD, "text": word.text, "start_s": round(sample / bundle.sample_rate, 3)} | place

@@ -10,11 +10,10 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .layers import Attend, Embedding, Layer, RMSNorm, Tensors, rotary, sample, write_ring
+from .layers import COLDEST, Attend, Embedding, Layer, RMSNorm, Tensors, rotary, sample, write_ring
 
 VOICE_POSITIONS = 5 * 125  # five speakers' worth; the unused ones are still attended to
 _NEW_WORD = 0
-_COLDEST = 1e-8  # temperature 0 means greedy
 _ONLY = {
     "causal": True,
     "layer_scale": None,
@@ -172,7 +171,7 @@ class Dsm(nn.Module):
             x = layer(x, ring(i), voice=(t[f"voice_key{i}"], t[f"voice_value{i}"]) if c.cross_attention else None)
         hidden = self.out_norm(x)
         logits = self.text_linear(hidden[:, 0]).float()
-        temperature = t["text_temperature"].clamp(min=_COLDEST)
+        temperature = t["text_temperature"].clamp(min=COLDEST)
         drawn = sample(logits, temperature, c.lm_gen_config.get("top_k_text", 25), t["text_uniform"])
         word = (drawn == _NEW_WORD).long()
         text = t["text_choices"].gather(1, word)
@@ -196,7 +195,7 @@ class Dsm(nn.Module):
         hidden = t["hidden"].to(self.linears[0].weight.dtype)
         schedule = c.depformer_weights_per_step_schedule[: t["uniform"].shape[1]]
         starts = [self.depformer_in[weight_set](hidden) for weight_set in range(max(schedule) + 1)]
-        temperature = t["temperature"].clamp(min=_COLDEST)
+        temperature = t["temperature"].clamp(min=COLDEST)
         codes: list[Tensor] = []
         logits = []
         for k, (weight_set, uniform) in enumerate(zip(schedule, t["uniform"].split(1, dim=1), strict=True)):

@@ -9,10 +9,27 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 NEWER = "newer"  # while tracing, the domain of operators that the tracer does not know
+COLDEST = 1e-8  # temperature 0 means greedy
 
 Tensors = dict[str, Tensor]
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 """Mixes queries, keys and values, each [B, H, T, D]. Caches and masks live in here, not in a layer."""
+
+
+def nest(module: nn.Module, *names: str) -> Any:
+    """The module under these names, where a weight file has them."""
+    for name in reversed(names):
+        module = nn.ModuleDict({name: module})
+    return module
+
+
+class Scale(nn.Module):
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(dim))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.scale * x
 
 
 class RMSNorm(nn.Module):
@@ -106,15 +123,15 @@ class Embedding(nn.Module):
         return F.embedding(ids.clamp(min=0), self.weight) * (ids >= 0).unsqueeze(-1).to(self.weight.dtype)
 
 
-def rotary(positions: Tensor, head_dim: int, max_period: float) -> Callable[[Tensor], Tensor]:
-    """RoPE on adjacent pairs, for positions [B, T] and tensors [B, H, T, D]."""
-    lanes = torch.arange(head_dim, device=positions.device)
-    sign = 2 * (lanes % 2) - 1
+def rotary(positions: Tensor, head_dim: int, max_period: float, halves: bool = False) -> Callable[[Tensor], Tensor]:
+    """RoPE for positions [B, T] and tensors [B, H, T, D]. A pair is two adjacent lanes, or one in each half."""
+    lanes, half = torch.arange(head_dim, device=positions.device), head_dim // 2
+    sign, pair = (2 * (lanes >= half).long() - 1, lanes % half) if halves else (2 * (lanes % 2) - 1, lanes // 2)
     # The first lane of each pair turns backwards, which puts the minus sign into its sine.
-    # The power is in float64 because in float32 its last bit, and so the exported graph, depends on the CPU.
-    rates, partner = sign * (float(max_period) ** ((lanes % 2 - lanes).double() / head_dim)).float(), lanes - sign
+    # The power is in float64 because in float32 its last bit depends on the CPU.
+    rates = sign * (float(max_period) ** (pair.double() / -half)).float()
     angles = positions[:, None, :, None].float() * rates
-    cos, sin = angles.cos(), angles.sin()
+    cos, sin, partner = angles.cos(), angles.sin(), lanes - sign * (half if halves else 1)
     return lambda x: (x.float() * cos + x.float().index_select(3, partner) * sin).to(x.dtype)
 
 
@@ -157,6 +174,21 @@ class Tails:
         joined = torch.cat([self._state[:, start : self._used].unflatten(1, shape), x], time)
         self.kept.append(joined[(slice(None),) * time + (slice(-ahead - reach, -ahead or None),)].flatten(1))
         return joined
+
+
+class Chain(nn.Module):
+    """Convolutions in a row, under the name `model`, or under `block` with a skip around them."""
+
+    def __init__(self, name: str, *parts: nn.Module) -> None:
+        super().__init__()
+        self.name = name
+        self.add_module(name, nn.ModuleList(parts))
+
+    def forward(self, x: Tensor, tails: Tails) -> Tensor:
+        y = x
+        for part in getattr(self, self.name):
+            y = part(y) if isinstance(part, nn.ELU) else part(y, tails)
+        return x + y if self.name == "block" else y
 
 
 def sample(logits: Tensor, temperature: Tensor, top_k: int, uniform: Tensor) -> Tensor:

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .layers import Attend, Attention, Tails, Tensors, rotary, write_ring
+from .layers import Attend, Attention, Chain, Scale, Tails, Tensors, nest, rotary, write_ring
 
 _POSITIONS = 2  # of the transformers, in a frame
+_WHOLE_CLIP = 750  # positions: 30 s
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,12 @@ class MimiConfig:
             *(quantizer[key] for key in ("dimension", "n_q", "bins")),
         )
 
-
-def _nest(module: nn.Module, *names: str) -> Any:
-    for name in reversed(names):
-        module = nn.ModuleDict({name: module})
-    return module
+    @classmethod
+    def parse_transformers(cls, c: dict[str, Any]) -> "MimiConfig":
+        """From a config of the `transformers` package, which attends to a whole clip whatever its window."""
+        keys = "hidden_size", "num_filters", "upsampling_ratios", "num_attention_heads", "num_hidden_layers"
+        codes = c["codebook_dim"], c["num_quantizers"], c["codebook_size"]
+        return cls(*(c[key] for key in keys), c["intermediate_size"], _WHOLE_CLIP, c["rope_theta"], *codes)
 
 
 class _Conv(nn.Module):
@@ -60,7 +62,7 @@ class _Conv(nn.Module):
             conv = nn.ConvTranspose1d(inputs, outputs, kernel, up, padding=up, **options)
         else:
             conv = nn.Conv1d(inputs, outputs, kernel, down, **options)
-        self.add_module(self.name, _nest(conv, self.name))
+        self.add_module(self.name, nest(conv, self.name))
 
     def forward(self, x: Tensor, tails: Tails, repeat_first: Tensor | None = None) -> Tensor:
         """Rows marked in `repeat_first` take their first position, not zeros, for the time before it."""
@@ -71,23 +73,8 @@ class _Conv(nn.Module):
         return getattr(self, self.name)[self.name](joined)
 
 
-class _Chain(nn.Module):
-    """Convolutions in a row, under the name `model`, or under `block` with a skip around them."""
-
-    def __init__(self, name: str, *parts: nn.Module) -> None:
-        super().__init__()
-        self.name = name
-        self.add_module(name, nn.ModuleList(parts))
-
-    def forward(self, x: Tensor, tails: Tails) -> Tensor:
-        y = x
-        for part in getattr(self, self.name):
-            y = part(y) if isinstance(part, nn.ELU) else part(y, tails)
-        return x + y if self.name == "block" else y
-
-
-def _residual(width: int) -> _Chain:
-    return _Chain("block", nn.ELU(), _Conv(width, width // 2, 3), nn.ELU(), _Conv(width // 2, width, 1))
+def _residual(width: int) -> Chain:
+    return Chain("block", nn.ELU(), _Conv(width, width // 2, 3), nn.ELU(), _Conv(width // 2, width, 1))
 
 
 class _Layer(nn.Module):
@@ -97,18 +84,18 @@ class _Layer(nn.Module):
         self.self_attn = Attention(c.dimension, c.num_heads)
         self.linear1 = nn.Linear(c.dimension, c.dim_feedforward, bias=False)
         self.linear2 = nn.Linear(c.dim_feedforward, c.dimension, bias=False)
-        self.layer_scale_1: Any = nn.ParameterDict({"scale": torch.ones(c.dimension)})
-        self.layer_scale_2: Any = nn.ParameterDict({"scale": torch.ones(c.dimension)})
+        self.layer_scale_1, self.layer_scale_2 = Scale(c.dimension), Scale(c.dimension)
 
     def forward(self, x: Tensor, attend: Attend) -> Tensor:
-        x = x + self.layer_scale_1.scale * self.self_attn.merge(attend(*self.self_attn.project(self.norm1(x), 0, 3)))
-        return x + self.layer_scale_2.scale * self.linear2(F.gelu(self.linear1(self.norm2(x))))
+        x = x + self.layer_scale_1(self.self_attn.merge(attend(*self.self_attn.project(self.norm1(x), 0, 3))))
+        return x + self.layer_scale_2(self.linear2(F.gelu(self.linear1(self.norm2(x)))))
 
 
 class _Codebook(nn.Module):
-    def __init__(self, c: MimiConfig) -> None:
+    def __init__(self, c: MimiConfig, flagged: bool) -> None:
         super().__init__()
-        self._initialized = nn.Parameter(torch.ones(1))  # on disk, but never used
+        if flagged:
+            self._initialized = nn.Parameter(torch.ones(1))  # on disk, but never used
         self.cluster_usage = nn.Parameter(torch.ones(c.bins))
         self.embedding_sum = nn.Parameter(torch.randn(c.bins, c.code_dimension))
 
@@ -122,14 +109,14 @@ class _Codebook(nn.Module):
 
 
 class _Quantizer(nn.Module):
-    def __init__(self, c: MimiConfig, codebooks: int) -> None:
+    def __init__(self, c: MimiConfig, codebooks: int, flagged: bool) -> None:
         super().__init__()
         self.input_proj = nn.Conv1d(c.dimension, c.code_dimension, 1, bias=False)
         self.output_proj = nn.Conv1d(c.code_dimension, c.dimension, 1, bias=False)
-        self.vq = _nest(nn.ModuleList(_nest(_Codebook(c), "_codebook") for _ in range(codebooks)), "layers")
+        self.vq = nest(nn.ModuleList(nest(_Codebook(c, flagged), "_codebook") for _ in range(codebooks)), "layers")
 
     def decode(self, codes: Tensor) -> Tensor:
-        """[B, 1, Q] to [B, C, 1]."""
+        """[B, T, Q] to [B, C, T]."""
         vectors = [self.vq["layers"][i]["_codebook"](column) for i, column in enumerate(codes.unbind(2))]
         return self.output_proj(sum(vectors[1:], vectors[0]).transpose(1, 2))
 
@@ -141,10 +128,24 @@ class _Quantizer(nn.Module):
         return codes
 
 
+class SplitQuantizer(nn.Module):
+    """The first codebook has projections of its own."""
+
+    def __init__(self, c: MimiConfig, flagged: bool = True) -> None:
+        super().__init__()
+        self.rvq_first, self.rvq_rest = _Quantizer(c, 1, flagged), _Quantizer(c, c.n_q - 1, flagged)
+
+    def decode(self, codes: Tensor) -> Tensor:
+        return self.rvq_first.decode(codes[..., :1]) + self.rvq_rest.decode(codes[..., 1:])
+
+    def encode(self, x: Tensor) -> Tensor:
+        return torch.cat(self.rvq_first.encode(x) + self.rvq_rest.encode(x), 1)
+
+
 class Mimi(nn.Module):
     """`step` and `encode` are functions of named tensors, with a row per stream."""
 
-    def __init__(self, c: MimiConfig) -> None:
+    def __init__(self, c: MimiConfig, decodes: bool = True) -> None:
         super().__init__()
         self.config, self.frame_samples = c, _POSITIONS * math.prod(c.ratios)
         width, dim = c.n_filters, c.dimension
@@ -154,14 +155,16 @@ class Mimi(nn.Module):
             encoder += [_residual(width), nn.ELU(), _Conv(width, 2 * width, 2 * ratio, down=ratio)]
             decoder[:0] = [nn.ELU(), _Conv(2 * width, width, 2 * ratio, up=ratio), _residual(width)]
             width *= 2
-        self.encoder = _Chain("model", *encoder, nn.ELU(), _Conv(width, dim, 3))
-        self.decoder = _Chain("model", _Conv(dim, width, 7), *decoder)
+        self.encoder = Chain("model", *encoder, nn.ELU(), _Conv(width, dim, 3))
+        self.decoder = Chain("model", _Conv(dim, width, 7), *decoder)
         self.encoder_transformer, self.decoder_transformer = (
-            _nest(nn.ModuleList(_Layer(c) for _ in range(c.num_layers)), "transformer", "layers") for _ in range(2)
+            nest(nn.ModuleList(_Layer(c) for _ in range(c.num_layers)), "transformer", "layers") for _ in range(2)
         )
-        self.downsample = _nest(_Conv(dim, dim, 2 * _POSITIONS, down=_POSITIONS, bias=False), "conv")
-        self.upsample = _nest(_Conv(dim, dim, 2 * _POSITIONS, up=_POSITIONS, groups=dim, bias=False), "convtr")
-        self.quantizer: Any = nn.ModuleDict({"rvq_first": _Quantizer(c, 1), "rvq_rest": _Quantizer(c, c.n_q - 1)})
+        self.downsample = nest(_Conv(dim, dim, 2 * _POSITIONS, down=_POSITIONS, bias=False), "conv")
+        self.upsample = nest(_Conv(dim, dim, 2 * _POSITIONS, up=_POSITIONS, groups=dim, bias=False), "convtr")
+        self.quantizer = SplitQuantizer(c)
+        if not decodes:
+            del self.upsample, self.decoder_transformer, self.decoder
 
     def state(self, rows: int, encoder: bool = False) -> Tensors:
         """Kyutai decodes in a ring as long as the window, so the first position of a frame sees one key fewer.
@@ -176,8 +179,7 @@ class Mimi(nn.Module):
 
     def step(self, t: Tensors) -> Tensors:
         """`codes` [B, 1, Q] to `audio` [B, samples]."""
-        tails, codes = Tails(t["tails"]), t["codes"]
-        x = self.quantizer["rvq_first"].decode(codes[..., :1]) + self.quantizer["rvq_rest"].decode(codes[..., 1:])
+        tails, x = Tails(t["tails"]), self.quantizer.decode(t["codes"])
         x, state = self._transform(self.decoder_transformer, self.upsample["convtr"](x, tails), t)
         return state | {"audio": self.decoder(x, tails).squeeze(1), "tails": torch.cat(tails.kept, 1)}
 
@@ -186,8 +188,7 @@ class Mimi(nn.Module):
         tails = Tails(t["tails"])
         x, state = self._transform(self.encoder_transformer, self.encoder(t["audio"].unsqueeze(1), tails), t)
         x = self.downsample["conv"](x, tails, repeat_first=t["position"] == 0)
-        codes = self.quantizer["rvq_first"].encode(x) + self.quantizer["rvq_rest"].encode(x)
-        return state | {"codes": torch.cat(codes, 1), "tails": torch.cat(tails.kept, 1)}
+        return state | {"codes": self.quantizer.encode(x), "tails": torch.cat(tails.kept, 1)}
 
     def _transform(self, transformer: Any, x: Tensor, t: Tensors) -> tuple[Tensor, Tensors]:
         c, first, size = self.config, t["position"], int(t["key0"].shape[2])

@@ -46,8 +46,8 @@ class _Coupling(nn.Module):
         kept, shifted = z.flip(2).split(_LATENT // 2, dim=2)
         x, skips = _mix(self.pre, kept), []
         for gate, mix in zip(self.enc["in_layers"], self.enc["res_skip_layers"], strict=True):
-            unfolded = tails.join(x, 2, ahead, time=1).index_select(1, windows).flatten(1).unflatten(1, (-1, 5 * _LATENT))
-            a, b = _mix(gate, unfolded).split(_LATENT, dim=2)
+            unfolded = tails.join(x, 2, ahead, time=1).index_select(1, windows).flatten(1)
+            a, b = _mix(gate, unfolded.unflatten(1, (-1, 5 * _LATENT))).split(_LATENT, dim=2)
             *residual, skip = _mix(mix, a.tanh() * b.sigmoid()).split(_LATENT, dim=2)
             x = x + residual[0] if residual else x
             skips.append(skip)
@@ -91,6 +91,8 @@ class _Generator(nn.Module):
 
 class VitsCodec(nn.Module):
     """Parameters are named as in Piper's model, beside the codebook's three tables."""
+
+    open_ended = ("codes",)
 
     def __init__(self, card: int, noise_latents: int, frame_latents: int, lookahead_frames: int) -> None:
         super().__init__()

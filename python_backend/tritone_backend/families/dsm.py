@@ -10,12 +10,12 @@ from sentencepiece import SentencePieceProcessor
 
 from tritone import InvalidError
 
-from ..bundle import Bundle
 from ..options import Options
 from ..scheduler import Call
 from ..stages import Arrays
 from ..text.words import Pause, Turn, Word, Words
-from .kyutai_voices import PREFIX, read_voice
+from ..voices import Voices
+from .starts import PREFIX
 from .timeline import Codes, Timeline
 from .word_machine import NOTHING, SPEAKERS, Pacing, WordMachine
 
@@ -24,10 +24,13 @@ _WORDS_A_READ = 4  # bounds the time that text with nothing to say can take from
 _AS_KYUTAI_READS = str.maketrans("’:", "' ", "()")
 _DRAWS_AT_ONCE = 16  # steps
 _DISTILLED_GUIDANCE, _REAL_GUIDANCE = 2.0, 3.0  # the defaults, from Kyutai's model cards
+# Speech is a runaway once it has used up its allowance. Normal speech takes about 0.15 s a token.
+_ALLOWANCE_S, _ALLOWANCE_A_TOKEN_S, _MAX_ALLOWANCE_S = 3.0, 0.6, 30.0
 
 
 class DsmFamily:
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, voices: Voices) -> None:
+        self._voices, bundle = voices, voices.bundle
         config, settings = bundle.config, bundle.config["tts_config"]
         self.bundle, self.pacing = bundle, Pacing.parse(config)
         self.final_padding = settings.get("final_padding", 4)
@@ -39,9 +42,7 @@ class DsmFamily:
             for name in (config["fuser"]["sum"] if self.kyutai else ())
         }
         clones = self.kyutai and not self.speakers
-        self._timelines = [
-            Timeline(bundle, read_voice(bundle, i, PREFIX) if clones else None) for i in range(len(bundle.voices))
-        ]
+        self._timeline = lru_cache(256)(lambda key: Timeline(bundle, voices.tensors(key)[PREFIX] if clones else None))
         self._espeak_voice = settings.get("espeak_voice")
         self._tokenizer = SentencePieceProcessor(model_proto=(bundle.folder / config["tokenizer_name"]).read_bytes())
         self.tokenize = lru_cache(8192)(self._tokenize)
@@ -61,18 +62,20 @@ class DsmFamily:
         return [tokens for tokens in encoded if tokens]
 
     def check(self, options: Options) -> None:
+        options.refuse("language", "instruction", "whole_text")
         if options.second_voice is not None and not self.speakers:
             raise InvalidError("this model has one speaker at a time, so it takes no second_voice")
         if options.guidance is None or self._branches == 2:
             return
         if "cfg" not in self._summed:
-            raise InvalidError("this model takes no guidance")
+            options.refuse("guidance")
         if options.guidance not in map(float, self._summed["cfg"]):
             raise InvalidError(f"guidance must be one of {', '.join(self._summed['cfg'])} for this model")
 
     def begin(self, options: Options, random: np.random.Generator, before: "DsmTake | None" = None) -> "DsmTake":
-        voices = [self.bundle.voices.index(name) if name else -1 for name in (options.voice, options.second_voice)]
-        take = DsmTake(self, self._timelines[voices[0]], random)
+        names = options.voice, options.second_voice
+        voices = (before and before.voices) or [self._voices.key(name) if name else -1 for name in names]
+        take = DsmTake(self, self._timeline(voices[0]), random)
         take.voices, take.speaker = voices if self.kyutai else None, before.speaker if before else 0
         take.temperature = self._temperatures["temp"] if options.temperature is None else options.temperature
         take.guidance = options.guidance or (_REAL_GUIDANCE if self._branches == 2 else _DISTILLED_GUIDANCE)
@@ -115,12 +118,14 @@ class DsmTake:
     temperature: float
     guidance: float
     conditions: list[int]
+    continues = False
 
     def __init__(self, family: DsmFamily, timeline: Timeline, random: np.random.Generator) -> None:
         self.frames: list[Codes] = []
         self.starts: deque[tuple[int, Word]] = deque()
-        self.tokens = self.pause_frames = self.step = 0  # the steps of a voice's prefix are not counted
-        self.done = False
+        self.tokens = self.step = 0  # the steps of a voice's prefix are not counted
+        self.done = self.overran = False
+        self._allowance_s = _ALLOWANCE_S
         self.timeline, shape = timeline, (_DRAWS_AT_ONCE, 1 + len(timeline.delays))
         self.uniform = (row for _ in count() for row in random.random(shape, np.float32))
         self.machine = WordMachine(family.pacing)
@@ -174,9 +179,10 @@ class DsmTake:
         timeline, machine = self.timeline, self.machine
         text, entry = machine.output(wants_word), machine.advance(wants_word)
         if isinstance(entry, int):
-            self.pause_frames += entry
+            self._allowance_s += entry * self._family.bundle.frame_s
         elif entry:
             self.tokens += len(entry)
+            self._allowance_s += len(entry) * _ALLOWANCE_A_TOKEN_S
             if word := self._written.popleft():
                 self.starts.append((self.step, word))
 
@@ -184,7 +190,9 @@ class DsmTake:
             self._recent.append(codes)
             if len(self._recent) > timeline.longest:  # the slowest codebook of a frame has just been made
                 self.frames.append(timeline.frame(self._recent))
+                self._allowance_s = min(self._allowance_s, _MAX_ALLOWANCE_S) - self._family.bundle.frame_s
         self.step += 1
         self.last_text, self.last_codes = timeline.fed(timeline.start + self.step, text, codes)
         self._steps_left -= machine.ended
-        self.done = not self._steps_left
+        self.overran = self._allowance_s < 0
+        self.done = self.overran or not self._steps_left

@@ -21,7 +21,7 @@ class Timeline:
         self._all_delays = np.array(config["delays"][1:])  # further steps, for each codebook that the model reads
         self.delays = self._all_delays[: config.get("codebooks")]  # for those that are made
         self.longest = int(self.delays.max())
-        self._prefix = np.zeros((0, len(self.delays)), np.int64) if prefix is None else prefix
+        self._prefix = np.zeros((0, len(self.delays)), np.int64) if prefix is None else prefix[:, : len(self.delays)]
         self.start = len(self._prefix)  # the step on which the text starts, and the first frame that is new
         self._text_start, self._audio_start = config["text_card"], config["card"]
         self._branches = config.get("branches", 1)

@@ -1,7 +1,7 @@
 """Executors of a bundle's graphs. Only `device`, `tensorrt` and `torch` need torch."""
 
 from ..bundle import STAGES, Bundle
-from ..profiles import codec_lanes, has_int8
+from ..profiles import codec_lanes, int8_kind
 from ..settings import Settings
 from ..stages import Stages
 from .pooled import PooledStage
@@ -12,7 +12,7 @@ def load_stage(bundle: Bundle, name: str, settings: Settings) -> PooledStage:
     if settings.runtime in ("onnx", ""):
         from .onnx import OnnxStage
 
-        return OnnxStage(bundle, name, settings.slots, codec_lanes(settings), has_int8(settings, bundle, name))
+        return OnnxStage(bundle, name, settings.slots, codec_lanes(settings), int8_kind(settings, bundle, name))
     if settings.runtime == "tensorrt":
         from .tensorrt import TensorRtStage
 

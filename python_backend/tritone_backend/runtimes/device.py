@@ -3,17 +3,20 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..bundle import NEXT, STATE, Bundle
+from ..families.prompted import PIECE
 from ..stages import Arrays
 from . import graph
 from .hardware import precision
 from .pooled import PooledStage, Slots
-from .rows import Rows, batches
+from .rows import Rows, shapes
 
 Tensors = dict[str, Tensor]
 Execute = Callable[[], Tensors]
@@ -34,7 +37,7 @@ class DeviceStage(PooledStage):
         self.precision = precision(name, torch.cuda.get_device_capability() if self.stream else None)
         self.frame_by_frame = name == "codec"
         self.specs = {op: graph.inputs(bundle.graph(name, op), bundle.frames_a_call) for op in bundle.stages[name]}
-        self.sizes = {op: batches(op, slots) for op in self.specs}
+        self.shapes = {op: shapes(bundle, name, op, slots) for op in self.specs}
         self.inputs = {op: [n for n in specs if not n.startswith(STATE)] for op, specs in self.specs.items()}
         self.rows = Rows(slots)
 
@@ -43,7 +46,7 @@ class DeviceStage(PooledStage):
         """Of the input of this name, which holds floats."""
 
     @abstractmethod
-    def bind(self, operation: str, size: int, tensors: Tensors) -> Execute:
+    def bind(self, operation: str, shape: tuple[int, int], tensors: Tensors) -> Execute:
         """`tensors` are the graph's inputs by name, and keep their addresses."""
 
     def start(self, graphs: bool) -> None:
@@ -58,20 +61,21 @@ class DeviceStage(PooledStage):
                 for name, (shape, whole) in self.specs["step"].items()
                 if name.startswith(STATE)
             }
-            self.launches = {(op, size): _Launch(self, op, size) for op in self.specs for size in self.sizes[op]}
+            self.launches = {(op, shape): _Launch(self, op, shape) for op in self.specs for shape in self.shapes[op]}
             if graphs and self.stream:
                 for launch in self.launches.values():
                     launch.capture(self.stream)
         self.ready_voices()
 
     def run(self, operation: str, inputs: Arrays, slots: Slots) -> Arrays:
-        size, moves = self.rows.place(slots.tolist(), self.sizes[operation])
+        length = PIECE if "count" in inputs and inputs["count"].max() > 1 else self.bundle.frames_a_call
+        size, moves = self.rows.place(slots.tolist(), [size for size, n in self.shapes[operation] if n == length])
         with torch.cuda.stream(self.stream):
             for high, low in moves:
                 kept = [state.clone() for state in self._row(low)]
                 torch._foreach_copy_(self._row(low), self._row(high))
                 torch._foreach_copy_(self._row(high), kept)
-            return self.launches[operation, size](inputs, np.array([self.rows.of[slot] for slot in slots]))
+            return self.launches[operation, (size, length)](inputs, np.array([self.rows.of[slot] for slot in slots]))
 
     def save(self, slot: int) -> list[Tensor]:
         with torch.cuda.stream(self.stream):
@@ -84,28 +88,33 @@ class DeviceStage(PooledStage):
             else:
                 torch._foreach_copy_(self._row(self.rows.of[slot]), saved)
 
+    def write(self, slot: int, name: str, values: NDArray[Any]) -> None:
+        with torch.cuda.stream(self.stream):
+            self.pool[name][self.rows.of[slot], *map(slice, values.shape)].copy_(torch.from_numpy(values))
+
     def _row(self, row: int) -> list[Tensor]:
         return [state[row] for state in self.pool.values()]
 
 
 class _Launch:
-    """One operation at one batch size, from its inputs on the host to its outputs there.
+    """One operation at one batch size and length, from its inputs on the host to its outputs there.
 
     Idle rows run too, on stale inputs. Their small state is masked. In their caches only the entry at
     their next position changes, which their own next step overwrites before reading.
     """
 
-    def __init__(self, stage: DeviceStage, operation: str, size: int) -> None:
+    def __init__(self, stage: DeviceStage, operation: str, shape: tuple[int, int]) -> None:
+        size, length = shape
         self.graph: torch.cuda.CUDAGraph | None = None
         self._stream, self._state = stage.stream, {name: rows[:size] for name, rows in stage.pool.items()}
-        specs, pinned = stage.specs[operation], stage.stream is not None
+        specs, pinned = graph.inputs(stage.bundle.graph(stage.name, operation), length), stage.stream is not None
         self._host = {"live": torch.zeros(size, dtype=torch.bool, pin_memory=pinned)}
         for name in stage.inputs[operation]:
             dtype = torch.int64 if specs[name].whole else torch.float32
             self._host[name] = torch.zeros(size, *specs[name].shape, dtype=dtype, pin_memory=pinned)
         self._inputs = {name: tensor.to(stage.device, copy=True) for name, tensor in self._host.items()}
         bound = self._inputs | {STATE + name: rows for name, rows in self._state.items()}
-        self._execute = stage.bind(operation, size, {name: bound[name] for name in specs})
+        self._execute = stage.bind(operation, shape, {name: bound[name] for name in specs})
         self._outputs = {
             name: torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=pinned)
             for name, tensor in self._execute().items()
@@ -128,7 +137,7 @@ class _Launch:
         self._written["live"][:] = False
         self._written["live"][rows] = True
         for name, array in inputs.items():
-            self._written[name][rows] = array
+            self._written[name][rows, : array.shape[1]] = array
         if self.graph:
             self.graph.replay()
         else:

@@ -1,4 +1,4 @@
-"""Reads an ONNX graph's tensors, and rewrites the graph for half precision or int8."""
+"""Reads an ONNX graph's tensors, and rewrites the graph for half precision."""
 
 import math
 from pathlib import Path
@@ -35,7 +35,7 @@ def load(path: Path) -> onnx.ModelProto:
 
 
 def inputs(path: Path, frames: int) -> dict[str, Spec]:
-    """`frames` fixes the one axis beside the batch that can be open: the length of a codec's chunk."""
+    """`frames` fixes the one axis beside the batch that can be open: the length of a chunk or of a prompt's piece."""
     tensors = {value.name: value.type.tensor_type for value in load(path).graph.input}
     return {
         name: Spec(
@@ -43,6 +43,10 @@ def inputs(path: Path, frames: int) -> dict[str, Spec]:
         )
         for name, tensor in tensors.items()
     }
+
+
+def is_open_ended(path: Path) -> bool:
+    return inputs(path, 1) != inputs(path, 2)
 
 
 def weights(path: Path) -> dict[str, Weight]:
@@ -86,37 +90,4 @@ def lowered(path: Path, precision: str) -> onnx.ModelProto:
             nodes.append(helper.make_node("Cast", [halves[name]], [name], to=TensorProto.FLOAT))
     graph.ClearField("node")
     graph.node.extend(nodes)
-    return model
-
-
-def with_int8_products(path: Path) -> onnx.ModelProto:
-    """For ONNX Runtime, which folds the weights' rounding as it loads. A call's rows share one scale, so run one.
-
-    Weights get 7 bits, because AVX2's 8-bit products can saturate.
-    """
-    model, nodes = load(path), []
-    fixed = {tensor.name for tensor in model.graph.initializer}
-    model.graph.initializer.append(helper.make_tensor("levels", TensorProto.FLOAT, [], [63]))
-    model.graph.initializer.append(helper.make_tensor("least", TensorProto.FLOAT, [], [1e-12]))
-    model.graph.initializer.append(helper.make_tensor("columns", TensorProto.INT64, [1], [0]))
-    model.opset_import.add(domain="com.microsoft", version=1)
-    for node in model.graph.node:
-        if fixed.issuperset(node.input):
-            fixed.update(node.output)
-        elif node.op_type == "MatMul" and node.input[1] in fixed:
-            (x, weight), (y,) = node.input, node.output
-            size, most, step, scale, exact, whole, small = (f"{y}.{i}" for i in range(7))
-            nodes += [
-                helper.make_node("Abs", [weight], [size]),
-                helper.make_node("ReduceMax", [size, "columns"], [most], keepdims=0),
-                helper.make_node("Div", [most, "levels"], [step]),
-                helper.make_node("Max", [step, "least"], [scale]),
-                helper.make_node("Div", [weight, scale], [exact]),
-                helper.make_node("Round", [exact], [whole]),
-                helper.make_node("Cast", [whole], [small], to=TensorProto.INT8),
-            ]
-            node = helper.make_node("DynamicQuantizeMatMul", [x, small, scale], [y], domain="com.microsoft")
-        nodes.append(node)
-    model.graph.ClearField("node")
-    model.graph.node.extend(nodes)
     return model

@@ -6,6 +6,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 from ..bundle import STAGES, STATE, Bundle
+from ..families.starts import WORKED_OUT
 from ..settings import MAX_SLOTS, Settings
 from . import graph
 from .pooled import READY_VOICES
@@ -66,7 +67,8 @@ def slots_within(bundle: Bundle, budget_bytes: float) -> int:
             fixed += width * sum(weight.size for weight in graph.weights(bundle.graph(stage, operation)).values())
         specs = graph.inputs(bundle.graph(stage), 1)
         row = width * sum(math.prod(spec.shape) for name, spec in specs.items() if name.startswith(STATE))
-        fixed, a_slot = fixed + (READY_VOICES + 1) * row, a_slot + row  # the one is for a move
+        ready = READY_VOICES.get(stage, 0) * ((bundle.family, stage) in WORKED_OUT)
+        fixed, a_slot = fixed + (ready + 1) * row, a_slot + row  # the one is for a move
     if budget_bytes < fixed + a_slot:
         raise ValueError(f"this model needs {math.ceil((fixed + a_slot) / 1e8) / 10} GB of GPU memory for one stream")
     return min(int((budget_bytes - fixed) // a_slot), MAX_SLOTS)

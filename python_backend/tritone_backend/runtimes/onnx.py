@@ -9,10 +9,10 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from ..bundle import CACHE, NEXT, STATE, UNREAD, Bundle
+from ..bundle import CACHE, NEXT, STAGES, STATE, UNREAD, Bundle
 from ..profiles import cores
 from ..stages import Arrays
-from .graph import with_int8_products
+from .int8 import with_int8_products
 from .pooled import PooledStage, Slots
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
@@ -32,9 +32,9 @@ def spans(rows: list[int], max_gap: int) -> list[slice]:
 
 
 class OnnxStage(PooledStage):
-    """Several threads may call it at once, each for one row."""
+    """Several threads may call it at once, each for one row. `int8` is a kind that `int8.py` has."""
 
-    def __init__(self, bundle: Bundle, name: str, slots: int, lanes: int = 1, int8: bool = False) -> None:
+    def __init__(self, bundle: Bundle, name: str, slots: int, lanes: int = 1, int8: str = "") -> None:
         super().__init__(bundle, name, slots)
         self.pool = {}
         self._graphs = {
@@ -43,7 +43,8 @@ class OnnxStage(PooledStage):
         }
         self.inputs = {operation: graph.inputs for operation, graph in self._graphs.items()}
         self.frame_by_frame = name == "codec" and isinstance(self._graphs["step"].specs["codes"].shape[1], int)
-        self._graphs["step"].warm_up(bundle.frames_a_call)
+        if name in STAGES:
+            self._graphs["step"].warm_up(bundle.frames_a_call)
         self.ready_voices()
 
     def run(self, operation: str, inputs: Arrays, slots: Slots) -> Arrays:
@@ -61,15 +62,23 @@ class OnnxStage(PooledStage):
         for name, state in self.pool.items():
             state[slot] = saved[name] if saved else 0
 
+    def write(self, slot: int, name: str, values: NDArray[Any]) -> None:
+        self.pool[name][slot, *map(slice, values.shape)] = values
+
 
 class _Graph:
-    def __init__(self, path: Path, threads: int, pool: Arrays, slots: int, int8: bool) -> None:
+    def __init__(self, path: Path, threads: int, pool: Arrays, slots: int, int8: str) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         # Threads that spin between calls would hold the cores that the next stage needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
-        model = with_int8_products(path).SerializeToString() if int8 else path
+        model: Any = path
+        if int8:
+            rewritten, tensors = with_int8_products(path, int8)
+            model, values = rewritten.SerializeToString(), [*map(ort.OrtValue.ortvalue_from_numpy, tensors.values())]
+            if values:
+                options.add_external_initializers(list(tensors), values)
         self.session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self.pool = pool
         self.specs = {spec.name: spec for spec in self.session.get_inputs()}

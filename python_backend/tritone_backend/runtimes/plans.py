@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..bundle import UNREAD, Bundle, BundleError
 from . import graph
 from .hardware import gpu_count, precision
-from .rows import batches
+from .rows import shapes
 
 
 class Plan(NamedTuple):
@@ -61,12 +61,12 @@ def require(result: Any, what: str) -> Any:
 def compile_stage(bundle: Bundle, stage: str, slots: int) -> Iterator[tuple[str, Plan]]:
     """Each operation's plan, as for a GPU that has bfloat16."""
     for operation in bundle.stages[stage]:
-        shape = batches(operation, slots), bundle.frames_a_call, precision(stage, (8, 0))
-        yield operation, compile_graph(bundle.graph(stage, operation), *shape)
+        calls = shapes(bundle, stage, operation, slots)
+        yield operation, compile_graph(bundle.graph(stage, operation), calls, precision(stage, (8, 0)))
 
 
-def compile_graph(path: Path, sizes: Sequence[int], frames: int, dtype: str) -> Plan:
-    """One engine with a profile for each batch size: the fused attention kernels need a fixed batch."""
+def compile_graph(path: Path, calls: Sequence[tuple[int, int]], dtype: str) -> Plan:
+    """One engine with a profile for each batch size and length: the fused attention kernels need a fixed batch."""
     trt, log = bindings(), logger()
     log.lines = []
     builder = require(trt.Builder(log), "start")
@@ -81,10 +81,10 @@ def compile_graph(path: Path, sizes: Sequence[int], frames: int, dtype: str) -> 
             layer.__class__ = trt.IAttentionInputLayer
             layer.attention.decomposable = True
 
-    config, specs = builder.create_builder_config(), graph.inputs(path, frames)
-    for size in sizes:
+    config = builder.create_builder_config()
+    for size, length in calls:
         profile = builder.create_optimization_profile()
-        for name, spec in specs.items():
+        for name, spec in graph.inputs(path, length).items():
             profile.set_shape(name, *[(size, *spec.shape)] * 3)
         config.add_optimization_profile(profile)
     if is_rtx():

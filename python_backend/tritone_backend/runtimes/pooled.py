@@ -9,10 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..bundle import Bundle
-from ..families import priming
+from ..families.starts import start
 from ..stages import Arrays
+from ..voices import VoiceRemovedError, Voices
 
-READY_VOICES = 8  # whose state is kept. Another's is worked out when a stream starts, while the stage waits
+# Voices whose state is kept. Another's is worked out when a stream starts, while the stage waits.
+READY_VOICES = {"temporal": 8, "codec": 64}
+_READY_AT_START = 8
 
 Slots = NDArray[np.int64]
 
@@ -25,6 +28,7 @@ class PooledStage(ABC):
     def __init__(self, bundle: Bundle, name: str, slots: int) -> None:
         self.bundle, self.name, self.slots = bundle, name, slots
         self._ready: OrderedDict[tuple[int, ...], Any] = OrderedDict()  # most lately used last
+        self._voices = Voices(bundle)
         self._starting = threading.Lock()
 
     @abstractmethod
@@ -39,8 +43,12 @@ class PooledStage(ABC):
     def restore(self, slot: int, saved: Any) -> None:
         """None restores zeros."""
 
+    @abstractmethod
+    def write(self, slot: int, name: str, values: NDArray[Any]) -> None:
+        """Into the low corner of the slot's state of this name."""
+
     def ready_voices(self) -> None:
-        for voice in reversed(range(min(len(self.bundle.voices), READY_VOICES) if self.pool else 0)):
+        for voice in reversed(range(min(len(self.bundle.voices), READY_VOICES.get(self.name, 0), _READY_AT_START))):
             self._start(0, (voice, -1))
 
     def __call__(self, operation: str, arrays: Arrays) -> Arrays:
@@ -55,9 +63,12 @@ class PooledStage(ABC):
         for i in fresh.nonzero()[0]:
             if voices is None:
                 self.restore(order[i], None)
-            else:
+                continue
+            try:
                 with self._starting:
                     self._start(order[i], tuple(voices[i].tolist()))
+            except VoiceRemovedError:
+                rest.setdefault("voiceless", np.zeros(len(order), np.int64))[i] = 1
         if not self.frame_by_frame:
             return rest | self.run(operation, inputs, slots)
         codes, ahead = inputs["codes"], self.bundle.lookahead_frames
@@ -70,9 +81,12 @@ class PooledStage(ABC):
             self.restore(slot, self._ready[voices])
             return
         self.restore(slot, None)
-        if calls := priming(self.bundle, self.name, voices):
+        state, calls = start(self._voices, self.name, voices)
+        for name, values in state.items():
+            self.write(slot, name, values)
+        if calls:
             for operation, inputs in calls:
                 self.run(operation, inputs, np.array([slot]))
-            if len(self._ready) == READY_VOICES:
+            if len(self._ready) == READY_VOICES[self.name]:
                 self._ready.popitem(last=False)
             self._ready[voices] = self.save(slot)

@@ -2,6 +2,10 @@
 
 from collections.abc import Sequence
 
+from ..bundle import Bundle
+from ..families.prompted import PIECE
+from . import graph
+
 _MOVE_COST = 4  # exchanging two rows reads and writes both; running an idle row reads it once
 
 
@@ -10,6 +14,12 @@ def batches(operation: str, slots: int) -> list[int]:
     if operation != "step":
         return [1]
     return [size for size in (1, 8, *(32 << i for i in range(slots.bit_length()))) if size < slots] + [slots]
+
+
+def shapes(bundle: Bundle, stage: str, operation: str, slots: int) -> list[tuple[int, int]]:
+    """The batch and the length of each call that is compiled. A prompt runs alone, padded to a whole piece."""
+    prompts = stage == "temporal" and graph.is_open_ended(bundle.graph(stage, operation))
+    return [(size, bundle.frames_a_call) for size in batches(operation, slots)] + [(1, PIECE)] * prompts
 
 
 class Rows:

@@ -30,7 +30,7 @@ class TensorRtStage(DeviceStage):
 
     def _load(self, operation: str) -> Any:
         path = self.bundle.graph(self.name, operation)
-        shape = self.sizes[operation], self.bundle.frames_a_call, self.precision
+        shape = self.shapes[operation], self.precision
         target = engine_entry(self.bundle, path, torch.cuda.get_device_name(), *shape)
         plan = cached_bytes(target, lambda: plans.compile_graph(path, *shape).data)
         return require(self._runtime.deserialize_cuda_engine(plan), f"load {target}")
@@ -38,8 +38,8 @@ class TensorRtStage(DeviceStage):
     def state_type(self, name: str) -> torch.dtype:
         return _TYPES[self._engines["step"].get_tensor_dtype(name).name]
 
-    def bind(self, operation: str, size: int, tensors: Tensors) -> Execute:
-        trt, engine, profile = bindings(), self._engines[operation], self.sizes[operation].index(size)
+    def bind(self, operation: str, shape: tuple[int, int], tensors: Tensors) -> Execute:
+        trt, engine, profile = bindings(), self._engines[operation], self.shapes[operation].index(shape)
         stream = torch.cuda.current_stream().cuda_stream
         strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
         context = require(engine.create_execution_context(strategy), "make a context")
@@ -57,8 +57,8 @@ class TensorRtStage(DeviceStage):
                     raise BundleError(f"TensorRT {trt.__version__} would not update {name} in place")
                 bound[name] = tensors[alias]
             elif name not in tensors:
-                shape, dtype = tuple(context.get_tensor_shape(name)), _TYPES[engine.get_tensor_dtype(name).name]
-                bound[name] = outputs[name] = torch.empty(shape, dtype=dtype, device=self.device)
+                sizes, dtype = tuple(context.get_tensor_shape(name)), _TYPES[engine.get_tensor_dtype(name).name]
+                bound[name] = outputs[name] = torch.empty(sizes, dtype=dtype, device=self.device)
             # Each tensor starts an allocation of torch's, which gives the 256-byte alignment that TensorRT needs.
             require(context.set_tensor_address(name, bound[name].data_ptr()), f"bind {name}")
 

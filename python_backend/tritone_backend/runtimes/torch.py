@@ -39,7 +39,7 @@ class TorchStage(DeviceStage):
     def state_type(self, name: str) -> torch.dtype:
         return self._dtype
 
-    def bind(self, operation: str, size: int, tensors: Tensors) -> Execute:
+    def bind(self, operation: str, shape: tuple[int, int], tensors: Tensors) -> Execute:
         method, named = self._methods[operation], {name.removeprefix(STATE): t for name, t in tensors.items()}
 
         def execute() -> Tensors:

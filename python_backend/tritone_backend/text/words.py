@@ -7,8 +7,10 @@ from tritone import InvalidError
 
 MAX_WORD_CHARS = 48  # a longer run with no space is spoken in pieces
 MAX_PAUSE_S = 10
-_WORD = re.compile(rf"\S{{1,{MAX_WORD_CHARS}}}")
-_SENTENCE_END = re.compile(r"[.?!…。？！][\"'”’»)\]*_]*$")
+SURROGATE = re.compile("[\ud800-\udfff]")  # what Python makes of bad bytes in a command's arguments
+_WIDE_MARKS = "，。！？；：、"  # no space follows these, so a word ends with them and their closing quotes
+_WORD = re.compile(rf"[^\s{_WIDE_MARKS}]{{0,39}}[{_WIDE_MARKS}][{_WIDE_MARKS}”’」』）]{{0,8}}|\S{{1,{MAX_WORD_CHARS}}}")
+SENTENCE_END = re.compile(r"[.?!…。？！][\"'”’»」』）)\]*_]*$")
 _TAG = re.compile(r"""<(?:turn|break\s{1,4}time=["'](\d{1,6}(?:\.\d{0,6})?|\.\d{1,6})(s|ms)["'])\s{0,4}/?>""")
 _TAG_NAMES, _LONGEST_TAG = ("<turn", "<break"), 40
 
@@ -17,6 +19,15 @@ _TAG_NAMES, _LONGEST_TAG = ("<turn", "<break"), 40
 class Word:
     text: str
     offset: int  # in characters, from the start of the stream
+
+    @property
+    def spoken(self) -> bool:
+        return any(char.isalnum() for char in self.text)
+
+    @property
+    def may_go_on(self) -> bool:
+        """Whether the next word can follow with no space."""
+        return len(self.text) == MAX_WORD_CHARS or any(mark in self.text for mark in _WIDE_MARKS)
 
 
 @dataclass(frozen=True)
@@ -75,7 +86,7 @@ class Words:
 
     @property
     def ends_sentence(self) -> bool:
-        return _SENTENCE_END.search(_TAG.sub("", self._ending).rstrip()) is not None
+        return SENTENCE_END.search(_TAG.sub("", self._ending).rstrip()) is not None
 
 
 def _could_open_a_tag(text: str) -> bool:

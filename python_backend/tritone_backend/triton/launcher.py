@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tritone import Client, TritoneError
-from tritone._wire import MODEL
+from tritone._wire import MODEL, VOICES_MODEL
 
 from ..settings import Settings
 from .binary import LaunchError, find_triton
@@ -51,16 +51,24 @@ def model_repository() -> Path:
 
 @contextmanager
 def launch(
-    settings: Settings, host: str = "127.0.0.1", ports: dict[str, int] | None = None, *, warm_up: bool = True
+    settings: Settings,
+    host: str = "127.0.0.1",
+    ports: dict[str, int] | None = None,
+    *,
+    warm_up: bool = True,
+    voices: bool = True,
 ) -> Iterator[Server]:
-    """A server that is ready to speak. `ports` may name grpc, http and metrics; 0 takes a free one."""
+    """A server that is ready to speak. `ports` may name grpc, http and metrics; 0 takes a free one.
+
+    Without `voices` it lacks the model of that name, and starts sooner.
+    """
     ports = _claim(host, ports or {"grpc": 0})
     prefix = f"tritone_{os.getpid()}_{secrets.token_hex(4)}_"
     with tempfile.TemporaryDirectory(prefix="tritone-") as folder:
         scratch = Path(folder)
         command, environment = find_triton(scratch)
         for model in model_repository().iterdir():
-            if model.is_dir() and (model.name == MODEL or not settings.inline):
+            if model.is_dir() and {MODEL: True, VOICES_MODEL: voices}.get(model.name, not settings.inline):
                 shutil.copytree(model, scratch / "models" / model.name)
         command += [
             f"--model-repository={scratch / 'models'}",

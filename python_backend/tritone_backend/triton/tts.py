@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb
 
-from tritone import InternalError, InvalidError, TritoneError
+from tritone import InvalidError
 from tritone import _wire as wire
 
 from ..engine import Engine
@@ -23,6 +23,7 @@ from ..runtimes import load_stages
 from ..stages import Stages
 from ..stream import Output, Stream
 from .loading import load
+from .requests import as_ours, read_input
 from .stage import remote_stage
 
 _START, _END = 1, 2  # a request's flags
@@ -84,24 +85,24 @@ class TtsModel:
         self._writing[utterance.sequence] = utterance
         self._speaking.add(utterance)
         try:
-            options = parse_json(_input(request, wire.OPTIONS))
+            options = parse_json(read_input(request, wire.OPTIONS))
             text, flush, end = _fragment(request, utterance)
             utterance.stream = self._engine.open(options, lambda output: self._outbox.put((utterance, output)))
             self._engine.write(utterance.stream, text, flush=flush, end=end)
         except Exception as error:
-            self._outbox.put((utterance, Output(final=True, error=_ours(error))))
+            self._outbox.put((utterance, Output(final=True, error=as_ours(error))))
 
     def _continue(self, request: Any, utterance: _Utterance) -> None:
         utterance.heard_at = time.monotonic()
         if utterance.stream is None:
             return
         try:
-            if parse_json(_input(request, wire.OPTIONS)):
+            if parse_json(read_input(request, wire.OPTIONS)):
                 raise InvalidError("OPTIONS belongs on a sequence's first request only")
             text, flush, end = _fragment(request, utterance)
             self._engine.write(utterance.stream, text, flush=flush, end=end)
         except Exception as error:
-            self._engine.finish(utterance.stream, _ours(error))
+            self._engine.finish(utterance.stream, as_ours(error))
 
     def _cancel(self, sequence: int | str) -> None:
         for utterance in self._speaking.copy():
@@ -157,15 +158,6 @@ class TtsModel:
                 list(end.exec(decoupled=True))
 
 
-def _input(request: Any, name: str) -> bytes:
-    tensor = pb.get_input_tensor_by_name(request, name)
-    if tensor is None:
-        return b""
-    if (values := tensor.as_numpy()).shape != (1, 1):
-        raise InvalidError(f"{name} must have the shape [1, 1], not {list(values.shape)}")
-    return values[0, 0]
-
-
 def _is_cancel(request: Any) -> bool:
     tensor = pb.get_input_tensor_by_name(request, wire.CONTROL)
     return tensor is not None and tensor.as_numpy().tolist() == [[wire.CANCEL.encode()]]
@@ -173,17 +165,13 @@ def _is_cancel(request: Any) -> bool:
 
 def _fragment(request: Any, utterance: _Utterance) -> tuple[str, bool, bool]:
     """A request's text, and whether it flushes and ends it. A fragment may stop inside a character."""
-    control, end = _input(request, wire.CONTROL), bool(request.flags() & _END)
+    control, end = read_input(request, wire.CONTROL), bool(request.flags() & _END)
     if control not in (b"", wire.FLUSH.encode()):
         shown = reprlib.repr(control[:100].decode(errors="replace"))
         raise InvalidError(f"CONTROL must be {wire.FLUSH} or {wire.CANCEL}, not {shown}")
-    if len(data := _input(request, wire.TEXT)) > 4 * wire.MAX_TEXT_CHARS:
+    if len(data := read_input(request, wire.TEXT)) > 4 * wire.MAX_TEXT_CHARS:
         raise InvalidError(wire.TOO_LONG)
     try:
         return utterance.decoder.decode(data, end), bool(control), end
     except UnicodeDecodeError as error:
         raise InvalidError(f"TEXT is not valid UTF-8: {error.reason} at byte {error.start} of a fragment") from None
-
-
-def _ours(error: Exception) -> TritoneError:
-    return error if isinstance(error, TritoneError) else InternalError(repr(error))

@@ -1,0 +1,130 @@
+"""A Qwen3-TTS 12Hz checkpoint: the talker, its codec, its tokenizer and its preset speakers."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+
+from tritone_backend.bundle import Bundle, BundleError
+from tritone_backend.families.qwen import CONTEXT
+from tritone_backend.stages import Arrays
+
+from .parts import MIMI, NO_VOICE, Preset, Stored, Voice, Weights, damaged, read_safetensors, require_files, under
+
+_CONFIGS = "generation_config.json", "speech_tokenizer/config.json"
+_FILES = "vocab.json", "merges.txt", "speech_tokenizer/model.safetensors", "model.safetensors"
+_KINDS = "base", "custom_voice", "voice_design"
+_SAMPLING = {"temperature": 0.9, "top_k": 50, "subtalker_temperature": 0.9, "subtalker_top_k": 50}
+_SAMPLING |= {"repetition_penalty": 1.05, "max_new_tokens": 2048}
+# Qwen's own pattern. From a local folder its package takes Mistral's by mistake.
+_PIECES = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_AS_KYUTAI_NAMES_MIMI = {
+    r"^encoder\.layers(.*)\.conv\.": r"encoder.model\1.conv.conv.",
+    r"^downsample\.conv": "downsample.conv.conv.conv",
+    r"^encoder_transformer": "encoder_transformer.transformer",
+    "input_layernorm": "norm1",
+    "post_attention_layernorm": "norm2",
+    r"mlp\.fc": "linear",
+    "self_attn_layer_scale": "layer_scale_1",
+    "mlp_layer_scale": "layer_scale_2",
+    r"\.o_proj": ".out_proj",
+    "semantic_residual_vector_quantizer": "rvq_first",
+    "acoustic_residual_vector_quantizer": "rvq_rest",
+    r"layers\.(\d+)\.codebook": r"vq.layers.\1._codebook",
+    "embed_sum": "embedding_sum",
+    "initialized": "_initialized",
+}
+
+
+@dataclass(frozen=True)
+class QwenCheckpoint:
+    config: dict[str, Any]  # its own, with the keys `generation` and `codec` for its two other configs
+    files: list[Path]
+
+    family, codec, tokenizer_name = "qwen", MIMI, "tokenizer.json"
+
+    @classmethod
+    def open(cls, folder: Path, config: dict[str, Any], get: Callable[[str], object]) -> "QwenCheckpoint":
+        """`get` brings a file into the folder."""
+        if config.get("tokenizer_type") != "qwen3_tts_tokenizer_12hz" or config.get("tts_model_type") not in _KINDS:
+            raise BundleError(f"{folder} is not one of Qwen3-TTS's 12Hz models: Base, CustomVoice or VoiceDesign")
+        require_files(folder, [*_CONFIGS, *_FILES], get)
+        generation, codec = (_read_json(folder / name) for name in _CONFIGS)
+        if (generation.get("top_p", 1), generation.get("subtalker_top_p", 1)) != (1, 1):
+            raise BundleError(f"{folder / _CONFIGS[0]} has a top_p other than 1, which is not implemented")
+        sampling = {key: generation.get(key, default) for key, default in _SAMPLING.items()}
+        ours = {"family": "qwen", "context": CONTEXT, "generation": sampling, "codec": codec}
+        return cls(config | ours, [folder / name for name in _FILES])
+
+    def tokenizer(self) -> bytes:
+        vocabulary, path = _read_json(self.files[0]), self.files[1]
+        try:
+            lines = path.read_text("utf-8-sig").split("\n")
+            merges: Any = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
+            tokenizer = Tokenizer(models.BPE(vocabulary, merges))
+        except Exception as error:  # it has no class of its own
+            raise damaged(path, error) from error
+        tokenizer.normalizer = normalizers.NFC()
+        as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(_PIECES), "isolated"), as_bytes])
+        return tokenizer.to_str().encode()
+
+    def weights(self) -> dict[str, Weights]:
+        """For each stage. Only Base clones, so the others leave the codec's encoder out."""
+        codec, tensors = map(read_safetensors, self.files[2:])
+        talker = {n.removeprefix("talker."): t for n, t in tensors.items() if not n.startswith("speaker_encoder.")}
+        decoder = {n.removeprefix("decoder."): t for n, t in codec.items() if not n.startswith("encoder.")}
+        stages = {"temporal": talker, "depth": talker, "codec": decoder}
+        if self.config["tts_model_type"] != "base":
+            return stages
+        encoder = _as_mimi(under(codec, "encoder."), self.config["codec"]["encoder_config"]["head_dim"])
+        return stages | {"encoder": encoder, "speaker": under(tensors, "speaker_encoder.")}
+
+    def presets(self) -> dict[str, Preset]:
+        names = self.config["talker_config"].get("spk_id") or ()
+        return {
+            name: partial(Voice, name, "", "Apache-2.0", partial(self._speaker, name)) for name in names
+        } or NO_VOICE
+
+    def _speaker(self, name: str, _: Bundle) -> Arrays:
+        talker, table = self.config["talker_config"], self.weights()["temporal"]["model.codec_embedding.weight"]
+        tensors = {"speaker": table.read()[talker["spk_id"][name]].astype(np.float32)}
+        dialect = talker["spk_is_dialect"].get(name)
+        return tensors | ({"dialect": np.array([talker["codec_language_id"][dialect]])} if dialect else {})
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise damaged(path, error) from error
+
+
+def _as_mimi(weights: Weights, head_dim: int) -> Weights:
+    """From the layout of the `transformers` package, which keeps the lanes that RoPE pairs in two halves."""
+    renamed = {}
+    for name, stored in weights.items():
+        for pattern, replacement in _AS_KYUTAI_NAMES_MIMI.items():
+            name = re.sub(pattern, replacement, name)
+        renamed[name] = stored
+
+    def packed(*parts: Stored) -> NDArray[Any]:
+        q, k, v = (part.read() for part in parts)
+        return np.concatenate(
+            [*(x.reshape(-1, 2, head_dim // 2, x.shape[1]).swapaxes(1, 2).reshape(x.shape) for x in (q, k)), v]
+        )
+
+    for layer in [name.removesuffix("q_proj.weight") for name in renamed if name.endswith("q_proj.weight")]:
+        parts = [renamed.pop(name) for kind in "qkv" if (name := f"{layer}{kind}_proj.weight") in renamed]
+        shape = sum(part.shape[0] for part in parts), parts[0].shape[1]
+        renamed[f"{layer}in_proj_weight"] = Stored(shape, partial(packed, *parts))
+    return renamed

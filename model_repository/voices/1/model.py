@@ -1,0 +1,5 @@
+from tritone_backend.triton.voices import VoicesModel
+
+
+class TritonPythonModel(VoicesModel):
+    pass

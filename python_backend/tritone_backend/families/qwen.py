@@ -1,0 +1,170 @@
+"""Qwen3-TTS: a prompt that names the language and the speaker, then a token of text with each frame."""
+
+import reprlib
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from tritone import InvalidError
+
+from ..bundle import Bundle
+from ..options import Options
+from ..stages import Arrays
+from ..text.passages import Passage, Sizes
+from ..voices import Voices
+from .prompted import Position, PromptedFamily, PromptedTake
+
+CONTEXT = 1024  # positions: the longest prompt leaves over 15 s, and a usual one over a minute
+MAX_TOKENS = {"instruction": 300, "transcript": 200}
+_NOTHING, _SPEAKER = -1, -2  # in place of a code
+_SIZES = Sizes(least=60, most=100, clause=80)
+# After a transcript, the first frame needs about as much text as a passage holds. So those are single sentences.
+_SIZES_AFTER_A_TRANSCRIPT = Sizes(least=6, most=100)
+_LEAST_FRAMES = 2
+_ALLOWANCE_S, _ALLOWANCE_A_TOKEN_S = 2.0, 0.8  # normal speech takes about 0.3 s a token
+_LANGUAGES = {"zh": "chinese", "en": "english", "de": "german", "it": "italian", "pt": "portuguese"}
+_LANGUAGES |= {"es": "spanish", "ja": "japanese", "ko": "korean", "fr": "french", "ru": "russian"}
+
+
+def tokenizer(bundle: Bundle) -> Tokenizer:
+    """It has no special tokens, so a caller's text cannot make one."""
+    return Tokenizer.from_file(str(bundle.folder / bundle.config["tokenizer_name"]))
+
+
+def limited_tokens(tokenizer: Tokenizer, what: str, text: str) -> list[int]:
+    most = MAX_TOKENS[what]
+    if len(text) > 20 * most or len(tokens := tokenizer.encode(text).ids) > most:
+        raise InvalidError(f"the {what} is longer than the limit of {most} tokens, about {most * 3 // 4} words")
+    return tokens
+
+
+class QwenFamily(PromptedFamily["QwenTake"]):
+    names = "text", "last_codes"
+
+    def __init__(self, voices: Voices) -> None:
+        self.bundle, self.config, self._voices = voices.bundle, voices.bundle.config, voices
+        self.talker, self.tokenizer = self.config["talker_config"], tokenizer(self.bundle)
+        self._tensors = lru_cache(256)(voices.tensors)
+        self._languages = [name for name in self.talker["codec_language_id"] if "dialect" not in name]
+
+    def check(self, options: Options) -> None:
+        options.refuse("second_voice", "guidance")
+        if self.config["tts_model_type"] == "base" or self.config["tts_model_size"] == "0b6":
+            options.refuse("instruction")
+        self._opening(options, {})
+
+    def begin(self, options: Options, random: np.random.Generator, before: "QwenTake | None" = None) -> "QwenTake":
+        key = before.voices[0] if before and before.voices else self._voices.key(options.voice)
+        voice = self._tensors(key)
+        sizes = _SIZES_AFTER_A_TRANSCRIPT if "transcript" in voice and not options.whole_text else _SIZES
+        passage = Passage(sizes, lambda text: len(self.tokens(text)), before.passage if before else None)
+        return QwenTake(self, passage, key, voice, self._opening(options, voice), options, random)
+
+    def tokens(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text).ids
+
+    def frame(self, code: int) -> Any:
+        """One that holds only a first code."""
+        return np.array([code] + [_NOTHING] * (self.talker["num_code_groups"] - 1))
+
+    def _opening(self, options: Options, voice: Arrays) -> list[Position]:
+        """The prompt up to the text."""
+        config, talker, text = self.config, self.talker, []
+        if instruction := (options.instruction or "").strip():
+            limited_tokens(self.tokenizer, "instruction", instruction)
+            text = [config["im_start_token_id"], *self.tokens(f"user\n{instruction}"), config["im_end_token_id"]]
+            text += self.tokens("\n")
+        text += [config["im_start_token_id"], *self.tokens("assistant\n")]
+        language = self._language(options, voice)
+        codes = [talker["codec_think_id" if language else "codec_nothink_id"], talker["codec_think_bos_id"], *language]
+        codes += [talker["codec_think_eos_id"], *[_SPEAKER] * ("speaker" in voice)]
+        pairs = [*((token, _NOTHING) for token in text), *((config["tts_pad_token_id"], code) for code in codes)]
+        pairs.append((config["tts_bos_token_id"], talker["codec_pad_id"]))
+        return [(token, self.frame(code)) for token, code in pairs]
+
+    def _language(self, options: Options, voice: Arrays) -> list[int]:
+        """Its id, or none for the model's own guess."""
+        asked = (options.language or "auto").lower()
+        name = _LANGUAGES.get(asked.replace("_", "-").partition("-")[0], asked)
+        if name not in ("auto", *self._languages):
+            known = ", ".join(self._languages)
+            raise InvalidError(f"unknown language {reprlib.repr(options.language)}; this model has auto, {known}")
+        if name in ("auto", "chinese") and "dialect" in voice:
+            return voice["dialect"].tolist()
+        return [] if name == "auto" else [self.talker["codec_language_id"][name]]
+
+
+class QwenTake(PromptedTake):
+    def __init__(
+        self,
+        family: QwenFamily,
+        passage: Passage,
+        key: int,
+        voice: Arrays,
+        opening: list[Position],
+        options: Options,
+        random: np.random.Generator,
+    ) -> None:
+        super().__init__(passage, key)
+        talker, sampling = family.talker, family.config["generation"]
+        self._family, self._opening, self._whole, self._random = family, opening, options.whole_text, random
+        self._transcript = voice["transcript"].tolist() if "transcript" in voice else []
+        self._speaker = voice.get("speaker", np.zeros(talker["hidden_size"], np.float32))[None]
+        self._heard = [family.frame(talker["codec_bos_id"]), *voice.get("codes", ())]  # frames that wait for their text
+        self._text: list[int] = []  # that no further word can change
+        self._text_fed, self._text_known = 0, (0, False)
+        self._penalty = np.ones(talker["vocab_size"], np.float32)
+        usual = [sampling["temperature"], sampling["subtalker_temperature"]]
+        self._temperature = np.array(usual if options.temperature is None else [options.temperature] * 2, np.float32)
+
+    def queue(self) -> None:
+        """Padding belongs only after the text's end, so without its token a frame waits."""
+        family, complete = self._family, self.passage.complete
+        self._settle_text()
+        waiting = self._text[self._text_fed :]
+        if not complete and (self._whole or len(waiting) < len(self._heard) or not self.passage.words):
+            return
+        self.pending, self._opening = self._opening, []
+        if self._whole:
+            self.pending += [(token, family.frame(family.talker["codec_pad_id"])) for token in waiting]
+            self._text_fed, waiting = len(self._text), []
+        waiting += [family.config["tts_pad_token_id"]] * len(self._heard)
+        self.pending += zip(waiting, self._heard, strict=False)
+        self._text_fed += len(self._heard)
+
+    def _settle_text(self) -> None:
+        family, passage = self._family, self.passage
+        if self._text_known == (known := (len(passage.words), passage.complete)):
+            return
+        self._text_known, encoded = known, family.tokenizer.encode(passage.text)
+        if passage.complete:
+            tokens = [*encoded.ids, family.config["tts_eos_token_id"]]
+        elif passage.words[-1].may_go_on:  # then its last piece can merge with what follows
+            tokens = encoded.ids[: encoded.word_ids.index(encoded.word_ids[-1])]
+        else:
+            tokens = encoded.ids
+        self._text = self._transcript + tokens
+
+    def extras(self, drawing: bool) -> dict[str, Any]:
+        if not drawing:
+            return {"speaker": self._speaker}
+        # Qwen's package lets the model end before it has read all of the text. That would drop words.
+        may_end = self.made >= _LEAST_FRAMES and self._text_known[1] and self._text_fed >= len(self._text)
+        uniform = self._random.random(self._family.talker["num_code_groups"], np.float32)
+        draws = {"temperature": self._temperature, "uniform": uniform, "penalty": self._penalty}
+        return {"speaker": self._speaker, "may_end": [int(may_end)]} | draws
+
+    def take_frame(self, outputs: Arrays, row: int) -> None:
+        family, codes = self._family, outputs["codes"][row]
+        if codes[0] == family.talker["codec_eos_token_id"]:
+            self.done = True
+            return
+        self.add_frame(codes)
+        self._heard, self._penalty[codes[0]] = [codes], family.config["generation"]["repetition_penalty"]
+        allowance_s = _ALLOWANCE_S + _ALLOWANCE_A_TOKEN_S * (len(self._text) - len(self._transcript) - 1)
+        most = min(
+            max(allowance_s, _ALLOWANCE_S) / family.bundle.frame_s, family.config["generation"]["max_new_tokens"] - 1
+        )
+        self.done = self.overran = self.made >= most or self.fed >= CONTEXT - 1

@@ -1,0 +1,153 @@
+"""The voices that a model can speak in: those in its bundle, and those that users have stored for its weights."""
+
+import hashlib
+import os
+import re
+import reprlib
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from platformdirs import user_data_path
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load_file, save
+
+from tritone import BusyError, InvalidError, Voice
+
+from .bundle import VOICE_FILE, Bundle
+from .stages import Arrays
+
+FORMAT = 1  # of a stored voice
+DEFAULT_VOICE = "default"  # a model's first, unless one has this name
+MAX_VOICES = 1000  # in a bundle, and stored for a model
+REMOVED = "the voice was removed while the stream was open"
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_STORED = 1 << 32  # keys from here on are of stored voices; those below are places in the bundle
+_NAMES_SHOWN, _LOCK_WAIT_S = 40, 30
+
+
+class VoiceRemovedError(InvalidError):
+    pass
+
+
+class Store:
+    """A folder with a file for each voice that was cloned for one set of weights. Processes can share it."""
+
+    def __init__(self, weights_sha256: str) -> None:
+        home = os.environ.get("TRITONE_HOME") or user_data_path("tritone")  # not the cache, which may be emptied
+        root = os.environ.get("TRITONE_VOICES") or Path(home, "voices")
+        self.folder, self._model = Path(root, weights_sha256[:16] or "none"), weights_sha256
+
+    def names(self) -> list[str]:
+        names = (path.stem.partition(".")[2] for path in self.folder.glob(VOICE_FILE.format("*")))
+        return sorted(filter(_NAME.fullmatch, names))
+
+    def path(self, name: str) -> Path:
+        if not _NAME.fullmatch(name):
+            raise InvalidError(
+                f"a voice's name is not a path: it has up to 64 letters (A to Z), digits, '_', '.' and '-', "
+                f"and starts with a letter or digit. {reprlib.repr(name)} does not fit"
+            )
+        return self.folder / VOICE_FILE.format(name)
+
+    def key(self, name: str) -> int | None:
+        """A number that any process can find the voice by. A later voice of the same name has another."""
+        try:
+            status = self.path(name).stat()
+        except (InvalidError, FileNotFoundError):
+            return None
+        identity = f"{name} {status.st_mtime_ns} {status.st_size}".encode()
+        return _STORED + int.from_bytes(hashlib.sha256(identity).digest()[:7])
+
+    def checked(self, name: str) -> Path:
+        """The voice's file, if it is whole and fits this model."""
+        try:
+            with safe_open(path := self.path(name), "numpy") as file:
+                notes = file.metadata() or {}
+        except SafetensorError as error:
+            raise InvalidError(f"the file of the voice {name} is damaged ({error}): remove it, add it again") from None
+        if notes.get("format") != str(FORMAT):
+            found = reprlib.repr(notes.get("format"))
+            raise InvalidError(f"the voice {name} has format {found}; this Tritone reads {FORMAT}: upgrade it")
+        if notes.get("weights_sha256") != self._model:
+            raise InvalidError(f"the voice {name} was made for other weights: remove it, and add it again")
+        return path
+
+    def check_room(self, name: str) -> None:
+        if self.path(name).exists():
+            raise InvalidError(f"there is a voice named {name} already: remove it first, or choose another name")
+        if len(self.names()) >= MAX_VOICES:
+            raise InvalidError(f"this model has the limit of {MAX_VOICES:,} stored voices: remove one first")
+
+    def add(self, name: str, tensors: Arrays, family: str) -> None:
+        """The voice appears whole or not at all."""
+        content = save(tensors, {"format": str(FORMAT), "family": family, "weights_sha256": self._model})
+        self.folder.mkdir(parents=True, exist_ok=True)
+        partial = self.folder / "partial"
+        try:
+            with FileLock(self.folder / "lock", _LOCK_WAIT_S):
+                self.check_room(name)
+                try:
+                    with partial.open("wb") as file:
+                        file.write(content)
+                        file.flush()
+                        os.fsync(file.fileno())
+                    partial.replace(self.path(name))
+                finally:
+                    partial.unlink(missing_ok=True)
+        except Timeout:
+            raise BusyError(f"another process has been saving a voice for over {_LOCK_WAIT_S} s") from None
+
+
+class Voices:
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle, self.store = bundle, Store(bundle.config.get("weights_sha256", ""))
+        self._names: dict[int, str] = {}  # of stored voices, by key
+
+    def listing(self) -> list[Voice]:
+        """The default comes first."""
+        own, licences = self.bundle.voices, self.bundle.config.get("licences", {})
+        stored = (Voice(name, False, None) for name in self.store.names() if name not in own)
+        return [*(Voice(name, True, licences.get(name)) for name in own), *stored]
+
+    def key(self, name: str) -> int:
+        """What the stages know the voice by. Raises InvalidError for one that is not there, or cannot be used."""
+        if name in self.bundle.voices:
+            return self.bundle.voices.index(name)
+        if name == DEFAULT_VOICE:
+            return 0
+        if (key := self.store.key(name)) is None:
+            raise self._unknown(name)
+        self.store.checked(name)
+        return key
+
+    def tensors(self, key: int) -> Arrays:
+        if 0 <= key < len(self.bundle.voices):
+            return load_file(self.bundle.folder / VOICE_FILE.format(key))
+        if key not in self._names:
+            self._names = {self.store.key(name) or 0: name for name in self.store.names()}
+        if (name := self._names.get(key)) and self.store.key(name) == key:
+            with suppress(FileNotFoundError):
+                return load_file(self.store.path(name))
+        raise VoiceRemovedError(REMOVED)
+
+    def check_new(self, name: str) -> None:
+        if name in (DEFAULT_VOICE, *self.bundle.voices):
+            raise InvalidError(f"{name} is the name of one of the model's own voices: choose another")
+        self.store.check_room(name)
+
+    def remove(self, name: str) -> None:
+        try:
+            self.store.path(name).unlink()
+        except (FileNotFoundError, InvalidError) as error:
+            if name in (DEFAULT_VOICE, *self.bundle.voices):
+                raise InvalidError(f"{name} is one of the model's own voices, which cannot be removed") from None
+            raise error if isinstance(error, InvalidError) else self._unknown(name) from None
+
+    def _unknown(self, name: str) -> InvalidError:
+        return InvalidError(unknown_voice(name, [voice.name for voice in self.listing()]))
+
+
+def unknown_voice(name: str, names: list[str]) -> str:
+    others = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
+    return f"unknown voice {reprlib.repr(name)}; the voices are {', '.join(names[:_NAMES_SHOWN])}{others}"
