@@ -53,6 +53,7 @@ class PocketCheckpoint:
     config: dict[str, Any]
     files: list[Path]  # the tokenizer, and the weights
     embeddings: dict[str, Callable[[], Path | None]]  # each preset's file
+    source: Path | str  # its YAML config, or what the `pocket-tts` package calls it
 
     family, codec, tokenizer_name = "pocket", MIMI, TOKENIZER
 
@@ -78,9 +79,8 @@ class PocketCheckpoint:
         tokenizer = download(published.OPEN, f"{folder}/{TOKENIZER}", later or model.tokenizer)
         files = {voice: f"{folder}/embeddings/{voice}.safetensors" for voice in _default_first(published.VOICES, name)}
         get = partial(download_if_there, published.OPEN, revision=later or published.VOICES_REVISION)
-        return cls(
-            _checked(published.config(name), name), [tokenizer, weights], {v: partial(get, f) for v, f in files.items()}
-        )
+        embeddings: Any = {voice: partial(get, file) for voice, file in files.items()}
+        return cls(_checked(published.config(name), name), [tokenizer, weights], embeddings, model.folder or name)
 
     @classmethod
     def open(cls, folder: Path) -> "PocketCheckpoint":
@@ -95,9 +95,8 @@ class PocketCheckpoint:
         require_files(folder, [TOKENIZER, WEIGHTS])
         paths = {path.stem: path for path in sorted(folder.glob("embeddings/*.safetensors"))}
         embeddings: Any = {voice: paths[voice].absolute for voice in _default_first(paths, folder.name)}
-        return cls(
-            _checked(config, configs[0] if configs else folder), [folder / TOKENIZER, folder / WEIGHTS], embeddings
-        )
+        source = configs[0] if configs else published.MODELS[folder.name].folder or folder.name
+        return cls(_checked(config, source), [folder / TOKENIZER, folder / WEIGHTS], embeddings, source)
 
     def tokenizer(self) -> bytes:
         path, rows = self.files[0], self.config["flow_lm"]["lookup_table"]["n_bins"]
@@ -123,7 +122,7 @@ class PocketCheckpoint:
 
     def _preset(self, name: str) -> Voice | None:
         path = self.embeddings[name]()
-        return path and Voice(name, digest(path), published.VOICES.get(name), partial(_read_caches, path))
+        return Voice(name, digest(path), published.VOICES.get(name), partial(_read_caches, path)) if path else None
 
 
 def _default_first(voices: Any, model: str) -> list[str]:

@@ -107,7 +107,7 @@ def _reshape(g: Any, x: Any, first: int, last: int, sizes: list[int]) -> Any:
 
 
 _constant = symbolic_helper._parse_arg
-_OPERATORS = {
+_OPERATORS: dict[str, Any] = {
     "scaled_dot_product_attention": _attention,
     "rms_norm": _rms_norm,
     "flatten": _flatten,

@@ -125,7 +125,9 @@ def parser() -> argparse.ArgumentParser:
         metavar="WAY",
         help=f"instead, time each stage in these ways: {', '.join(_WAYS)} (default: all that suit the device)",
     )
-    bench.add_argument("--model", default="builtin", help=f"with --runtimes: {_MODEL_HELP}")
+    bench.add_argument(
+        "--model", default="builtin", help="Pocket TTS or Qwen3-TTS, against its maker's package; with --runtimes, any"
+    )
     bench.set_defaults(voice=[])
     for sub in (serve, bench):
         sub.add_argument("--device", default="", help="cpu, cuda or cuda:N (default: the first GPU, if there is one)")

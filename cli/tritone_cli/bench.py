@@ -20,7 +20,7 @@ from tritone_loadtest.errors import MeasurementError
 from tritone_loadtest.summary import COLUMNS
 from tritone_loadtest.tables import as_text, table
 
-from . import overhead, simulation, step_times
+from . import against_maker, overhead, simulation, step_times
 from .errors import UsageError, check_outputs
 from .model import bundle_of, settings_for_this_machine
 
@@ -30,13 +30,12 @@ def run(args: Namespace) -> None:
     for name, value, low, high in limits + [("lengths", chars, 5, 50_000) for chars in args.lengths]:
         if not low <= value <= high:
             raise UsageError(f"--{name} must be from {low} to {high}, not {value}")
-    if args.model != "builtin" and args.runtimes is None:
-        raise UsageError(
-            "only the built-in voice is measured against peers: give --runtimes, or use `tritone loadtest`"
-        )
     check_outputs(args.json)
     modes = {_runtimes: args.runtimes is not None, _capacity: args.capacity, _overhead: args.overhead}
-    results = next((mode for mode, asked in (modes | {_simulate: args.simulate}).items() if asked), _peers)(args)
+    mode = next((mode for mode, asked in (modes | {_simulate: args.simulate}).items() if asked), _peers)
+    if args.model != "builtin" and mode not in (_peers, _runtimes):
+        raise UsageError("--capacity, --overhead and --simulate are for the built-in voice: use `tritone loadtest`")
+    results = (_maker if mode is _peers and args.model != "builtin" else mode)(args)
     if args.json:
         args.json.write_text(json.dumps(results, indent=1), "utf-8")
 
@@ -63,6 +62,12 @@ def _peers(args: Namespace) -> dict[str, Any]:
     if folder:
         (folder / "index.html").write_text(bench_page(notes, tables, results["engines"]), "utf-8")
     return results | {"notes": notes}
+
+
+def _maker(args: Namespace) -> dict[str, Any]:
+    results = against_maker.against_maker(args.model, args.runs)
+    print(against_maker.report(results))
+    return results
 
 
 def _start_peers(asked: list[str] | None, stack: ExitStack) -> tuple[dict[str, Any], list[str]]:

@@ -21,10 +21,8 @@ def run(args: Namespace) -> None:
 
 
 def _speak(args: Namespace, text: Iterable[str], stack: ExitStack) -> Iterable[Chunk]:
-    options = {"voice": args.voice, "seed": args.seed}
-    options |= {
-        name: value for name in ("language", "instruction") if (value := getattr(args, name))
-    }  # for older servers
+    # Those that are not set are left out, because an older server may not know them.
+    options = {k: v for k in ("voice", "seed", "language", "instruction") if (v := getattr(args, k)) is not None}
     if args.url:
         client = stack.enter_context(Client(args.url, model=args.model or wire.MODEL))
         return stack.enter_context(client.stream(text, **options))

@@ -1,11 +1,13 @@
-"""Runs the packages of Pocket TTS's and Qwen3-TTS's makers. They pin other versions than ours, so in another process."""
+"""Runs `pocket-tts` and `qwen-tts`, in another process because they pin other versions than ours."""
 
 import contextlib
 import logging
 import multiprocessing
 import os
+import re
 import sys
 import tempfile
+import time
 import types
 import warnings
 from collections.abc import Callable, Iterator, Set
@@ -18,7 +20,9 @@ from typing import Any
 from .errors import MeasurementError
 
 FOLDER = Path(sys.prefix, "makers")
-_PACKAGES = "pocket-tts==4.0.1 qwen-tts==0.1.1 transformers==4.57.3 accelerate==1.12.0 'huggingface-hub<1' 'tokenizers<=0.23.0'"
+_PACKAGES = "pocket-tts==4.0.1 qwen-tts==0.1.1 transformers==4.57.3 accelerate==1.12.0"
+_PACKAGES += " 'huggingface-hub<1' 'tokenizers<=0.23.0'"
+_RATE = 24_000
 
 Speak = Callable[[str], Iterator[Any]]
 """From a text to chunks of samples at 24 kHz."""
@@ -41,6 +45,16 @@ def _prepare(cores: Set[int], makers: bool) -> None:
         logging.disable(logging.WARNING)
 
 
+def time_speech(adapter: tuple[Any, ...], text: str) -> dict[str, float]:
+    """`adapter` is a cached function that gives a `Speak`, and its arguments. Memory is this process's."""
+    speak, started = adapter[0](*adapter[1:]), time.perf_counter()
+    chunks = [(time.perf_counter() - started, len(chunk)) for chunk in speak(text) if len(chunk)]
+    audio_s, status = sum(samples for _, samples in chunks) / _RATE, Path("/proc/self/status").read_text()
+    peak, held = (int(kilobytes) * 1024 / 1e6 for kilobytes in re.findall(r"Vm(?:HWM|RSS):\s*(\d+)", status))
+    times = {"audio_s": audio_s, "speed": audio_s / chunks[-1][0], "first_audio_ms": 1000 * chunks[0][0]}
+    return times | {"memory_mb": held, "peak_mb": peak}
+
+
 def import_qwen() -> Any:
     """It imports sox and torchaudio only for a codec that the 12Hz models do not use, and prints advice."""
     import transformers.audio_utils  # noqa: F401 (before it could take the empty torchaudio for the real one)
@@ -57,7 +71,10 @@ def load_pocket(config: Path | str, tokenizer: Path, weights: Path | None, **opt
     import yaml
     from pocket_tts import TTSModel
 
-    settings = pocket_config(config) | {"weights_path": weights and str(weights), "weights_path_without_voice_cloning": None}
+    settings: Any = pocket_config(config) | {
+        "weights_path": weights and str(weights),
+        "weights_path_without_voice_cloning": None,
+    }
     settings["flow_lm"]["lookup_table"]["tokenizer_path"] = str(tokenizer)
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "config.yaml")).write_text(yaml.safe_dump(settings), "utf-8")
@@ -67,7 +84,9 @@ def load_pocket(config: Path | str, tokenizer: Path, weights: Path | None, **opt
 def pocket_config(config: Path | str) -> dict[str, Any]:
     import yaml
 
-    return yaml.safe_load((config if isinstance(config, Path) else FOLDER / f"pocket_tts/config/{config}.yaml").read_bytes())
+    return yaml.safe_load(
+        (config if isinstance(config, Path) else FOLDER / f"pocket_tts/config/{config}.yaml").read_bytes()
+    )
 
 
 @cache

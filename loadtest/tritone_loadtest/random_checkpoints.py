@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from . import makers
+from .prompts import SENTENCES
 
 _CLIP_SAMPLES = 240_000
-_TEXTS = [*Path(__file__).with_name("sentences.txt").read_text("utf-8").splitlines(), *["assistant\nuser"] * 99]
+_TEXTS = [*SENTENCES, *["assistant\nuser"] * 99]
 _SPEAKERS = {"serena": 3066, "vivian": 3065, "uncle_fu": 3010, "ryan": 3061, "aiden": 2861}
 _SPEAKERS |= {"ono_anna": 2873, "sohee": 2864, "eric": 2875, "dylan": 2878}
 _DIALECTS = {"eric": "sichuan_dialect", "dylan": "beijing_dialect"}
@@ -75,7 +76,12 @@ def write_qwen(folder: Path, configs: dict[str, Any], ending: float) -> None:
     tokenizer.save_model(str(folder))
     ids = {name: tokenizer.get_vocab_size() + i for i, name in enumerate(_SPECIAL)}
     added = {ids[name]: {"content": text, "special": True} for name, text in _SPECIAL.items()}
-    names = {"tokenizer_class": "Qwen2Tokenizer", "eos_token": "<|im_end|>", "pad_token": "<tts_pad>", "unk_token": None}
+    names = {
+        "tokenizer_class": "Qwen2Tokenizer",
+        "eos_token": "<|im_end|>",
+        "pad_token": "<tts_pad>",
+        "unk_token": None,
+    }
     files = {
         folder / "config.json": configs["model"] | {f"{name}_token_id": i for name, i in ids.items()},
         folder / "generation_config.json": configs["generation"],

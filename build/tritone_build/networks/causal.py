@@ -22,7 +22,7 @@ class Conv(nn.Module):
         self, inputs: int, outputs: int, kernel: int, *, down: int = 1, dilation: int = 1, **options: Any
     ) -> None:
         super().__init__()
-        self.conv = nn.Conv1d(inputs, outputs, kernel, **options)
+        self.conv: Any = nn.Conv1d(inputs, outputs, kernel, **options)
         self.down, self.dilation, self.reach = down, dilation, (kernel // down - 1) * dilation
         self.state_size = self.reach * down * inputs
 
@@ -39,7 +39,7 @@ class Conv(nn.Module):
                 joined = torch.cat([before, folded], 1)
             taps[:0] = [joined[:, i : i - self.reach] for i in range(0, self.reach, self.dilation)]
         if conv.groups > 1:
-            return sum((tap * conv.weight[:, 0, i] for i, tap in enumerate(taps)), conv.bias)  # type: ignore[return-value]
+            return sum((tap * conv.weight[:, 0, i] for i, tap in enumerate(taps)), conv.bias)
         y = torch.cat(taps, 2) @ conv.weight.permute(2, 1, 0).flatten(0, 1)
         return y if conv.bias is None else y + conv.bias
 

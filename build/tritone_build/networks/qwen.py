@@ -60,7 +60,7 @@ class Qwen(nn.Module):
         self.talker, self.sampling, self.context = config["talker_config"], config["generation"], config["context"]
         c, small = self.talker, self.talker["code_predictor_config"]
         dim, text_dim, others = c["hidden_size"], c["text_hidden_size"], range(c["num_code_groups"] - 1)
-        tables = {"codec_embedding": Embedding(c["vocab_size"], dim)}
+        tables: Any = {"codec_embedding": Embedding(c["vocab_size"], dim)}
         self.model: Any = Transformer(c, text_embedding=nn.Embedding(c["text_vocab_size"], text_dim), **tables)
         self.text_projection = nn.ModuleDict(
             {"linear_fc1": nn.Linear(text_dim, text_dim), "linear_fc2": nn.Linear(text_dim, dim)}

@@ -65,7 +65,8 @@ class QwenCodec(nn.Module):
             parts += [_Residual(width, dilation) for dilation in (1, 3, 9)]
             self.decoder.append(nn.ModuleDict({"block": nn.ModuleList(parts)}))
             self._chain += parts
-        self._chain += self.decoder.extend([_Snake(width), Conv(width, 1, 7)])[-2:]
+        self.decoder.extend(last := [_Snake(width), Conv(width, 1, 7)])
+        self._chain += last
 
     def state(self, rows: int) -> Tensors:
         return tails_state(self, rows)

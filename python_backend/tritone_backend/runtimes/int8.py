@@ -51,7 +51,13 @@ def with_int8_products(path: Path, kind: str) -> tuple[onnx.ModelProto, dict[str
         if kind == "rows":
             nodes += _by_rows(x, small, scales, y)
         else:
-            sizes = {"K": weight.shape[0], "N": weight.shape[1], "bits": 8, "block_size": _BLOCK, "accuracy_level": 4}
+            sizes: Any = {
+                "K": weight.shape[0],
+                "N": weight.shape[1],
+                "bits": 8,
+                "block_size": _BLOCK,
+                "accuracy_level": 4,
+            }
             nodes.append(helper.make_node("MatMulNBits", [x, small, scales], [y], domain=_DOMAIN, **sizes))
     _replace(model, nodes, tensors)
     return model, tensors
