@@ -37,6 +37,10 @@ class Conv(nn.Module):
             if repeat_first is not None:
                 before = torch.where(repeat_first.unsqueeze(2), torch.cat([x[:, :1]] * self.down, 2), joined[:, :1])
                 joined = torch.cat([before, folded], 1)
+            if conv.out_channels < conv.in_channels and self.down == 1:  # then it is less work to shift the products
+                products = (joined @ conv.weight.permute(1, 2, 0).flatten(1)).split(conv.out_channels, dim=2)
+                shifts = range(0, self.reach + 1, self.dilation)
+                return sum((y[:, i : i - self.reach or None] for i, y in zip(shifts, products, strict=True)), conv.bias)
             taps[:0] = [joined[:, i : i - self.reach] for i in range(0, self.reach, self.dilation)]
         if conv.groups > 1:
             return sum((tap * conv.weight[:, 0, i] for i, tap in enumerate(taps)), conv.bias)

@@ -9,6 +9,7 @@ from onnx import TensorProto, helper
 
 from ..bundle import CACHE, STATE
 
+CONTRIBUTED = "com.microsoft"  # the domain of ONNX Runtime's own operators
 _TYPES = {"float32": TensorProto.FLOAT, "float16": TensorProto.FLOAT16, "bfloat16": TensorProto.BFLOAT16}
 # How many of each operator's first inputs go to half precision. All that lies between them stays in
 # float32: the residual stream, norms, rotations and sampling.
@@ -56,6 +57,22 @@ def weights(path: Path) -> dict[str, Weight]:
         if place := {entry.key: entry.value for entry in tensor.external_data}:
             found[tensor.name] = Weight(tuple(tensor.dims), path.with_name(place["location"]), int(place["offset"]))
     return found
+
+
+def replace_nodes(model: onnx.ModelProto, nodes: list[onnx.NodeProto], initializers: list[TensorProto]) -> None:
+    """For ONNX Runtime. Drops what nothing reads any more, which it would still load."""
+    kept, needed = [], {value.name for value in model.graph.output}
+    for node in reversed(nodes):
+        if needed.intersection(node.output):
+            kept.append(node)
+            needed.update(node.input)
+    tensors = [tensor for tensor in (*model.graph.initializer, *initializers) if tensor.name in needed]
+    for field in ("node", "initializer"):
+        model.graph.ClearField(field)
+    model.graph.node.extend(reversed(kept))
+    model.graph.initializer.extend(tensors)
+    if all(opset.domain != CONTRIBUTED for opset in model.opset_import):
+        model.opset_import.add(domain=CONTRIBUTED, version=1)
 
 
 def lowered(path: Path, precision: str) -> onnx.ModelProto:

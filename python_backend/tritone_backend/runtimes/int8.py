@@ -16,14 +16,11 @@ from . import graph
 
 _BLOCK = 64
 _NARROWEST = 33  # products with a shorter side cost little, and carry latents and the ending's score
-_DOMAIN = "com.microsoft"
-
-Rewrite = tuple[list[onnx.NodeProto], dict[str, NDArray[Any]]]
 
 
-def with_int8_products(path: Path, kind: str) -> tuple[onnx.ModelProto, dict[str, NDArray[Any]]]:
-    """The graph, and the values of the initialisers that it gained."""
-    model, files = graph.load(path), graph.weights(path)
+def quantise_products(model: onnx.ModelProto, path: Path, kind: str) -> dict[str, NDArray[Any]]:
+    """Changes the model, which is the graph at `path`. Returns the values of the initialisers that it gained."""
+    files = graph.weights(path)
     makers = {name: node for node in model.graph.node for name in node.output}
 
     def fixed(name: str) -> NDArray[Any] | None:
@@ -58,9 +55,9 @@ def with_int8_products(path: Path, kind: str) -> tuple[onnx.ModelProto, dict[str
                 "block_size": _BLOCK,
                 "accuracy_level": 4,
             }
-            nodes.append(helper.make_node("MatMulNBits", [x, small, scales], [y], domain=_DOMAIN, **sizes))
-    _replace(model, nodes, tensors)
-    return model, tensors
+            nodes.append(helper.make_node("MatMulNBits", [x, small, scales], [y], domain=graph.CONTRIBUTED, **sizes))
+    graph.replace_nodes(model, nodes, _initializers(tensors))
+    return tensors
 
 
 def _in_rows(weight: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -84,28 +81,18 @@ def _by_rows(x: str, small: str, scales: str, y: str) -> list[onnx.NodeProto]:
         helper.make_node("Div", [x, scale], [unit]),
         helper.make_node("QuantizeLinear", [unit, "int8.step", "int8.zero"], [whole]),
         helper.make_node(
-            "MatMulIntegerToFloat", [whole, small, "int8.step", scales, "int8.zero"], [product], domain=_DOMAIN
+            "MatMulIntegerToFloat", [whole, small, "int8.step", scales, "int8.zero"], [product], domain=graph.CONTRIBUTED
         ),
         helper.make_node("Mul", [product, scale], [y]),
     ]
 
 
-def _replace(model: onnx.ModelProto, nodes: list[onnx.NodeProto], tensors: dict[str, NDArray[Any]]) -> None:
-    """Drops what nothing reads any more, or ONNX Runtime would load the float weights too."""
-    kept, needed = [], {value.name for value in model.graph.output}
-    for node in reversed(nodes):
-        if needed.intersection(node.output):
-            kept.append(node)
-            needed.update(node.input)
+def _initializers(tensors: dict[str, NDArray[Any]]) -> list[onnx.TensorProto]:
     shared = {"axis": np.array([-1]), "least": np.float32(1e-20), "step": np.float32(1 / 127), "zero": np.uint8(128)}
-    given = [*model.graph.initializer, *(numpy_helper.from_array(np.array(v), f"int8.{k}") for k, v in shared.items())]
+    found = [numpy_helper.from_array(np.array(value), f"int8.{name}") for name, value in shared.items()]
     for name, array in tensors.items():
         tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
         tensor.data_location = onnx.TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value="given")
-        given.append(tensor)
-    for field in ("node", "initializer"):
-        model.graph.ClearField(field)
-    model.graph.node.extend(reversed(kept))
-    model.graph.initializer.extend(tensor for tensor in given if tensor.name in needed)
-    model.opset_import.add(domain=_DOMAIN, version=1)
+        found.append(tensor)
+    return found

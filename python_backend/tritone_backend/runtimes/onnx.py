@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from ..bundle import CACHE, NEXT, STAGES, STATE, UNREAD, Bundle
 from ..profiles import cores
 from ..stages import Arrays
-from .int8 import with_int8_products
+from .attention import read_only_what_is_filled
+from .graph import load
+from .int8 import quantise_products
 from .pooled import PooledStage, Slots
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
@@ -59,8 +61,10 @@ class OnnxStage(PooledStage):
         return {name: state[slot].copy() for name, state in self.pool.items()}
 
     def restore(self, slot: int, saved: Arrays | None) -> None:
+        step = self._graphs["step"]
         for name, state in self.pool.items():
-            state[slot] = saved[name] if saved else 0
+            if saved or step.reads_stale or name not in step.caches:
+                state[slot] = saved[name] if saved else 0
 
     def write(self, slot: int, name: str, values: NDArray[Any]) -> None:
         self.pool[name][slot, *map(slice, values.shape)] = values
@@ -73,13 +77,12 @@ class _Graph:
         # Threads that spin between calls would hold the cores that the next stage needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
-        model: Any = path
-        if int8:
-            rewritten, tensors = with_int8_products(path, int8)
-            model, values = rewritten.SerializeToString(), [*map(ort.OrtValue.ortvalue_from_numpy, tensors.values())]
-            if values:
-                options.add_external_initializers(list(tensors), values)
-        self.session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        model = load(path)
+        self.reads_stale = not read_only_what_is_filled(model)  # whether a cache must be cleared for a new stream
+        tensors = quantise_products(model, path, int8) if int8 else {}
+        if values := [ort.OrtValue.ortvalue_from_numpy(tensor) for tensor in tensors.values()]:
+            options.add_external_initializers(list(tensors), values)
+        self.session = ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
         self.pool = pool
         self.specs = {spec.name: spec for spec in self.session.get_inputs()}
         self.inputs = [name for name in self.specs if not name.startswith(STATE)]
@@ -93,10 +96,10 @@ class _Graph:
         self._binding = lru_cache(256)(lambda thread, shapes: _Binding(self, shapes))
 
     def warm_up(self, length: int) -> None:
-        """Runs once on zeros, in a row that its first stream will reset."""
+        """Runs once on ones, in a row that its first stream will reset."""
         shapes = {name: self.specs[name].shape[1:] for name in self.inputs}
-        zeros = {name: np.zeros([1, *(d if isinstance(d, int) else length for d in s)]) for name, s in shapes.items()}
-        self.run(zeros, np.arange(1))
+        ones = {name: np.ones([1, *(d if isinstance(d, int) else length for d in s)]) for name, s in shapes.items()}
+        self.run(ones, np.arange(1))
 
     def run(self, inputs: Arrays, rows: Slots) -> Arrays:
         """Runs from the first of `rows` to the last, and keeps the results of `rows` alone.
@@ -127,7 +130,7 @@ class _Binding:
         self._outputs: Arrays = {}
         self.inputs: Arrays = {}
         for name, shape in zip(graph.inputs, shapes, strict=True):
-            self.inputs[name] = np.zeros(shape, _DTYPES[graph.specs[name].type])
+            self.inputs[name] = np.ones(shape, _DTYPES[graph.specs[name].type])  # a frozen row's count too
             _bind(self._io.bind_input, name, self.inputs[name])
         for name in graph.outputs:
             self._io.bind_output(name)
