@@ -14,6 +14,7 @@ from tritone_backend.runtimes.pooled import PooledStage
 
 BATCHES = 1, 8, 32
 _WARM_UP_CALLS, _CALLS_A_RUN = 3, 10
+_POSITION = 200  # of a stream in a model that takes a prompt
 
 
 def step_times(bundle: Bundle, ways: Sequence[str], device: str, runs: int) -> dict[str, Any]:
@@ -56,23 +57,27 @@ def _load(way: str, bundle: Bundle, name: str, device: str) -> PooledStage:
     return TorchStage(bundle, name, max(BATCHES), device, fused=way != "eager", graphs=way == "graphed")
 
 
-def _call(stage: PooledStage, batch: int) -> Callable[[], object]:
-    """One step or frame for each of `batch` streams. No graph's work depends on its inputs' values."""
+def _call(stage: PooledStage, batch: int) -> Callable[[], float]:
+    """Times one step or frame for each of `batch` streams. No graph's work depends on its inputs' values."""
     random, specs = np.random.default_rng(0), graph.inputs(stage.bundle.graph(stage.name), stage.bundle.frames_a_call)
     inputs = {
-        name: np.zeros((batch, *shape), np.int64) if whole else random.random((batch, *shape), np.float32)
+        name: np.ones((batch, *shape), np.int64) if whole else random.random((batch, *shape), np.float32)
         for name, (shape, whole) in specs.items()
         if not name.startswith(STATE)
     }
-    return lambda: stage.run("step", inputs, np.arange(batch))
 
-
-def _median_ms(call: Callable[[], object], count: int) -> float:
-    seconds = []
-    for _ in range(_WARM_UP_CALLS + count):
+    def timed() -> float:
+        for slot in range(batch if "count" in inputs else 0):  # such a cache never wraps
+            stage.write(slot, "position", np.array([_POSITION]))
         started = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - started)
+        stage.run("step", inputs, np.arange(batch))
+        return time.perf_counter() - started
+
+    return timed
+
+
+def _median_ms(call: Callable[[], float], count: int) -> float:
+    seconds = [call() for _ in range(_WARM_UP_CALLS + count)]
     return 1000 * statistics.median(seconds[_WARM_UP_CALLS:])
 
 

@@ -19,10 +19,14 @@ _GPU = {
     "balanced": Policy(ramp_s=0.04, max_chunk_frames=8, lead_frames=48, max_load=1.5),
     "throughput": Policy(ramp_s=0.04, max_chunk_frames=16, lead_frames=96, first_chunk_frames=4, max_load=2),
 }
-_INT8 = {
-    "dsm": {"codec": "rows"},
-    "pocket": {"temporal": "rows", "depth": "blocks"},
-    "qwen": {"temporal": "blocks", "depth": "blocks"},
+
+Int8 = tuple[str, str] | None
+"""A kind of product in `runtimes/int8.py`, and a part of the names of the weights that take it. None is float32."""
+
+_INT8: dict[str, dict[str, Int8]] = {
+    "dsm": {"codec": ("rows", "")},
+    "pocket": {"temporal": ("rows", ""), "depth": ("blocks", ""), "codec": ("rows", "transformer")},
+    "qwen": {"temporal": ("blocks", ""), "depth": ("blocks", "")},
 }
 
 
@@ -41,10 +45,9 @@ def codec_lanes(settings: Settings) -> int:
     return min(cores(), settings.slots, _MAX_LANES) if settings.inline and settings.runtime in ("onnx", "") else 1
 
 
-def int8_kind(settings: Settings, bundle: Bundle, stage: str) -> str:
-    """How the CPU runs a stage's products: as `runtimes/int8.py` names it, or "" for float32."""
+def int8_kind(settings: Settings, bundle: Bundle, stage: str) -> Int8:
     exact = settings.float32 or (bundle.family == "dsm" and settings.profile != "throughput")
-    return "" if exact else _INT8.get(bundle.family, {}).get(stage, "")
+    return None if exact else _INT8.get(bundle.family, {}).get(stage)
 
 
 def gpu_policy(profile: str, slots: int) -> Policy:

@@ -144,8 +144,14 @@ class Pocket(nn.Module):
         return {"codes": codes.squeeze(1), "ending": self.out_eos(hidden).float().squeeze(1)}
 
 
+class _Elu(nn.ELU):
+    def forward(self, x: Tensor) -> Tensor:
+        """In operators that ONNX Runtime has vector kernels for."""
+        return x.maximum(x.clamp(max=0).exp() - 1)
+
+
 def _residual(width: int) -> Chain:
-    return Chain("block", nn.ELU(), Conv(width, width // 2, 3), nn.ELU(), Conv(width // 2, width, 1))
+    return Chain("block", _Elu(), Conv(width, width // 2, 3), _Elu(), Conv(width // 2, width, 1))
 
 
 class _CodecHalf(nn.Module):
@@ -182,9 +188,9 @@ class PocketCodec(_CodecHalf):
         self.emb_mean, self.emb_std = (nn.Parameter(torch.ones(self.latent)) for _ in range(2))
         self.quantizer = nest(nn.Conv1d(self.latent, self.dim, 1, bias=False), "output_proj")
         self.upsample = nest(Up("convtr", self.dim, self.dim, self.stride, groups=self.dim, bias=False), "convtr")
-        width, parts = self.filters, [nn.ELU(), Conv(self.filters, 1, 3)]
+        width, parts = self.filters, [_Elu(), Conv(self.filters, 1, 3)]
         for ratio in reversed(self.ratios):
-            parts[:0] = [nn.ELU(), Up("convtr", 2 * width, width, ratio), _residual(width)]
+            parts[:0] = [_Elu(), Up("convtr", 2 * width, width, ratio), _residual(width)]
             width *= 2
         self.decoder = Chain("model", Conv(self.dim, width, 7), *parts)
 
@@ -207,9 +213,9 @@ class PocketEncoder(_CodecHalf):
         super().__init__(config, "encoder_transformer")
         width, parts = self.filters, list[nn.Module]([Conv(1, self.filters, 7)])
         for ratio in reversed(self.ratios):
-            parts += [_residual(width), nn.ELU(), Conv(width, 2 * width, 2 * ratio, down=ratio)]
+            parts += [_residual(width), _Elu(), Conv(width, 2 * width, 2 * ratio, down=ratio)]
             width *= 2
-        self.encoder = Chain("model", *parts, nn.ELU(), Conv(width, self.dim, 3))
+        self.encoder = Chain("model", *parts, _Elu(), Conv(width, self.dim, 3))
         self.downsample = nest(Conv(self.dim, self.latent, 2 * self.stride, down=self.stride, bias=False), "conv")
 
     def example(self, stage: str, rows: int) -> Tensors:

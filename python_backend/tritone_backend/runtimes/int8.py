@@ -18,9 +18,12 @@ _BLOCK = 64
 _NARROWEST = 33  # products with a shorter side cost little, and carry latents and the ending's score
 
 
-def quantise_products(model: onnx.ModelProto, path: Path, kind: str) -> dict[str, NDArray[Any]]:
-    """Changes the model, which is the graph at `path`. Returns the values of the initialisers that it gained."""
-    files = graph.weights(path)
+def quantise_products(model: onnx.ModelProto, path: Path, kind: str, within: str) -> dict[str, NDArray[Any]]:
+    """Changes the model, which is the graph at `path`. Returns the values of the initialisers that it gained.
+
+    Only weights with `within` in their names are taken.
+    """
+    files = {name: weight for name, weight in graph.weights(path).items() if within in name}
     makers = {name: node for node in model.graph.node for name in node.output}
 
     def fixed(name: str) -> NDArray[Any] | None:
@@ -81,7 +84,10 @@ def _by_rows(x: str, small: str, scales: str, y: str) -> list[onnx.NodeProto]:
         helper.make_node("Div", [x, scale], [unit]),
         helper.make_node("QuantizeLinear", [unit, "int8.step", "int8.zero"], [whole]),
         helper.make_node(
-            "MatMulIntegerToFloat", [whole, small, "int8.step", scales, "int8.zero"], [product], domain=graph.CONTRIBUTED
+            "MatMulIntegerToFloat",
+            [whole, small, "int8.step", scales, "int8.zero"],
+            [product],
+            domain=graph.CONTRIBUTED,
         ),
         helper.make_node("Mul", [product, scale], [y]),
     ]

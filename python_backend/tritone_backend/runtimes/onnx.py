@@ -10,7 +10,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from ..bundle import CACHE, NEXT, STAGES, STATE, UNREAD, Bundle
-from ..profiles import cores
+from ..profiles import Int8, cores
 from ..stages import Arrays
 from .attention import read_only_what_is_filled
 from .graph import load
@@ -34,9 +34,9 @@ def spans(rows: list[int], max_gap: int) -> list[slice]:
 
 
 class OnnxStage(PooledStage):
-    """Several threads may call it at once, each for one row. `int8` is a kind that `int8.py` has."""
+    """Several threads may call it at once, each for one row."""
 
-    def __init__(self, bundle: Bundle, name: str, slots: int, lanes: int = 1, int8: str = "") -> None:
+    def __init__(self, bundle: Bundle, name: str, slots: int, lanes: int = 1, int8: Int8 = None) -> None:
         super().__init__(bundle, name, slots)
         self.pool = {}
         self._graphs = {
@@ -71,7 +71,7 @@ class OnnxStage(PooledStage):
 
 
 class _Graph:
-    def __init__(self, path: Path, threads: int, pool: Arrays, slots: int, int8: str) -> None:
+    def __init__(self, path: Path, threads: int, pool: Arrays, slots: int, int8: Int8) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         # Threads that spin between calls would hold the cores that the next stage needs.
@@ -79,7 +79,7 @@ class _Graph:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
         model = load(path)
         self.reads_stale = not read_only_what_is_filled(model)  # whether a cache must be cleared for a new stream
-        tensors = quantise_products(model, path, int8) if int8 else {}
+        tensors = quantise_products(model, path, *int8) if int8 else {}
         if values := [ort.OrtValue.ortvalue_from_numpy(tensor) for tensor in tensors.values()]:
             options.add_external_initializers(list(tensors), values)
         self.session = ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
