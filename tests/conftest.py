@@ -5,12 +5,15 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from support import has_free_slots, wait_until
+from support import clip_samples, has_free_slots, wait_until
 from tritone import Client
 from tritone_backend.bundle import Bundle
+from tritone_backend.cloning import add_voice
 from tritone_backend.settings import Settings
 from tritone_backend.triton.launcher import launch
+from tritone_backend.voices import Voices
 from tritone_build.bundler import build
+from tritone_loadtest import makers, random_checkpoints
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -28,9 +31,9 @@ def pytest_ignore_collect(collection_path, config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Two processes share the tests. One takes all that need the tiny models, which take minutes to export."""
+    """Two processes share the tests. One takes all that need the tiny models, so that each is made once."""
     for item in items:
-        tiny = any(name.startswith(("tiny", "any_bundle")) for name in item.fixturenames)
+        tiny = any(name.startswith(("tiny", "any_bundle", "prompted", "model")) for name in item.fixturenames)
         item.add_marker(pytest.mark.xdist_group("models" if tiny or item.path.name == "test_bundler.py" else "server"))
 
 
@@ -38,6 +41,7 @@ def pytest_collection_modifyitems(items):
 def home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITONE_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.delenv("TRITONE_VOICES", raising=False)
         yield
 
 
@@ -75,7 +79,7 @@ def moshi():
 
 @dataclass(eq=False)
 class Tiny:
-    """A tiny random checkpoint of one of Kyutai's models, with the voices ada and bo."""
+    """A tiny random checkpoint, and the files of the voices that its bundle was given."""
 
     folder: Path
     voices: list[Path]
@@ -101,6 +105,53 @@ def tiny_small(home, moshi, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def maker():
+    """A process that has `pocket-tts` and `qwen-tts`."""
+    with makers.process() as process:
+        yield process
+
+
+@pytest.fixture(scope="session")
+def tiny_pocket(home, maker, tmp_path_factory):
+    import maker_runs
+
+    folder = tmp_path_factory.mktemp("pocket") / "model"
+    maker.submit(random_checkpoints.write_pocket, folder, "english", maker_runs.TINY_POCKET).result()
+    return Tiny.of(folder, [])
+
+
+@pytest.fixture(scope="session")
+def write_qwen(home, maker, tmp_path_factory):
+    import maker_runs
+
+    def write(kind):
+        maker.submit(maker_runs.write_tiny_qwen, folder := tmp_path_factory.mktemp(kind) / "model", kind).result()
+        return Tiny.of(folder, [])
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def tiny_qwen(write_qwen):
+    """Base, with the voice ada from a clip and its transcript, and bo from a clip alone."""
+    plain = write_qwen("base")
+    for seed, name in enumerate(("ada", "bo")):
+        clip_samples(clip := plain.folder / f"{name}.wav", 1.3, seed)
+    add_voice(Voices(plain.bundle), "ada", (plain.folder / "ada.wav").read_bytes(), "Good morning.")
+    return Tiny.of(plain.folder, ["ada", clip])
+
+
+@pytest.fixture(scope="session")
+def tiny_custom(write_qwen):
+    return write_qwen("custom_voice")
+
+
+@pytest.fixture(scope="session")
+def tiny_design(write_qwen):
+    return write_qwen("voice_design")
+
+
+@pytest.fixture(scope="session")
 def few_codebooks(tiny_large):
     return Tiny.of(tiny_large.folder, tiny_large.voices, codebooks=3)
 
@@ -110,6 +161,7 @@ def tiny(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(scope="session", params=["builtin", "tiny_large", "tiny_small"])
+@pytest.fixture(scope="session", params=["builtin", "tiny_large", "tiny_small", "tiny_pocket", "tiny_qwen"])
 def any_bundle(request, bundle):
+    """Every family, for the tests that all must pass."""
     return bundle if request.param == "builtin" else request.getfixturevalue(request.param).bundle

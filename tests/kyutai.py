@@ -5,13 +5,12 @@ import io
 import json
 import re
 import string
-import wave
 
-import numpy as np
 import sentencepiece
 import torch
 from safetensors.torch import save_file
 
+from support import clip_samples
 from tritone_build.networks.catalog import network
 from tritone_loadtest.prompts import SENTENCES
 
@@ -94,13 +93,8 @@ def moshi_info(folder):
     return CheckpointInfo.from_hf_repo("", *files, folder / "config.json", folder / "mimi.json")
 
 
-def write_clip(path, seconds, seed=0, rate=24_000):
-    """Noise that swells and fades, so that its frames differ."""
-    time = np.arange(int(seconds * rate)) / rate
-    samples = np.random.default_rng(seed).normal(0, 0.2, len(time)) * np.sin(7 * time + seed) * np.sin(900 * time)
-    with wave.open(str(path), "wb") as file:
-        file.setparams((1, 2, rate, 0, "NONE", ""))
-        file.writeframes((samples.clip(-1, 1) * 32767).astype("<i2").tobytes())
+def write_clip(path, *shape, **options):
+    clip_samples(path, *shape, **options)
     return path
 
 

@@ -2,22 +2,31 @@
 
 import numpy as np
 
+from kyutai import LARGE, SMALL
 from tritone_backend.bundle import STATE
+from tritone_backend.families.prompted import PIECE
 from tritone_backend.runtimes import graph
 
+POCKET, QWEN = "kyutai/pocket-tts", "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
+FULL_SIZE = LARGE, SMALL, POCKET, QWEN  # the models that the GPU tests take
 
-def random_inputs(bundle, stage, count, random):
-    config = bundle.config
-    limits = {"last_text": config["text_card"], "last_codes": config["card"], "codes": config["card"], "conditions": 1}
-    inputs = {}
-    for name, (shape, whole) in graph.inputs(bundle.graph(stage), bundle.frames_a_call).items():
+
+def hub_id(name):
+    return f"kyutai/{name}" if name in (LARGE, SMALL) else name
+
+
+def random_inputs(bundle, stage, count, random, length=None):
+    """Every model's tables have at least 40 rows."""
+    inputs, length = {}, length or bundle.frames_a_call
+    for name, (shape, whole) in graph.inputs(bundle.graph(stage), length).items():
         if name.startswith(STATE):
             continue
         if whole:
-            inputs[name] = random.integers(limits.get(name, config["text_card"]), size=(count, *shape))
+            low, high = {"conditions": (0, 1), "count": (length, length + 1), "ids": (-4, 40)}.get(name, (0, 40))
+            inputs[name] = random.integers(low, high, size=(count, *shape))
         else:
             inputs[name] = (random.standard_normal if name == "hidden" else random.random)((count, *shape), np.float32)
-    return inputs
+    return inputs | ({"penalty": 1 + inputs["penalty"] / 10} if "penalty" in inputs else {})
 
 
 def busy_calls(bundle, stage, slots, count):
@@ -34,13 +43,16 @@ def busy_calls(bundle, stage, slots, count):
         arrays = random_inputs(bundle, stage, len(rows), random)
         if stage != "depth":
             arrays |= {"rows": rows, "fresh": np.array(fresh, np.int64)}
-        if bundle.family == "kyutai":
+        if bundle.family != "dsm":
             arrays["voices"] = np.array([[row % 2, -1] for row in rows])
         yield arrays
+        if "count" in arrays and random.random() < 0.2:  # a prompt's piece, for one of them
+            piece = random_inputs(bundle, stage, 1, random, int(random.integers(2, PIECE + 1)))
+            yield piece | {"rows": rows[:1], "fresh": np.zeros(1, np.int64)}
 
 
 def outputs(stage, calls):
     """For each output, a row for each stream of each call."""
     results = [stage("step", arrays) for arrays in calls]
     names = {"temporal": ["hidden", "text"], "depth": ["codes"], "codec": ["audio"]}[stage.name]
-    return {name: np.concatenate([result[name] for result in results]) for name in names}
+    return {name: np.concatenate([result[name] for result in results]) for name in names if name in results[0]}

@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import json
 import os
 import signal
 import socket
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import wave
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -16,12 +18,16 @@ import numpy as np
 
 from tritone import FLUSH, BusyError
 from tritone._speech import join_chunks, make_chunk
+from tritone_backend.bundle import STAGES
 from tritone_backend.engine import Engine
-from tritone_backend.runtimes import load_stages
+from tritone_backend.runtimes import load_stage, load_stages
 from tritone_backend.settings import Settings
+from tritone_backend.stages import Stages
 from tritone_backend.triton.binary import find_triton
+from tritone_build.parts import Stored
 
 ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "checkpoints"
 SENTENCE = "Please stay on the line while I look that up for you."
 TRITONE = str(Path(sys.executable).with_name("tritone"))
 
@@ -59,6 +65,27 @@ def decibels(reference, other):
 
 def same_speech(a, b):
     return a.words == b.words and len(a.audio) > 0 and decibels(a.audio, b.audio) > 40
+
+
+def same_frames(a, b):
+    """Of two callers. Latents can differ in their last bits with the size of a batch."""
+    return len(a.frames) == len(b.frames) > 0 and np.allclose(a.frames, b.frames, rtol=0, atol=1e-3)
+
+
+def listed_tensors(name):
+    tensors = json.loads((SHARED / "tensors" / f"{name}.json").read_bytes())["tensors"]
+    return {name: Stored(tensor["shape"], lambda: np.ones(1)) for name, tensor in tensors.items()}
+
+
+def clip_samples(path, seconds, seed=0, rate=24_000, quiet_s=0):
+    """Writes a WAV of noise that swells and fades, so that its frames differ, and returns what it holds."""
+    time = np.arange(round(seconds * rate)) / rate
+    samples = np.random.default_rng(seed).normal(0, 0.2, len(time)) * np.sin(7 * time + seed) * np.sin(900 * time)
+    whole = (np.where(time < seconds - quiet_s, samples, samples / 500).clip(-1, 1) * 32767).astype("<i2")
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, rate, 0, "NONE", ""))
+        file.writeframes(whole.tobytes())
+    return whole / np.float32(32768)
 
 
 def wait_until(condition, timeout_s=30):
@@ -142,7 +169,7 @@ class Rig:
     def __init__(self, bundle, slots=4, policy=None, faults=None, stages=None):
         self.bundle, self.now, self.callers = bundle, 0.0, {}
         self.calls = defaultdict(list)
-        stages = stages or load_stages(bundle, Settings(slots=slots))
+        stages = stages or load_stages(bundle, Settings(slots=slots, float32=True))
         watched = {name: self._watch(name, stage, (faults or {}).get(name)) for name, stage in vars(stages).items()}
         self.engine = Engine(bundle, replace(stages, **watched), Settings(slots=slots), policy, lambda: self.now)
 
@@ -171,3 +198,26 @@ class Rig:
         caller = self.open(**options).write(text, end=True)
         self.run()
         return caller
+
+
+class Recording:
+    """A rig of one slot in float32 that keeps each stage's calls, as pairs of inputs and outputs."""
+
+    def __init__(self, bundle, runtime="onnx"):
+        self.calls, settings = defaultdict(list), Settings(slots=1, runtime=runtime, device="cpu", float32=True)
+        stages = (self._recorded(name, load_stage(bundle, name, settings)) for name in STAGES)
+        self.rig = Rig(bundle, 1, stages=Stages.chain(*stages))
+
+    def _recorded(self, name, stage):
+        def call(operation, arrays):
+            self.calls[name].append((arrays, stage(operation, arrays)))
+            return self.calls[name][-1][1]
+
+        return call
+
+    def outputs(self, stage, name):
+        return np.concatenate([outputs[name] for _, outputs in self.calls[stage]])
+
+    @property
+    def wave(self):
+        return np.hstack([outputs["audio"][0] for _, outputs in self.calls["codec"]])

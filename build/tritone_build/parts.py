@@ -10,6 +10,7 @@ import ml_dtypes  # noqa: F401 (teaches numpy bfloat16)
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from tritone._unicode import decode
 from tritone_backend.bundle import Bundle, BundleError
 from tritone_backend.stages import Arrays
 from tritone_backend.voices import DEFAULT_VOICE
@@ -46,6 +47,10 @@ def require_files(folder: Path, names: Sequence[str], get: Callable[[str], objec
         get(name)
     if missing := [name for name in names if not (folder / name).is_file()]:
         raise BundleError(f"{folder} lacks {', '.join(missing)}: download or copy the whole checkpoint")
+
+
+def read_text(path: Path) -> str:
+    return "".join(decode([path.read_bytes()], "it", ValueError))
 
 
 def under(weights: Weights, prefix: str) -> Weights:

@@ -18,7 +18,7 @@ from tritone_backend.stages import Arrays
 
 from . import pocket_published as published
 from .hub import download, download_if_there
-from .parts import MIMI, NO_VOICE, Preset, Voice, Weights, damaged, read_safetensors, require_files, under
+from .parts import MIMI, NO_VOICE, Preset, Voice, Weights, damaged, read_safetensors, read_text, require_files, under
 
 WEIGHTS, TOKENIZER = "model.safetensors", "tokenizer.json"
 HUB_ID = re.compile(r"(kyutai/pocket-tts(?:-without-voice-cloning)?)(?:/([\w.-]+))?(?:@([\w./-]+))?", re.ASCII)
@@ -101,7 +101,7 @@ class PocketCheckpoint:
     def tokenizer(self) -> bytes:
         path, rows = self.files[0], self.config["flow_lm"]["lookup_table"]["n_bins"]
         try:
-            tokenizer = Tokenizer.from_str(path.read_text("utf-8-sig"))
+            tokenizer = Tokenizer.from_str(read_text(path))
         except Exception as error:  # it has no class of its own
             raise damaged(path, error) from error
         if (pieces := tokenizer.get_vocab_size()) != rows:

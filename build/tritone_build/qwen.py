@@ -16,7 +16,19 @@ from tritone_backend.bundle import Bundle, BundleError
 from tritone_backend.families.qwen import CONTEXT
 from tritone_backend.stages import Arrays
 
-from .parts import MIMI, NO_VOICE, Preset, Stored, Voice, Weights, damaged, read_safetensors, require_files, under
+from .parts import (
+    MIMI,
+    NO_VOICE,
+    Preset,
+    Stored,
+    Voice,
+    Weights,
+    damaged,
+    read_safetensors,
+    read_text,
+    require_files,
+    under,
+)
 
 _CONFIGS = "generation_config.json", "speech_tokenizer/config.json"
 _FILES = "vocab.json", "merges.txt", "speech_tokenizer/model.safetensors", "model.safetensors"
@@ -68,7 +80,7 @@ class QwenCheckpoint:
     def tokenizer(self) -> bytes:
         vocabulary, path = _read_json(self.files[0]), self.files[1]
         try:
-            lines = path.read_text("utf-8-sig").split("\n")
+            lines = re.split("[\r\n]", read_text(path))
             merges: Any = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
             tokenizer = Tokenizer(models.BPE(vocabulary, merges))
         except Exception as error:  # it has no class of its own

@@ -94,7 +94,7 @@ def test_format_1_keeps_its_names(bundle):
     assert (inputs("depth"), inputs("codec")) == ("hidden text temperature uniform", "codes")
 
 
-@pytest.mark.parametrize("release", ["ba891c8"])
+@pytest.mark.parametrize("release", ["ba891c8", "4e76061"])
 def test_a_bundle_that_an_earlier_release_saved_still_speaks(release, bundle, tmp_path):
     source = subprocess.run(["git", "archive", release], cwd=ROOT, capture_output=True, check=False)
     if source.returncode:

@@ -1,7 +1,6 @@
 """Both of Kyutai's models against the `moshi` package, on tiny random checkpoints that it wrote."""
 
 import json
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 
@@ -10,19 +9,15 @@ import pytest
 import torch
 
 import kyutai
-from support import ROOT, Rig, decibels
-from tritone_backend import runtimes
-from tritone_backend.bundle import STAGES
-from tritone_backend.families.kyutai_voices import PREFIX, read_voice
+from support import SHARED, Recording, decibels
 from tritone_backend.runtimes import onnx as onnx_runtime
 from tritone_backend.runtimes import torch as torch_runtime
-from tritone_backend.settings import Settings
-from tritone_backend.stages import Stages
-from tritone_build.checkpoint import BUILTIN, Stored
+from tritone_backend.voices import Voices
+from tritone_build.checkpoint import BUILTIN
 from tritone_build.export import checked_network
 from tritone_build.networks.dsm import Dsm
+from tritone_build.parts import Stored
 
-SHARED = ROOT.parent / "shared" / "checkpoints"
 TURNS = ['It’s (nearly) 9:30.<break time="0.5s"/> Shall we go?', "Not yet.", "Soon"]
 
 
@@ -73,13 +68,8 @@ def our_run(monkeypatch):
         monkeypatch.setattr(module, "UNREAD", None)
 
     def run(bundle, runtime="onnx", turns=TURNS, **options):
-        outputs = defaultdict(list)
-
-        def recorded(name):
-            stage = runtimes.load_stage(bundle, name, Settings(slots=1, runtime=runtime, device="cpu"))
-            return lambda *call: outputs[name].append(stage(*call)) or outputs[name][-1]
-
-        rig, speakers = Rig(bundle, 1, stages=Stages.chain(*map(recorded, STAGES))), bundle.config["cross_attention"]
+        ours, speakers = Recording(bundle, runtime), bundle.config["cross_attention"]
+        rig = ours.rig
         options = {"voice": "bo", "second_voice": "ada" if speakers else None, "guidance": 2.5} | options
         caller = rig.open(temperature=0, **options).write(("<turn/>" if speakers else " ").join(turns), end=True)
         rig.turn()
@@ -87,8 +77,8 @@ def our_run(monkeypatch):
         while rig.turn():
             starts |= dict(take.starts)
         assert caller.ending == "complete"
-        logits = (np.concatenate([output["logits"] for output in outputs[name]]) for name in ("temporal", "depth"))
-        return Run(*logits, list(starts), caller.frames, np.hstack([output["audio"][0] for output in outputs["codec"]]))
+        logits = (ours.outputs(stage, "logits") for stage in ("temporal", "depth"))
+        return Run(*logits, list(starts), caller.frames, ours.wave)
 
     return run
 
@@ -142,7 +132,7 @@ def test_the_streaming_encoder_equals_moshi_on_a_whole_clip_past_its_window(tiny
 
     mimi, clip = kyutai.moshi_info(tiny_small.folder).get_mimi(), tiny_small.voices[1]
     theirs = mimi.encode(torch.from_numpy(sphn.read(clip)[0])[None])[0, :, :-2].T.numpy()
-    assert read_voice(tiny_small.bundle, 1, PREFIX).tolist() == theirs.tolist()
+    assert Voices(tiny_small.bundle).tensors(1)["codes"].tolist() == theirs.tolist()
     assert 2 * len(theirs) > 3 * 12 and len(np.unique(theirs, axis=0)) > len(theirs) / 2
 
 

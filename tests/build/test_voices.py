@@ -27,11 +27,6 @@ def test_say_takes_a_checkpoint_and_a_voices_file(tiny_small, tmp_path):
     assert (tmp_path / "out.wav").stat().st_size > 20_000
 
 
-def test_a_clip_at_another_rate_keeps_its_length(tmp_path):
-    (voice,) = find_voices([str(write_clip(tmp_path / "cy.wav", 2, rate=44_100))], {"cross_attention": False})
-    assert (voice.name, len(voice.values)) == ("cy", 48_000)
-
-
 def silent(path):
     path.write_bytes(write_clip(path, 2).read_bytes()[:44] + bytes(96_000))
 

@@ -7,19 +7,23 @@ import pytest
 from huggingface_hub import constants
 
 import kyutai
+from stage_checks import FULL_SIZE, POCKET, QWEN, hub_id
 from support import ROOT
 from tritone_backend.bundle import BundleError
 from tritone_backend.runtimes.hardware import gpu_count
 from tritone_build.bundler import build
+from tritone_cli.against_maker import random_checkpoint
 
 CACHE = ROOT / ".gpu_cache"
 
 
 @cache
 def model(name):
-    """The built-in voice, or one of Kyutai's models at full size with random weights."""
+    """The built-in voice, or another model at full size with random weights."""
     if name == "builtin":
         return build(name)
+    if name in (POCKET, QWEN):
+        return build(str(random_checkpoint(name)))
     folder = CACHE / name
     if not (folder / "written").exists():
         (folder / "written").write_text("\n".join(voice.name for voice in kyutai.write_full_size(folder, name)))
@@ -37,10 +41,10 @@ def pytest_collection_finish(session):
 
     Recogniser()
     model("builtin")
-    for name in (kyutai.LARGE, kyutai.SMALL):
+    for name in FULL_SIZE:
         model(name)
         try:
-            build(f"kyutai/{name}")
+            build(hub_id(name))
         except BundleError as error:
             print(f"\nThe published weights will not be tested: {error}")
     (CACHE / "prepared").touch()

@@ -6,7 +6,9 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from kyutai import LARGE, SMALL
+from kyutai import LARGE
+from stage_checks import FULL_SIZE, POCKET, QWEN, hub_id
+from support import SENTENCE
 from tritone import Client
 from tritone_backend.bundle import BundleError
 from tritone_backend.runtimes.hardware import choose, slots_within
@@ -33,7 +35,7 @@ def speak_together(client):
     return speeches
 
 
-@pytest.mark.parametrize("model", ["builtin", f"kyutai/{LARGE}", f"kyutai/{SMALL}"])
+@pytest.mark.parametrize("model", ["builtin", *map(hub_id, FULL_SIZE)])
 def test_speech_is_understood(model, request):
     try:
         bundle = build(model)
@@ -47,6 +49,15 @@ def test_speech_is_understood(model, request):
     rate = recogniser.error_rate(TEXTS, [recogniser.transcribe(s.audio, s.sample_rate) for s in speeches])
     print(f"\n{model}: {rate:.1%} word errors")
     assert rate <= 0.05
+
+
+@pytest.mark.parametrize("model", [POCKET, QWEN])
+def test_prompts_and_steps_of_several_streams_give_the_forced_length(models, model):
+    """With random weights. Qwen's length is forced by its limit, which is reported as a runaway."""
+    with served(models(model)) as client, ThreadPoolExecutor(4) as callers:
+        speeches = list(callers.map(lambda seed: client.speak(SENTENCE, seed=seed), range(8)))
+    assert {s.reason for s in speeches} == {"complete" if model == POCKET else "runaway"}
+    assert [s.duration_s for s in speeches] == pytest.approx([4] * 8, abs=0.1)
 
 
 def test_the_large_model_streams_in_the_memory_that_its_budget_allows(models):

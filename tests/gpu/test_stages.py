@@ -4,18 +4,17 @@ import numpy as np
 import pytest
 import torch
 
-from kyutai import LARGE, SMALL
-from stage_checks import busy_calls, outputs
+from stage_checks import FULL_SIZE, busy_calls, outputs
 from support import decibels
 from tritone_backend.runtimes import device
 from tritone_backend.runtimes.tensorrt import TensorRtStage
 from tritone_backend.runtimes.torch import TorchStage, load_network
-from tritone_build.networks import dsm
+from tritone_build.networks import dsm, qwen
 
 SLOTS, GPU = 32, "cuda:0"
 pytestmark = [
     pytest.mark.parametrize("runtime", [TensorRtStage, TorchStage], ids=["tensorrt", "torch"]),
-    pytest.mark.parametrize("model", ["builtin", LARGE, SMALL]),
+    pytest.mark.parametrize("model", ["builtin", *FULL_SIZE]),
 ]
 
 
@@ -40,7 +39,8 @@ def graphed_outputs(runtime, bundle, name, calls):
 @pytest.mark.parametrize(("name", "output", "least_db"), [("temporal", "hidden", 25), ("codec", "audio", 40)])
 def test_a_stage_with_state_equals_float32(models, model, runtime, name, output, least_db, monkeypatch):
     bundle = models(model)
-    calls = list(busy_calls(bundle, name, SLOTS, bundle.config["context"] + 20 if name == "temporal" else 140))
+    wraps = name == "temporal" and bundle.family in ("dsm", "kyutai")
+    calls = list(busy_calls(bundle, name, SLOTS, bundle.config["context"] + 20 if wraps else 140))
     found = graphed_outputs(runtime, bundle, name, calls)[output]
     monkeypatch.setattr(device, "precision", lambda *_: "float32")
     expected = outputs(TorchStage(bundle, name, SLOTS, GPU, graphs=False), calls)[output]
@@ -55,19 +55,27 @@ def test_depth_draws_the_codes_that_float32_would(models, model, runtime, monkey
     """Half precision may break a near tie the other way. So float32 is made to take the same codes, and judges each."""
     bundle = models(model)
     calls = list(busy_calls(bundle, "depth", SLOTS, 12))
-    for arrays in calls:
+    for arrays in (arrays for arrays in calls if "temperature" in arrays):
         arrays["temperature"][::2], arrays["temperature"][1::2] = 0, 0.6
     codes = torch.tensor(graphed_outputs(runtime, bundle, "depth", calls)["codes"], device=GPU)
+    forced, regrets, misses = iter(codes.split(1, dim=1)), [], []
 
+    def judge(logits, temperature, top_k, uniform):
+        code, greedy = next(forced), temperature[:, 0] < 0.1
+        chosen, best = logits.gather(1, code), logits.topk(min(top_k, logits.shape[1]))[0]
+        regrets.append(((best[:, :1] - chosen) / logits[:, :2048].std(1, keepdim=True))[greedy])  # the rest are banned
+        shares = (best / 0.6).softmax(1)
+        low, high = ((shares * above).sum(1, keepdim=True) for above in (best > chosen, best >= chosen))
+        misses.append((uniform - uniform.clamp(low, high)).abs()[~greedy])
+        return code
+
+    for module in (dsm, qwen):
+        monkeypatch.setattr(module, "sample", judge)
     inputs = {name: torch.tensor(np.concatenate([arrays[name] for arrays in calls]), device=GPU) for name in calls[0]}
-    forced = iter(codes.split(1, dim=1))
-    monkeypatch.setattr(dsm, "sample", lambda *_: next(forced))
-    logits = load_network(bundle, "depth", GPU, torch.float32).depth(inputs)["logits"]
-    chosen, best = logits.gather(2, codes[..., None]), logits.topk(bundle.config["lm_gen_config"].get("top_k", 250))[0]
-    greedy = inputs["temperature"][:, 0] == 0
-    regret = ((best[..., :1] - chosen) / logits.std(2, keepdim=True))[greedy].max()
-    shares = (best / 0.6).softmax(2)
-    low, high = ((shares * above).sum(2) for above in (best > chosen, best >= chosen))
-    missed = (inputs["uniform"] - inputs["uniform"].clamp(low, high)).abs()[~greedy].mean()
+    exact = load_network(bundle, "depth", GPU, torch.float32).depth(inputs)["codes"]
+    if bundle.family == "pocket":  # it draws nothing: its frames are latents
+        assert decibels(exact.cpu(), codes.cpu()) > 25
+        return
+    regret, missed = torch.cat(regrets).max(), torch.cat(misses).mean()
     print(f"\n{model} depth, {runtime.__name__}: worst greedy loss {regret:.3f} deviations, draws off by {missed:.4f}")
     assert regret < 0.15 and missed < 0.02

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from support import SENTENCE, Rig, same_speech
+from support import SENTENCE, Rig, same_frames, same_speech
 from tritone import BusyError, InternalError, InvalidError, StreamTimeoutError
 from tritone_backend.scheduler import Policy
 from tritone_loadtest.playback import onset, play
@@ -65,8 +65,18 @@ def test_a_stream_in_a_busy_batch_equals_itself_alone(any_bundle, codec_batch):
     assert (max(len(call["rows"]) for call in rig.calls["codec"]) > 1) == (codec_batch > 1)
     for caller, text, seed in callers:
         alone = solo.say(text, seed=seed, voice=voices[seed])
-        assert caller.frames == alone.frames
+        assert same_frames(caller, alone)
         assert same_speech(caller.speech, alone.speech)
+
+
+def test_two_voices_that_start_in_the_same_step_keep_apart(any_bundle):
+    rig, voices = Rig(any_bundle, policy=Policy(codec_batch=2)), [any_bundle.voices[0], any_bundle.voices[-1]]
+    callers = [rig.open(voice=voice).write("Your table is ready.", end=True) for voice in voices]
+    rig.run()
+    assert max(len(call["rows"]) for call in rig.calls["frame"]) == 2
+    assert same_frames(*callers) == (len(any_bundle.voices) == 1)
+    for caller, voice in zip(callers, voices, strict=True):
+        assert same_speech(caller.speech, Rig(any_bundle, slots=1).say("Your table is ready.", voice=voice).speech)
 
 
 def test_a_reused_slot_equals_a_fresh_one(any_bundle):

@@ -62,7 +62,7 @@ def test_torch_compile_takes_a_whole_stage_and_equals_eager(any_bundle, name):
 
     with torch.compiler.set_stance(force_backend=backend):
         fused = outputs(TorchStage(any_bundle, name, 1, "cpu", fused=True), calls)
-    assert len(traced) == 1
+    assert len(traced) == 1 + ("count" in calls[0])  # a prompt has a length of its own
     assert_close(fused, outputs(TorchStage(any_bundle, name, 1, "cpu"), calls))
 
 

@@ -56,7 +56,7 @@ def test_a_temporal_step_copies_no_cache(tmp_path):
     fill_weights(path, weights)
     caches = [spec.shape for name, spec in graph.inputs(path, 1).items() if name.startswith(("state.key", "state.val"))]
     pool_bytes = 32 * 2 * sum(torch.Size(shape).numel() for shape in caches)
-    plan = plans.compile_graph(path, [32], 1, "bfloat16")
+    plan = plans.compile_graph(path, [(32, 1)], "bfloat16")
     assert 0 < plan.activation_bytes < pool_bytes / len(caches) / 2
 
 
