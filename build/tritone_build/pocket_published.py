@@ -15,8 +15,8 @@ class Model(NamedTuple):
 
 
 _ENGLISH_TOKENIZER = "00eac05ed3d16bdc3f6b5d598874019c34a89214"
-_SMALL = "3e82814a68665eec246ff649b14c71331f955c06", "1e08e6a23401048648a9fdcfde2f89348215c2a7"
-_LARGE = "2dd944b099d06bb9edbd221fef138685711d9bf0", "4e1e0a3e611c51c0b4ed8174fc10f32a54644303"
+_SOME = "3e82814a68665eec246ff649b14c71331f955c06", "1e08e6a23401048648a9fdcfde2f89348215c2a7"
+_OTHERS = "2dd944b099d06bb9edbd221fef138685711d9bf0", "4e1e0a3e611c51c0b4ed8174fc10f32a54644303"
 VOICES_REVISION = "a7056f505a4a8ca72d8b5fb1440071d6f1a35739"
 MODELS = {
     "english": Model("db04f0e653473e5c7333c69686ac92b7460b0c1d", VOICES_REVISION, _ENGLISH_TOKENIZER),
@@ -26,11 +26,11 @@ MODELS = {
         _ENGLISH_TOKENIZER,
         "english_2026-09_24l",
     ),
-    **dict.fromkeys(("french", "french_24l"), Model(*_SMALL, "8843db76457a91db32077edf8dfcd1c0e3e755fd")),
+    **dict.fromkeys(("french", "french_24l"), Model(*_SOME, "8843db76457a91db32077edf8dfcd1c0e3e755fd")),
     **{
-        language + size: Model(*commits, _LARGE[1])
+        language + size: Model(*commits, _OTHERS[1])
         for language in ("dutch", "german", "italian", "portuguese", "spanish")
-        for size, commits in (("", _SMALL), ("_24l", _LARGE))
+        for size, commits in (("", _SOME), ("_24l", _SOME if language == "italian" else _OTHERS))
     },
 }
 

@@ -68,7 +68,7 @@ def int8_error(bundle: Bundle, text: str) -> dict[str, float]:
         compared = same.sum() + (same[:, -1] == 0).sum()
         return {"likeliest codes that stay the same (%)": 100 * same.sum() / compared}
     first = {"rows": np.zeros(1, np.int64), "fresh": np.ones(1, np.int64)}
-    waves = [exact.codec("step", first | {"codes": latents[None]})["audio"] for latents in frames]
+    waves = [way.codec("step", first | {"codes": x[None]})["audio"] for way, x in ((exact, ours), (rounded, theirs))]
     return {"latents (dB)": _decibels(ours, theirs), "waveform (dB)": _decibels(*waves)}
 
 

@@ -5,7 +5,8 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 
-from tritone import Chunk, Client
+import tritone
+from tritone import Chunk
 from tritone import _wire as wire
 
 from .audio_out import choose_output
@@ -24,7 +25,7 @@ def _speak(args: Namespace, text: Iterable[str], stack: ExitStack) -> Iterable[C
     # Those that are not set are left out, because an older server may not know them.
     options = {k: v for k in ("voice", "seed", "language", "instruction") if (v := getattr(args, k)) is not None}
     if args.url:
-        client = stack.enter_context(Client(args.url, model=args.model or wire.MODEL))
+        client = stack.enter_context(tritone.Client(args.url, model=args.model or wire.MODEL))
         return stack.enter_context(client.stream(text, **options))
 
     from tritone_backend.local import LocalEngine
@@ -45,7 +46,7 @@ def _speak(args: Namespace, text: Iterable[str], stack: ExitStack) -> Iterable[C
     if not args.local:
         try:
             server = stack.enter_context(launch(settings, warm_up=False, voices=False))
-            return stack.enter_context(stack.enter_context(Client(server.address())).stream(text, **options))
+            return stack.enter_context(stack.enter_context(tritone.Client(server.address())).stream(text, **options))
         except LaunchError as error:
             print(f"tritone: {error}\ntritone: going on with the engine in this process", file=sys.stderr)
     return stack.enter_context(stack.enter_context(LocalEngine(bundle, settings)).stream(text, **options))

@@ -139,7 +139,10 @@ def _save(like: dict[str, Any], folder: Path, dtype: str, rows: dict[str, tuple[
 
 
 def _random(name: str, normal: Any) -> Any:
-    """No gain is 1, no bias or codebook 0, and the waveform is neither silent nor clipped."""
+    """No gain is 1, no bias or codebook 0, and the waveform is neither silent nor clipped.
+
+    A latent has little weight in the next, or rounding errors would grow without end.
+    """
     if re.search(r"cluster_usage|emb_std|freqs|(norm\w*|_ln)\.weight|mlp\.3\.alpha", name):
         return (0.2 * normal).exp()
     if name.endswith(("scale", "gamma")):
@@ -150,5 +153,5 @@ def _random(name: str, normal: Any) -> Any:
         return 0.05 * normal
     transposed = re.search(r"convtr|decoder\.\d\.block\.1|upsample\.\d\.0", name)
     inputs = (2 if normal.shape[1] == 1 else 2 * len(normal)) if transposed else normal[0].numel()
-    quiet = re.search(r"decoder\.(model\.11|decoder\.6)|conv2\.conv", name)
+    quiet = re.search(r"decoder\.(model\.11|decoder\.6)|conv2\.conv|input_linear", name)
     return normal * (0.05 if quiet else 1) / inputs**0.5

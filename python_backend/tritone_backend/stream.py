@@ -109,6 +109,8 @@ class Stream(Work):
         self.ready = max(len(take.frames) - (0 if take.done else self._bundle.lookahead_frames), 0)
         if not take.done or take.frames or self.decoding:
             return more
+        if take.starts:  # it ended on a step that made no frame, after its last had been sent
+            self.sink(Output(events=self._word_events(all_left=True)))
         self._take_start, self._takes = self._frames, self._takes + bool(segment.decoded)
         if take.overran:
             self.segments.clear()
@@ -135,7 +137,7 @@ class Stream(Work):
         low, high = scaled.min(), scaled.max()
         if not -np.inf < low <= high < np.inf:
             raise InternalError("the codec returned samples that are not numbers")
-        segment, take, bundle = self.segments[0], self.take, self._bundle
+        take, bundle = self.take, self._bundle
         self._frames += len(wave) // bundle.frame_samples
         last = take.done and not take.frames
         if max(-low, high) > 32767:
@@ -143,17 +145,22 @@ class Stream(Work):
         audio = self._trim(np.rint(scaled, out=scaled).astype(np.int16), last)
         if not len(audio):
             return
-        events = []
-        while take.starts and (last or take.starts[0][0] < segment.decoded):
-            frame, word = take.starts.popleft()
-            sample = max((self._take_start + min(frame, segment.decoded - 1)) * bundle.frame_samples - self._trimmed, 0)
+        events = self._word_events(last)
+        self.deadline = max(self.deadline or now, now) + len(audio) / bundle.sample_rate
+        self.active_at = now
+        self.sink(Output(audio, events))
+
+    def _word_events(self, all_left: bool) -> list[dict[str, Any]]:
+        """For the words that start in the frames decoded so far. An estimated start can lie past the take's end."""
+        starts, decoded, bundle, events = self.take.starts, self.segments[0].decoded, self._bundle, []
+        while starts and (all_left or starts[0][0] < decoded):
+            frame, word = starts.popleft()
+            sample = max((self._take_start + min(frame, decoded - 1)) * bundle.frame_samples - self._trimmed, 0)
             place = {"start_char": word.offset, "end_char": word.offset + len(word.text)}
             events.append(
                 {"type": wire.WORD, "text": word.text, "start_s": round(sample / bundle.sample_rate, 3)} | place
             )
-        self.deadline = max(self.deadline or now, now) + len(audio) / bundle.sample_rate
-        self.active_at = now
-        self.sink(Output(audio, events))
+        return events
 
     def _trim(self, audio: Samples, last: bool) -> Samples:
         """Drops the stream's leading silence."""

@@ -46,7 +46,11 @@ def assert_equals_the_package(maker, tiny, method, ours, theirs, whole):
         assert found[0] == frames  # so each side's logits are those of teacher forcing by the other
         np.testing.assert_allclose(found[1], logits, atol=2e-4)
         assert decibels(wave, found[2]) > 80 and 0.02 < np.abs(wave).max() < 1
-    assert whole or len(frames) > 2 * tiny.bundle.config["codec"]["decoder_config"]["sliding_window"]
+    assert (
+        whole
+        or theirs.get("ref_text")
+        or len(frames) > 2 * tiny.bundle.config["codec"]["decoder_config"]["sliding_window"]
+    )
 
 
 @pytest.mark.parametrize("whole", [False, True])

@@ -1,6 +1,7 @@
 """Qwen3-TTS: a prompt that names the language and the speaker, then a token of text with each frame."""
 
 import reprlib
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -21,7 +22,7 @@ MAX_TOKENS = {"instruction": 300, "transcript": 200}
 _NOTHING, _SPEAKER = -1, -2  # in place of a code
 _SIZES = Sizes(least=60, most=100, clause=80)
 # After a transcript, the first frame needs about as much text as a passage holds. So those are single sentences.
-_SIZES_AFTER_A_TRANSCRIPT = Sizes(least=6, most=100)
+_SIZES_AFTER_A_TRANSCRIPT = replace(_SIZES, least=6)
 _LEAST_FRAMES = 2
 _ALLOWANCE_S, _ALLOWANCE_A_TOKEN_S = 2.0, 0.8  # normal speech takes about 0.3 s a token
 _LANGUAGES = {"zh": "chinese", "en": "english", "de": "german", "it": "italian", "pt": "portuguese"}

@@ -1,5 +1,7 @@
 """The CPU runtime. ONNX Runtime reads and writes buffers that are bound once, and the pool in place."""
 
+import ctypes
+import platform
 import threading
 from functools import lru_cache
 from pathlib import Path
@@ -48,6 +50,8 @@ class OnnxStage(PooledStage):
         if name in STAGES:
             self._graphs["step"].warm_up(bundle.frames_a_call)
         self.ready_voices()
+        if platform.libc_ver()[0] == "glibc":  # which would keep the copies of the weights that loading made
+            ctypes.CDLL(None).malloc_trim(0)
 
     def run(self, operation: str, inputs: Arrays, slots: Slots) -> Arrays:
         graph = self._graphs[operation]
