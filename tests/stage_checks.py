@@ -16,14 +16,15 @@ def hub_id(name):
 
 
 def random_inputs(bundle, stage, count, random, length=None):
-    """Every model's tables have at least 40 rows."""
     inputs, length = {}, length or bundle.frames_a_call
+    tokens, card = bundle.config.get("text_card", 600), bundle.config.get("card", 2048)
+    ranges = {"last_codes": (0, card), "codes": (0, card), "ids": (-4, tokens)}
+    ranges |= {"conditions": (0, 1), "count": (length, length + 1), "may_end": (0, 2)}
     for name, (shape, whole) in graph.inputs(bundle.graph(stage), length).items():
         if name.startswith(STATE):
             continue
         if whole:
-            low, high = {"conditions": (0, 1), "count": (length, length + 1), "ids": (-4, 40)}.get(name, (0, 40))
-            inputs[name] = random.integers(low, high, size=(count, *shape))
+            inputs[name] = random.integers(*ranges.get(name, (0, tokens)), size=(count, *shape))
         else:
             inputs[name] = (random.standard_normal if name == "hidden" else random.random)((count, *shape), np.float32)
     return inputs | ({"penalty": 1 + inputs["penalty"] / 10} if "penalty" in inputs else {})

@@ -30,7 +30,6 @@ def _speak(args: Namespace, text: Iterable[str], stack: ExitStack) -> Iterable[C
 
     from tritone_backend.local import LocalEngine
     from tritone_backend.options import Options
-    from tritone_backend.triton.launcher import LaunchError, launch
     from tritone_backend.voices import Voices
     from tritone_build.bundler import build
 
@@ -44,6 +43,8 @@ def _speak(args: Namespace, text: Iterable[str], stack: ExitStack) -> Iterable[C
     device = "" if large else "cpu"
     settings = settings_for_this_machine(bundle=str(bundle.folder), slots=1, device=device, float32=args.float32)
     if not args.local:
+        from tritone_backend.triton.launcher import LaunchError, launch
+
         try:
             server = stack.enter_context(launch(settings, warm_up=False, voices=False))
             return stack.enter_context(stack.enter_context(tritone.Client(server.address())).stream(text, **options))

@@ -13,7 +13,7 @@ from .text.words import SURROGATE
 from .voices import DEFAULT_VOICE, Voices
 
 _VOICES = "voice", "second_voice"
-_TEXTS = *_VOICES, "language", "instruction"
+_TEXTS = "language", "instruction"
 _RANGES = {"seed": (0, 2**64 - 1), "temperature": (0, 2), "max_hold_ms": (0, 3_600_000), "guidance": (1, 10)}
 
 
@@ -64,6 +64,8 @@ def parse_json(data: bytes) -> dict[str, Any]:
 
 def _problem(key: str, value: Any) -> str | None:
     shown = reprlib.repr(value)
+    if key in _VOICES:
+        return None if isinstance(value, str) else f"unknown voice {shown}: give its name"
     if key in _TEXTS:
         return None if isinstance(value, str) and not SURROGATE.search(value) else f"{key} must be text, not {shown}"
     if key not in _RANGES:

@@ -112,7 +112,7 @@ def test_serve_is_ready_when_it_says_so_and_leaves_nothing_behind(stop, tmp_path
         try:
             url = re.search(r"ready: grpc (127\.0\.0\.1:\d+)", serve.stdout.readline())[1]
             processes = psutil.Process(serve.pid).children(recursive=True)
-            assert len(processes) == 5 and list(Path("/dev/shm").glob(f"tritone_{serve.pid}_*"))
+            assert len(processes) == 6 and list(Path("/dev/shm").glob(f"tritone_{serve.pid}_*"))
             assert sum(process.memory_info().rss for process in processes) < 1e9
             with Client(url) as client:
                 next(client.stream("A caller is still listening. " * 1000))

@@ -26,7 +26,7 @@ def test_inline_stages_speak_the_same_from_one_model_with_the_triton_on_path(bun
     with launch(Settings(str(bundle.folder), inline_stages=True)) as server, Client(server.address()) as inline:
         assert same_speech(inline.speak(SENTENCE, seed=3), client.speak(SENTENCE, seed=3))
         models = triton.InferenceServerClient(server.address()).get_model_repository_index().models
-    assert [model.name for model in models] == ["tts"]
+    assert [model.name for model in models] == ["tts", "voices"]
     assert (tmp_path / "tritonserver.ran").exists()
 
 

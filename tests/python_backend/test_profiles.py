@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from support import SENTENCE, Rig, decibels, same_speech
-from tritone._speech import join_chunks
 from tritone_backend.local import LocalEngine
 from tritone_backend.profiles import gpu_policy
 from tritone_backend.scheduler import Policy
@@ -14,8 +13,9 @@ from tritone_loadtest.prompts import SENTENCES
 
 
 def speak_together(bundle, profile, texts):
-    with LocalEngine(bundle, Settings(slots=2, profile=profile)) as engine, ThreadPoolExecutor(2) as callers:
-        return list(callers.map(lambda text: join_chunks(engine.stream(text, seed=1)), texts))
+    settings = Settings(slots=2, profile=profile, float32=bundle.family != "dsm")
+    with LocalEngine(bundle, settings) as engine, ThreadPoolExecutor(2) as callers:
+        return list(callers.map(lambda text: engine.speak(text, seed=1), texts))
 
 
 def test_streams_that_are_decoded_side_by_side_equal_themselves_alone(any_bundle):

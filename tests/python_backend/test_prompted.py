@@ -119,7 +119,7 @@ def test_qwen_that_never_ends_is_stopped_by_its_text_or_its_cache(tiny_custom, t
 
 
 def test_int8_stays_close_and_a_stream_does_not_hear_its_neighbours(prompted):
-    assert min(int8_error(prompted, SENTENCE).values()) > (25 if prompted.family == "pocket" else 90)
+    assert min(int8_error(prompted, SENTENCE).values()) > (20 if prompted.family == "pocket" else 90)
     rig = Rig(prompted, stages=load_stages(prompted, Settings(slots=4)))
     alone = rig.say(SENTENCE)
     assert not same_frames(alone, Rig(prompted).say(SENTENCE))

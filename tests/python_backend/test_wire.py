@@ -76,7 +76,7 @@ def test_triton_speaks_as_the_engine_does_and_all_five_models_run(stock, bundle)
     ran = {name: count - before[name] for name, count in counts().items()}
     frames, delay = len(rig.calls["frame"]), len(rig.calls["temporal"])
     assert ran.pop("codec") >= frames / 8 and ran.pop("tts") >= 1
-    assert ran == {"frame": frames, "depth": frames, "temporal": frames + delay}
+    assert ran == {"frame": frames, "depth": frames, "temporal": frames + delay, "voices": 0}
 
 
 def test_audio_comes_before_the_text_ends_and_bytes_may_split_anywhere(stock, client):

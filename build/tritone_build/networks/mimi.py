@@ -47,7 +47,8 @@ class MimiConfig:
         """From a config of the `transformers` package, which attends to a whole clip whatever its window."""
         keys = "hidden_size", "num_filters", "upsampling_ratios", "num_attention_heads", "num_hidden_layers"
         codes = c["codebook_dim"], c["num_quantizers"], c["codebook_size"]
-        return cls(*[*(c[key] for key in keys), c["intermediate_size"], _WHOLE_CLIP, c["rope_theta"], *codes])
+        sizes: list[Any] = [*(c[key] for key in keys), c["intermediate_size"], _WHOLE_CLIP, c["rope_theta"], *codes]
+        return cls(*sizes)
 
 
 class _Conv(nn.Module):

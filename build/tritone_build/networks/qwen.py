@@ -108,7 +108,8 @@ class Qwen(nn.Module):
 
         `penalty` [B, vocabulary] is 1 for a first code that has not been drawn yet. `temperature` is [B, 2].
         """
-        predictor, seen = self.code_predictor, dict[int, tuple[Tensor, Tensor]]()
+        predictor = self.code_predictor
+        seen: dict[int, tuple[Tensor, Tensor]] = {}
         hidden, uniform = t["hidden"].to(self.codec_head.weight.dtype), t["uniform"].split(1, dim=1)
         first, rest = t["temperature"].clamp(min=COLDEST).split(1, dim=1)
         logits = [self.codec_head(hidden).float().squeeze(1)]

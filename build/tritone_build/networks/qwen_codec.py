@@ -55,11 +55,10 @@ class QwenCodec(nn.Module):
         self.quantizer, self.pre_conv = SplitQuantizer(shape, flagged=False), Conv(dim, latent, 3)
         ends = {"input_proj": nn.Linear(latent, hidden), "output_proj": nn.Linear(hidden, latent)}
         self.pre_transformer: Any = Transformer(c, self.window, **ends)
-        self.upsample: Any = nn.ModuleList(
-            nn.ModuleList([Up("conv", latent, latent, ratio, 1), _ConvNext(latent)]) for ratio in c["upsampling_ratios"]
-        )
+        pairs = [(Up("conv", latent, latent, ratio, 1), _ConvNext(latent)) for ratio in c["upsampling_ratios"]]
+        self.upsample = nn.ModuleList(map(nn.ModuleList, pairs))
         self.decoder = nn.ModuleList([Conv(latent, width, 7)])
-        self._chain: list[nn.Module] = [*(part for pair in self.upsample for part in pair), self.decoder[0]]
+        self._chain: list[nn.Module] = [*(part for pair in pairs for part in pair), self.decoder[0]]
         for rate in c["upsample_rates"]:
             parts = [_Snake(width), Up("conv", width, width := width // 2, rate)]
             parts += [_Residual(width, dilation) for dilation in (1, 3, 9)]
