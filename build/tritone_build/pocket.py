@@ -15,6 +15,7 @@ from tokenizers import Tokenizer
 from tritone_backend.bundle import Bundle, BundleError, digest
 from tritone_backend.families.pocket import CONTEXT, LONGEST_VOICE
 from tritone_backend.stages import Arrays
+from tritone_backend.text.languages import NAMES
 
 from . import pocket_published as published
 from .hub import download, download_if_there
@@ -147,6 +148,8 @@ def _checked(config: Any, source: object) -> dict[str, Any]:
         str.maketrans(text["replace_characters"])
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise BundleError(f"{source} is not a config of Pocket TTS: {type(error).__name__} {error}") from error
+    named = f"{source if isinstance(source, str) else ''} {config.get('weights_path')}"
+    text["language"] = next((code for code, name in NAMES.items() if re.search(rf"\b{name}", named)), None)
     return {"family": "pocket", "context": CONTEXT, "flow_lm": model, "mimi": mimi} | text
 
 

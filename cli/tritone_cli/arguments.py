@@ -3,6 +3,7 @@
 import argparse
 import importlib.metadata
 from pathlib import Path
+from typing import Any
 
 from tritone_backend.settings import PROFILES, RUNTIMES, Settings
 from tritone_loadtest.traffic import KINDS
@@ -10,6 +11,14 @@ from tritone_loadtest.traffic import KINDS
 _MODEL_HELP = "builtin, a hub id (@revision pins it), or the folder of a checkpoint or a bundle"
 _LIST_HELP = "a text a line, JSONL, or a Seed-TTS eval list"
 _WAYS = "eager", "fused", "graphed", "tensorrt", "onnx"
+
+
+class _Pairs(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, args: argparse.Namespace, value: Any, _: Any = None) -> None:
+        key, equals, rest = value.partition("=")
+        if not equals:
+            raise argparse.ArgumentError(self, f"give {self.metavar}, not {value!r}")
+        setattr(args, self.dest, (getattr(args, self.dest) or {}) | {key: rest})
 
 
 def parser() -> argparse.ArgumentParser:
@@ -23,9 +32,21 @@ def parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
     say = command("say", "Speak a text. Starts a Triton of its own, unless given --url or --local.")
-    source = say.add_mutually_exclusive_group(required=True)
-    source.add_argument("text", nargs="?", metavar="TEXT", help="the text, or - to speak standard input as it comes")
-    source.add_argument("--file", type=Path, metavar="F", help="a text file, in UTF-8 or UTF-16")
+    normalize = command("normalize", "Print the words that would be spoken for a text.")
+    for sub, default in ((say, "the model's"), (normalize, "english")):
+        source = sub.add_mutually_exclusive_group(required=True)
+        source.add_argument("text", nargs="?", metavar="TEXT", help="the text, or - for standard input as it comes")
+        source.add_argument("--file", type=Path, metavar="F", help="a text file, in UTF-8 or UTF-16")
+        sub.add_argument("--language", help=f"a name or a code, such as german or de (default: {default})")
+        sub.add_argument(
+            "--pronounce",
+            action=_Pairs,
+            dest="pronunciations",
+            metavar="WORD=SAID",
+            help="how to say a word; repeat it",
+        )
+    say.add_argument("--no-normalize", dest="normalize", action="store_false", default=None, help="read it as written")
+    say.add_argument("--speed", type=float, help="from 0.25 to 4 (default: 1)")
     say.add_argument(
         "-o", "--output", metavar="OUT", help="a WAV file, or - for standard output (default: the speakers)"
     )
@@ -34,7 +55,6 @@ def parser() -> argparse.ArgumentParser:
     where.add_argument("--local", action="store_true", help="run the engine in this process, without Triton")
     say.add_argument("--model", help=f"{_MODEL_HELP}; with --url, the Triton model's name")
     say.add_argument("--voice", help="a voice's name; without --url, also as for serve")
-    say.add_argument("--language", help="for Qwen3-TTS: a name or a code, such as german or de (default: its guess)")
     say.add_argument("--instruction", help="for Qwen3-TTS 1.7B: how to speak, or the voice to make up")
     say.add_argument("--seed", type=int, help="the same seed gives the same speech")
 

@@ -11,11 +11,11 @@ from tritone import _wire as wire
 
 from .audio_out import choose_output
 from .errors import UsageError
-from .text_in import read_file, read_stdin
+from .text_in import given_text
 
 
 def run(args: Namespace) -> None:
-    text = read_file(args.file) if args.file else read_stdin() if args.text == "-" else args.text
+    text = given_text(args)
     output = choose_output(args.output)
     with ExitStack() as stack:
         output(_checked(_speak(args, text, stack)))
@@ -23,7 +23,8 @@ def run(args: Namespace) -> None:
 
 def _speak(args: Namespace, text: Iterable[str], stack: ExitStack) -> Iterable[Chunk]:
     # Those that are not set are left out, because an older server may not know them.
-    options = {k: v for k in ("voice", "seed", "language", "instruction") if (v := getattr(args, k)) is not None}
+    names = "voice", "seed", "language", "instruction", "speed", "normalize", "pronunciations"
+    options = {name: value for name in names if (value := getattr(args, name)) is not None}
     if args.url:
         client = stack.enter_context(tritone.Client(args.url, model=args.model or wire.MODEL))
         return stack.enter_context(client.stream(text, **options))

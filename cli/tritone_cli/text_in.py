@@ -4,7 +4,8 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Iterator
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +17,11 @@ from .errors import UsageError
 _BLOCK = 1 << 14
 _KEEP_ALIVE_S = 1.0
 decode = partial(_unicode.decode, failure=UsageError)
+
+
+def given_text(args: Namespace) -> Iterable[str]:
+    """A string, or fragments."""
+    return read_file(args.file) if args.file else read_stdin() if args.text == "-" else args.text
 
 
 def read_file(path: Path) -> str:

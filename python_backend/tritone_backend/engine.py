@@ -63,10 +63,12 @@ class Engine:
                 raise BusyError("the server is stopping")
             if not self.free_slots:
                 raise BusyError(f"all {self._settings.slots} slots are in use")
-            if not self._scheduler.has_room(len(self._streams)):
+            if not self._scheduler.has_room(sum(s.options.speed for s in self._streams.values()), checked.speed):
                 raise BusyError(f"this machine cannot keep more than {len(self._streams)} streams real-time now")
             slot = next(i for i in range(self._settings.slots) if i not in self._streams)  # low rows are cheap
-            stream = self._streams[slot] = Stream(slot, self._clock(), checked, self._bundle, sink)
+            stream = self._streams[slot] = Stream(
+                slot, self._clock(), checked, self._bundle, sink, self._family.language
+            )
             stream.decoding = slot in self._decoding
             self._lock.notify_all()  # its timers must run
             return stream
@@ -174,7 +176,7 @@ class Engine:
         try:
             if stream.held_too_long(now):
                 stream.flush(acknowledge=False)
-            unfinished = stream.prepare(self._family)
+            unfinished = stream.prepare(self._family, now)
         except Exception as error:
             self._fail([stream], error)
             return False

@@ -9,12 +9,15 @@ from typing import Any
 from tritone import InvalidError
 from tritone._wire import MAX_OPTIONS_BYTES
 
-from .text.words import SURROGATE
+from .text.languages import language_code
+from .text.words import MAX_WORD_CHARS, SURROGATE
 from .voices import DEFAULT_VOICE, Voices
 
 _VOICES = "voice", "second_voice"
 _TEXTS = "language", "instruction"
 _RANGES = {"seed": (0, 2**64 - 1), "temperature": (0, 2), "max_hold_ms": (0, 3_600_000), "guidance": (1, 10)}
+_RANGES |= {"speed": (0.25, 4)}
+_MAX_PRONUNCIATIONS, _MAX_PRONUNCIATION_CHARS = 1000, 200
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,12 @@ class Options:
     flush_mid_sentence: bool = False  # ...if it ends a sentence, or if this is set
     guidance: float | None = None  # None is the model's own
     second_voice: str | None = None
-    language: str | None = None  # None is the model's guess
+    language: str | None = None  # as a code, once it is checked. None is the model's own, or its guess
     instruction: str | None = None  # how to speak, or what voice to make up
     whole_text: bool = False  # the model reads each passage to its end before it speaks
+    normalize: bool = True
+    pronunciations: dict[str, str] = field(default_factory=dict)
+    speed: float = 1
 
     @classmethod
     def check(cls, values: dict[str, Any], voices: Voices) -> "Options":
@@ -42,7 +48,7 @@ class Options:
         given = {key: value for key, value in values.items() if value is not None}
         for key in given.keys() & _VOICES:
             voices.key(given[key])
-        return cls(**given)
+        return cls(**given | {"language": language_code(given.get("language"))})
 
     def refuse(self, *names: str) -> None:
         """Raises InvalidError if one of these options is set."""
@@ -62,12 +68,27 @@ def parse_json(data: bytes) -> dict[str, Any]:
     return values
 
 
+def pronunciations_problem(value: Any) -> str | None:
+    if not isinstance(value, dict) or len(value) > _MAX_PRONUNCIATIONS:
+        return f"pronunciations must map at most {_MAX_PRONUNCIATIONS:,} written words to how each is said"
+    for written, said in value.items():
+        shown = reprlib.repr(written)
+        texts = isinstance(written, str) and isinstance(said, str) and not SURROGATE.search(written + said)
+        if not texts or len(said) > _MAX_PRONUNCIATION_CHARS:
+            return f"the pronunciation of {shown} must be text of up to {_MAX_PRONUNCIATION_CHARS} characters"
+        if len(written.split()) != 1 or len(written) > MAX_WORD_CHARS:
+            return f"a pronunciation is for one written word, not {shown}"
+    return None
+
+
 def _problem(key: str, value: Any) -> str | None:
     shown = reprlib.repr(value)
     if key in _VOICES:
         return None if isinstance(value, str) else f"unknown voice {shown}: give its name"
     if key in _TEXTS:
         return None if isinstance(value, str) and not SURROGATE.search(value) else f"{key} must be text, not {shown}"
+    if key == "pronunciations":
+        return pronunciations_problem(value)
     if key not in _RANGES:
         return None if isinstance(value, bool) else f"{key} must be true or false, not {shown}"
     (low, high), whole = _RANGES[key], key == "seed"

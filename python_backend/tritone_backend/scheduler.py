@@ -85,12 +85,12 @@ class Scheduler:
         keep = _FORGETTING**frames
         self._codec_s, self._codec_frames = self._codec_s * keep + seconds, self._codec_frames * keep + frames
 
-    def has_room(self, streams: int) -> bool:
+    def has_room(self, streams: float, speed: float = 1) -> bool:
         """Whether one more stream than this could be kept real-time, at the costs measured lately.
 
-        The first always has room, so the measurements go on.
+        Each counts as its speed. The first always has room, so the measurements go on.
         """
-        codec_s = (streams + 1) * self._codec_frame_s / self._policy.codec_lanes
+        codec_s = (streams + speed) * self._codec_frame_s / self._policy.codec_lanes
         return not streams or max(codec_s, self._step_s) <= self._policy.max_load * self._frame_s
 
     @property

@@ -15,9 +15,10 @@ from .bundle import Bundle
 from .families import Family, Take
 from .options import Options
 from .scheduler import Work
+from .tempo import Samples, Tempo
+from .text.spoken import SpokenWords, by_core
 from .text.words import SURROGATE, Words
 
-Samples = NDArray[np.int16]
 NO_AUDIO: Samples = np.zeros(0, np.int16)
 
 MAX_WAITING_FLUSHES = 10_000
@@ -49,10 +50,16 @@ class Segment:
 
 
 class Stream(Work):
-    def __init__(self, slot: int, now: float, options: Options, bundle: Bundle, sink: Sink) -> None:
+    def __init__(
+        self, slot: int, now: float, options: Options, bundle: Bundle, sink: Sink, language: str | None
+    ) -> None:
+        """`language` is the model's own."""
         super().__init__(slot, now)
+        rules = options.language or language, by_core(options.pronunciations), options.normalize
+        self._words_from = lambda offset: SpokenWords(offset, *rules)
+        self._tempo = Tempo(options.speed, bundle.sample_rate) if options.speed != 1 else None
         self.options, self.sink = options, sink
-        self.segments = deque([Segment(Words(0))])  # the first is being spoken, the last is being written
+        self.segments = deque([Segment(self._words_from(0))])  # the first is being spoken, the last is being written
         self.text_ended = False
         self.reason = wire.COMPLETE  # for its end, once it has no segments
         self.active_at = self.text_at = now
@@ -78,7 +85,7 @@ class Stream(Work):
         if len(self.segments) > MAX_WAITING_FLUSHES:
             raise InvalidError(f"more than the limit of {MAX_WAITING_FLUSHES:,} flushes are waiting")
         self.segments[-1].words.closed, self.segments[-1].acknowledge = True, acknowledge
-        self.segments.append(Segment(Words(self._chars)))
+        self.segments.append(Segment(self._words_from(self._chars)))
 
     def end_text(self) -> None:
         self.text_ended = self.segments[-1].words.closed = True
@@ -95,7 +102,7 @@ class Stream(Work):
         assert take is not None  # `prepare` has run for any stream that has work
         return take
 
-    def prepare(self, family: Family) -> bool:
+    def prepare(self, family: Family, now: float) -> bool:
         """Reads text, moves past a finished take, and tells the scheduler what can run.
 
         True if there is more of that to do.
@@ -109,8 +116,8 @@ class Stream(Work):
         self.ready = max(len(take.frames) - (0 if take.done else self._bundle.lookahead_frames), 0)
         if not take.done or take.frames or self.decoding:
             return more
-        if take.starts:  # it ended on a step that made no frame, after its last had been sent
-            self.sink(Output(events=self._word_events(all_left=True)))
+        if segment.decoded:  # its last step may have made no frame, and so have ended it after its last chunk
+            self._send(self._tempo.drain() if self._tempo else NO_AUDIO, now, last=True)
         self._take_start, self._takes = self._frames, self._takes + bool(segment.decoded)
         if take.overran:
             self.segments.clear()
@@ -139,23 +146,26 @@ class Stream(Work):
             raise InternalError("the codec returned samples that are not numbers")
         take, bundle = self.take, self._bundle
         self._frames += len(wave) // bundle.frame_samples
-        last = take.done and not take.frames
         if max(-low, high) > 32767:
             scaled = scaled.clip(-32767, 32767)
-        audio = self._trim(np.rint(scaled, out=scaled).astype(np.int16), last)
-        if not len(audio):
-            return
-        events = self._word_events(last)
-        self.deadline = max(self.deadline or now, now) + len(audio) / bundle.sample_rate
-        self.active_at = now
-        self.sink(Output(audio, events))
+        audio = np.rint(scaled, out=scaled).astype(np.int16)
+        self._send(self._tempo.change(audio) if self._tempo else audio, now, last=take.done and not take.frames)
+
+    def _send(self, audio: Samples, now: float, last: bool) -> None:
+        if len(audio := self._trim(audio, last)):
+            self.deadline = max(self.deadline or now, now) + len(audio) / self._bundle.sample_rate
+            self.active_at = now
+        events = self._word_events(last) if len(audio) or last else []
+        if len(audio) or events:
+            self.sink(Output(audio, events))
 
     def _word_events(self, all_left: bool) -> list[dict[str, Any]]:
         """For the words that start in the frames decoded so far. An estimated start can lie past the take's end."""
         starts, decoded, bundle, events = self.take.starts, self.segments[0].decoded, self._bundle, []
+        frame_samples = bundle.frame_samples / self.options.speed
         while starts and (all_left or starts[0][0] < decoded):
             frame, word = starts.popleft()
-            sample = max((self._take_start + min(frame, decoded - 1)) * bundle.frame_samples - self._trimmed, 0)
+            sample = max((self._take_start + min(frame, decoded - 1)) * frame_samples - self._trimmed, 0)
             place = {"start_char": word.offset, "end_char": word.offset + len(word.text)}
             events.append(
                 {"type": wire.WORD, "text": word.text, "start_s": round(sample / bundle.sample_rate, 3)} | place

@@ -71,7 +71,9 @@ def our_run(monkeypatch):
         ours, speakers = Recording(bundle, runtime), bundle.config["cross_attention"]
         rig = ours.rig
         options = {"voice": "bo", "second_voice": "ada" if speakers else None, "guidance": 2.5} | options
-        caller = rig.open(temperature=0, **options).write(("<turn/>" if speakers else " ").join(turns), end=True)
+        caller = rig.open(temperature=0, normalize=False, **options).write(
+            ("<turn/>" if speakers else " ").join(turns), end=True
+        )
         rig.turn()
         take, starts = caller.stream.take, {}
         while rig.turn():

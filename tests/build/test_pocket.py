@@ -25,7 +25,7 @@ TEXT = "it’s nearly time for all of us to go home now. Quixotic zebras jinx my
 
 def assert_equals_the_package(maker, tiny, bundle, voice, text, runtime="onnx"):
     ours = Recording(bundle, runtime)
-    caller = ours.rig.say(text, voice=voice[0], seed=3)
+    caller = ours.rig.say(text, voice=voice[0], seed=3, normalize=False)
     noises = []
     for arrays, _ in ours.calls["temporal"]:
         noises += [[]] * arrays["fresh"][0]

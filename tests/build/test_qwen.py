@@ -33,7 +33,7 @@ def logits_are_returned(monkeypatch):
 
 def our_run(bundle, runtime="onnx", text=TEXT, **options):
     ours = Recording(bundle, runtime)
-    caller = ours.rig.say(text, temperature=0, **options)
+    caller = ours.rig.say(text, temperature=0, normalize=False, **options)
     assert caller.ending == "complete"
     return caller.frames, ours.outputs("depth", "logits")[:-1], ours.wave
 

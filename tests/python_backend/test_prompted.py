@@ -114,7 +114,7 @@ def test_qwen_that_never_ends_is_stopped_by_its_text_or_its_cache(tiny_custom, t
     def endless(arrays, outputs):
         return outputs | {"codes": outputs["codes"] % 2048}
 
-    caller = Rig(tiny_custom.bundle, faults={"frame": endless}).say(text)
+    caller = Rig(tiny_custom.bundle, faults={"frame": endless}).say(text, normalize=False)
     assert caller.ending == "runaway" and 0.8 * most_s < caller.speech.duration_s < most_s
 
 
@@ -144,14 +144,14 @@ def test_a_stream_whose_state_turned_to_nan_leaves_none_in_its_slot(prompted):
 def test_what_a_model_cannot_do_is_invalid(bundle, tiny_pocket, tiny_qwen, tiny_custom):
     small = replace(tiny_custom.bundle, config=tiny_custom.bundle.config | {"tts_model_size": "0b6"})
     for model, options, cause in [
-        (bundle, {"language": "fr"}, "takes no language"),
+        (bundle, {"language": "klingon"}, "unknown language 'klingon'"),
         (tiny_pocket.bundle, {"instruction": "Loud."}, "takes no instruction"),
         (tiny_pocket.bundle, {"guidance": 2}, "takes no guidance"),
         (tiny_qwen.bundle, {"instruction": "Loud."}, "takes no instruction"),
         (small, {"instruction": "Loud."}, "takes no instruction"),
         (tiny_custom.bundle, {"instruction": "Loud. " * 300}, "limit of 300 tokens"),
         (tiny_custom.bundle, {"instruction": "\udce9"}, "must be text"),
-        (tiny_custom.bundle, {"language": "sichuan_dialect"}, "this model has auto, chinese, english"),
+        (tiny_custom.bundle, {"language": "nl"}, "not speak dutch: it has auto, chinese, english"),
         (tiny_custom.bundle, {"language": 3}, "must be text"),
         (tiny_custom.bundle, {"voice": "nobody"}, "the voices are serena, vivian"),
     ]:

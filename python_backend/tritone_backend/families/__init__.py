@@ -44,6 +44,8 @@ class Take(Protocol):
 
 
 class Family(Protocol):
+    language: str | None  # the code of the one that the model speaks
+
     def check(self, options: Options) -> None:
         """Raises InvalidError for an option that this model cannot honour."""
 

@@ -1,5 +1,6 @@
 """Kyutai's Delayed Streams Modeling: text and audio on one clock, the audio some steps behind."""
 
+import re
 from collections import deque
 from collections.abc import Sequence
 from functools import lru_cache
@@ -43,26 +44,31 @@ class DsmFamily:
         }
         clones = self.kyutai and not self.speakers
         self._timeline = lru_cache(256)(lambda key: Timeline(bundle, voices.tensors(key)[PREFIX] if clones else None))
+        # The built-in voice and the 0.75B speak English. The 1.6B also speaks French.
+        self.language = "en" if clones or settings.get("espeak_voice", "").startswith("en") else None
         self._espeak_voice = settings.get("espeak_voice")
         self._tokenizer = SentencePieceProcessor(model_proto=(bundle.folder / config["tokenizer_name"]).read_bytes())
         self.tokenize = lru_cache(8192)(self._tokenize)
         self.tokenize("ready")  # loads eSpeak
 
     def _tokenize(self, word: str) -> list[list[int]]:
-        """The tokens of each word that is spoken for one written word."""
+        """The tokens of each word that is spoken for one written word, from its spoken form."""
         spoken: Sequence[str]
         if self._espeak_voice:
             from ..text.phonemes import phonemize
 
-            spoken = phonemize(word, self._espeak_voice)
+            parts = word.split()
+            if len(parts) > 1:  # a spoken form, in which an A is the letter
+                parts = [re.sub(r"^A\b", "eigh", part) for part in parts]
+            spoken = [sound for part in parts for sound in phonemize(part, self._espeak_voice)]
         else:
-            spoken = word.translate(_AS_KYUTAI_READS).split() if self.kyutai else [word]
+            spoken = word.translate(_AS_KYUTAI_READS).split() if self.kyutai else word.split()
         unknown = self._tokenizer.unk_id()
         encoded = ([token for token in self._tokenizer.encode(part) if token != unknown] for part in spoken)
         return [tokens for tokens in encoded if tokens]
 
     def check(self, options: Options) -> None:
-        options.refuse("language", "instruction", "whole_text")
+        options.refuse("instruction", "whole_text")
         if options.second_voice is not None and not self.speakers:
             raise InvalidError("this model has one speaker at a time, so it takes no second_voice")
         if options.guidance is None or self._branches == 2:
@@ -163,11 +169,11 @@ class DsmTake:
         return not self._has_words
 
     def _add(self, word: Word) -> None:
-        for i, tokens in enumerate(self._family.tokenize(word.text)):
+        for i, tokens in enumerate(self._family.tokenize(word.said)):
             if self._family.speakers and self._announced != self.speaker:
                 tokens, self._announced = [SPEAKERS[self.speaker], *tokens], self.speaker
             self.machine.waiting.append(tokens)
-            self._written.append(None if i else word)
+            self._written.append(None if i or not word.text else word)
 
     def call(self) -> Call | None:
         # Padding while text is late would change the speech, so the stream freezes. Forced pads need no text.

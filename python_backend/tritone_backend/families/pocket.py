@@ -29,10 +29,11 @@ class PocketFamily(PromptedFamily["PocketTake"]):
     def __init__(self, voices: Voices) -> None:
         self.bundle, self.config, self._voices = voices.bundle, voices.bundle.config, voices
         self._tokenizer = Tokenizer.from_file(str(self.bundle.folder / self.config["tokenizer_name"]))
+        self.language = self.config.get("language")
         self._replacements = str.maketrans(self.config["replace_characters"])
 
     def check(self, options: Options) -> None:
-        options.refuse("second_voice", "guidance", "language", "instruction", "whole_text")
+        options.refuse("second_voice", "guidance", "instruction", "whole_text")
 
     def begin(self, options: Options, random: np.random.Generator, before: "PocketTake | None" = None) -> "PocketTake":
         passage = Passage(_SIZES, lambda text: len(self.tokens(text)), before.passage if before else None)

@@ -64,9 +64,9 @@ class PromptedTake(ABC):
         self.frames.append(frame)
         self.made += 1
         for word in self.passage.words[self._timed :]:
-            if word.spoken:
+            if word.text and word.spoken:
                 self.starts.append((round(self._letters / _LETTERS_A_FRAME), word))
-            self._letters += 1 + sum(3 if unicodedata.east_asian_width(char) == "W" else 1 for char in word.text)
+            self._letters += 1 + sum(3 if unicodedata.east_asian_width(char) == "W" else 1 for char in word.said)
         self._timed = len(self.passage.words)
 
 

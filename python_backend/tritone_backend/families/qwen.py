@@ -1,6 +1,5 @@
 """Qwen3-TTS: a prompt that names the language and the speaker, then a token of text with each frame."""
 
-import reprlib
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -13,6 +12,7 @@ from tritone import InvalidError
 from ..bundle import Bundle
 from ..options import Options
 from ..stages import Arrays
+from ..text.languages import NAMES
 from ..text.passages import Passage, Sizes
 from ..voices import Voices
 from .prompted import Position, PromptedFamily, PromptedTake
@@ -25,8 +25,6 @@ _SIZES = Sizes(least=60, most=100, clause=80)
 _SIZES_AFTER_A_TRANSCRIPT = replace(_SIZES, least=6)
 _LEAST_FRAMES = 2
 _ALLOWANCE_S, _ALLOWANCE_A_TOKEN_S = 2.0, 0.8  # normal speech takes about 0.3 s a token
-_LANGUAGES = {"zh": "chinese", "en": "english", "de": "german", "it": "italian", "pt": "portuguese"}
-_LANGUAGES |= {"es": "spanish", "ja": "japanese", "ko": "korean", "fr": "french", "ru": "russian"}
 
 
 def tokenizer(bundle: Bundle) -> Tokenizer:
@@ -43,6 +41,7 @@ def limited_tokens(tokenizer: Tokenizer, what: str, text: str) -> list[int]:
 
 class QwenFamily(PromptedFamily["QwenTake"]):
     names = "text", "last_codes"
+    language: str | None = None
 
     def __init__(self, voices: Voices) -> None:
         self.bundle, self.config, self._voices = voices.bundle, voices.bundle.config, voices
@@ -87,11 +86,10 @@ class QwenFamily(PromptedFamily["QwenTake"]):
 
     def _language(self, options: Options, voice: Arrays) -> list[int]:
         """Its id, or none for the model's own guess."""
-        asked = (options.language or "auto").lower()
-        name = _LANGUAGES.get(asked.replace("_", "-").partition("-")[0], asked)
+        name = NAMES[options.language] if options.language else "auto"
         if name not in ("auto", *self._languages):
             known = ", ".join(self._languages)
-            raise InvalidError(f"unknown language {reprlib.repr(options.language)}; this model has auto, {known}")
+            raise InvalidError(f"this model does not speak {name}: it has auto, {known}")
         if name in ("auto", "chinese") and "dialect" in voice:
             return voice["dialect"].tolist()
         return [] if name == "auto" else [self.talker["codec_language_id"][name]]

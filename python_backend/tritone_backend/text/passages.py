@@ -41,13 +41,13 @@ class Passage:
             if not isinstance(word := self._rest.popleft() if self._rest else words.pop(), Word):
                 self.complete = self.last = words.exhausted
                 return False
-            if self.words or word.spoken:
+            if word.spoken or (self.words and word.said):
                 self._add(word)
         return True
 
     def _add(self, word: Word) -> None:
         sizes, words = self._sizes, self.words
-        tokens = self._count(_joined([*words, word]))
+        tokens = max(self._count(_joined([*words, word])), len(words))  # some words make no token
         if words and tokens > sizes.most:
             pauses = (i for i in range(len(words), 0, -1) if _ends_sentence(words[i - 1]) or _ends_clause(words[i - 1]))
             kept = len(words) if sizes.clause else next(pauses, len(words))
@@ -60,17 +60,17 @@ class Passage:
 
 
 def _ends_sentence(word: Word) -> bool:
-    return bool(SENTENCE_END.search(word.text)) and not _ABBREVIATION.fullmatch(word.text)
+    return bool(SENTENCE_END.search(word.said)) and not _ABBREVIATION.fullmatch(word.said)
 
 
 def _ends_clause(word: Word) -> bool:
-    return bool(_CLAUSE_END.search(word.text))
+    return bool(_CLAUSE_END.search(word.said))
 
 
 def _joined(words: Iterable[Word]) -> str:
-    """With one space wherever there was any."""
+    """With one space wherever there was any, and after each word that is not said as it is written."""
     parts, end = [], None
     for word in words:
-        parts.append(word.text if end in (None, word.offset) else f" {word.text}")
-        end = word.offset + len(word.text)
-    return "".join(parts)
+        parts.append(word.said if end == word.offset else f" {word.said}")
+        end = word.offset + len(word.text) if word.said == word.text else None
+    return "".join(parts)[1:]
