@@ -1,5 +1,6 @@
 """`tritone normalize`."""
 
+import sys
 from argparse import Namespace
 
 from tritone import InvalidError
@@ -17,6 +18,7 @@ def run(args: Namespace) -> None:
         raise InvalidError(problem)
     if isinstance(text, str) and SURROGATE.search(text):
         raise InvalidError("the text is not valid UTF-8")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     language = language_code(args.language or "english")
     for word in spoken_words([text] if isinstance(text, str) else text, language, args.pronunciations or {}):
         if word.said:

@@ -15,8 +15,8 @@ from .voices import DEFAULT_VOICE, Voices
 
 _VOICES = "voice", "second_voice"
 _TEXTS = "language", "instruction"
-_RANGES = {"seed": (0, 2**64 - 1), "temperature": (0, 2), "max_hold_ms": (0, 3_600_000), "guidance": (1, 10)}
-_RANGES |= {"speed": (0.25, 4)}
+_RANGES: dict[str, tuple[float, float]] = {"speed": (0.25, 4)}
+_RANGES |= {"seed": (0, 2**64 - 1), "temperature": (0, 2), "max_hold_ms": (0, 3_600_000), "guidance": (1, 10)}
 _MAX_PRONUNCIATIONS, _MAX_PRONUNCIATION_CHARS = 1000, 200
 
 
@@ -48,7 +48,8 @@ class Options:
         given = {key: value for key, value in values.items() if value is not None}
         for key in given.keys() & _VOICES:
             voices.key(given[key])
-        return cls(**given | {"language": language_code(given.get("language"))})
+        given["language"] = language_code(given.get("language"))
+        return cls(**given)
 
     def refuse(self, *names: str) -> None:
         """Raises InvalidError if one of these options is set."""

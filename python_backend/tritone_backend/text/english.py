@@ -11,6 +11,7 @@ from .place import Place, parts
 Rule = Callable[[re.Match[str], Place], str | None]
 
 _TYPOGRAPHY = str.maketrans({"’": "'", "‘": "'", "−": "-", "‑": "-", "–": "-", "ﬁ": "fi", "ﬂ": "fl", "™": "", "®": ""})
+_TYPOGRAPHY |= str.maketrans({"℃": "°C", "℉": "°F", "㎡": "m²", "№": "number", "μ": "µ"})
 _FRACTIONS = {"½": "1/2", "⅓": "1/3", "⅔": "2/3", "¼": "1/4", "¾": "3/4", "⅛": "1/8"}
 _MAGNITUDES = {"k": "thousand", "m": "million", "b": "billion", "bn": "billion", "t": "trillion"}
 _DOMAINS = "com|org|net|edu|gov|io|ai|co|dev|app|uk|de|fr|us|ca|eu|info|me|tv"

@@ -16,7 +16,7 @@ MONTH_NAMES += ["November", "December"]
 MONTHS = {written: name for name in MONTH_NAMES for written in (name, name[:3])} | {"Sept": "September"}
 
 UNITS = _pairs("""
-    mm=millimeter, cm=centimeter, m=meter, km=kilometer, in=inch|inches, ft=foot|feet, yd=yard, mi=mile,
+    µm=micrometer, mm=millimeter, cm=centimeter, m=meter, km=kilometer, in=inch|inches, ft=foot|feet, yd=yard, mi=mile,
     mg=milligram, g=gram, kg=kilogram, oz=ounce, lb lbs=pound, ml mL=milliliter, L=liter, gal=gallon,
     tsp=teaspoon, tbsp=tablespoon, ms=millisecond, s sec secs=second, min mins=minute, h hr hrs=hour,
     mo=month, yr yrs=year, mph=mile per hour|miles per hour, km/h kph=kilometer per hour|kilometers per hour,
