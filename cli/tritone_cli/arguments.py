@@ -58,7 +58,7 @@ def parser() -> argparse.ArgumentParser:
     say.add_argument("--instruction", help="for Qwen3-TTS 1.7B: how to speak, or the voice to make up")
     say.add_argument("--seed", type=int, help="the same seed gives the same speech")
 
-    serve = command("serve", "Run Triton on Tritone's model repository.")
+    serve = command("serve", "Run Triton on Tritone's model repository, and the gateway in front of it.")
     serve.add_argument("--model", default="builtin", help=_MODEL_HELP)
     serve.add_argument("--slots", type=int, help=f"most streams at once (default: {Settings.slots})")
     serve.add_argument("--gpu-memory", type=float, metavar="GB", help="take as many slots as fit in this much")
@@ -75,6 +75,19 @@ def parser() -> argparse.ArgumentParser:
         serve.add_argument(
             f"--{protocol}-port", type=int, default=port, help="0 takes a free one (default: %(default)s)"
         )
+
+    serve.add_argument("--gateway-port", type=int, help="for HTTP, WebSockets and the page (default: 8080)")
+    serve.add_argument(
+        "--local", action="store_true", help="run the gateway on the engine in this process, without Triton"
+    )
+    serve.add_argument("--api-key-file", type=Path, metavar="F", help="a key on each line, beside TRITONE_API_KEYS")
+    serve.add_argument("--no-auth", action="store_true", help="let anyone call the gateway on a public address")
+    serve.add_argument("--triton-host", help="where Triton's own ports listen (default: --host; with keys, 127.0.0.1)")
+    serve.add_argument("--allow-origin", action="append", default=[], metavar="ORIGIN", help="of pages that may call")
+    serve.add_argument("--max-connections", type=int, default=1024, metavar="N", help="for each key (default: 1024)")
+    serve.add_argument(
+        "--max-requests", type=int, default=12_000, metavar="N", help="a minute, for each key (default: 12000)"
+    )
 
     for sub in (say, serve):
         sub.add_argument("--float32", action="store_true", help="on a CPU, run no products in int8")
@@ -137,6 +150,7 @@ def parser() -> argparse.ArgumentParser:
     instead.add_argument(
         "--overhead", action="store_true", help="instead, time the engine with stages that cost nothing"
     )
+    instead.add_argument("--gateway", action="store_true", help="instead, time first audio by gRPC, HTTP and WebSocket")
     instead.add_argument("--simulate", action="store_true", help="instead, simulate the scheduler on an H100")
     instead.add_argument(
         "--runtimes",
@@ -182,7 +196,9 @@ def parser() -> argparse.ArgumentParser:
     score.add_argument("--reference", type=Path, metavar="CLIP", help="the voice that all should sound like")
     score.add_argument("--whisper", default="openai/whisper-base", metavar="MODEL", help="default: %(default)s")
     for sub in (load, score):
-        sub.add_argument("--url", metavar="HOST:PORT", help="use this running server (default: start one)")
+        sub.add_argument(
+            "--url", help="a running server: HOST:PORT, or its gateway by http:// or ws:// (default: start one)"
+        )
         sub.add_argument("--model", help=f"{_MODEL_HELP}; with --url, the Triton model's name")
         sub.add_argument("--voice", help="as for say")
         sub.add_argument("--seed", type=int, default=0, help="default: %(default)s")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tritone import Client
 from tritone._wire import MODEL
+from tritone_loadtest.gateway_client import client_for
 
 from .errors import UsageError
 
@@ -31,4 +32,4 @@ def reach(args: Namespace, stack: ExitStack) -> Target:
         asked = {"inline_stages": args.inline_stages, "profile": args.profile}
         server = stack.enter_context(launch(settings_for_this_machine(bundle=str(bundle.folder), **asked)))
         url, model, voice = server.address(), MODEL, voice if bundle.family == "dsm" else bundle.voices[0]
-    return Target(url, model, stack.enter_context(Client(url, model=model)), voice)
+    return Target(url, model, stack.enter_context(client_for(url, model)), voice)

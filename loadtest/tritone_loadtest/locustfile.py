@@ -21,7 +21,8 @@ from grpc.experimental.gevent import init_gevent
 from locust.exception import StopUser
 from locust.runners import MasterRunner, WorkerRunner
 
-from tritone import Client, TritoneError
+from tritone import TritoneError
+from tritone_loadtest.gateway_client import client_for
 from tritone_loadtest.listener import COMPLETE, REFUSED, Record, listen
 from tritone_loadtest.prompts import read_prompts
 from tritone_loadtest.traffic import Plan, calls
@@ -84,7 +85,7 @@ class _Callers(User):
         self.seed, self.speaking = f"{options.seed}-{runner.worker_index}-{next(_numbers)}", gevent.pool.Group()
         try:
             texts = [prompt.text for prompt in read_prompts(Path(options.prompts) if options.prompts else None)]
-            with Client(self.host, model=options.tts_model) as self.client:
+            with client_for(self.host, options.tts_model) as self.client:
                 with suppress(TritoneError):
                     self.client.speak("")  # connecting is not timed
                 self.started = time.monotonic()

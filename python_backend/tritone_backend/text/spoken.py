@@ -74,7 +74,7 @@ class SpokenWords(Words):
     def _item(self, index: int) -> Item | None:
         """None past the end."""
         while len(self._written) <= index:
-            if (item := super().pop(self._tags)) is None:
+            if (item := super().pop(self._tags or self._normalise)) is None:
                 if super().exhausted:
                     return None
                 raise _NotYetError
@@ -96,7 +96,8 @@ class SpokenWords(Words):
     def _advance(self) -> None:
         """Changes nothing until all that it needs is there."""
         if not isinstance(word := self._item(0), Word):
-            self._ready += [self._written.popleft()] if word else []
+            if word and self._written.popleft():  # a model that reads no tags skips them
+                self._ready.append(word if self._tags else Word("", 0))
             return
         said, takes, self._past = self._say(word, _Past() if word.starts_line else self._past)
         words = [self._written.popleft() for _ in range(1 + takes)]

@@ -22,7 +22,7 @@ from ..settings import Settings
 from .binary import LaunchError, find_triton
 
 _START_TIMEOUT_S, _COMPILING_TIMEOUT_S = 300, 3600
-_WARM_UP = "This sentence is long enough to run every stage, and each size of chunk, before the first caller does."
+WARM_UP = "This sentence is long enough to run every stage, and each size of chunk, before the first caller does."
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
@@ -34,13 +34,17 @@ class Server:
     log: Path
 
     def address(self, protocol: str = "grpc") -> str:
-        """Where a caller on this machine reaches it."""
-        return f"{_bracket(_loopback(self.host))}:{self.ports[protocol]}"
+        return address(self.host, self.ports[protocol])
 
     def failure(self, what: str) -> LaunchError:
         lines = self.log.read_text("utf-8", "replace").splitlines()
         telling = [line for line in lines if "failed to load" in line or "error while loading" in line] or lines[-15:]
         return LaunchError("\n  ".join([what, *telling]))
+
+
+def address(host: str, port: int) -> str:
+    """Where a caller on this machine reaches what listens there."""
+    return f"{_bracket(_loopback(host))}:{port}"
 
 
 def model_repository() -> Path:
@@ -79,8 +83,8 @@ def launch(
         for protocol in ("grpc", "http", "metrics"):
             command.append(f"--allow-{protocol}={str(protocol in ports).lower()}")
             if protocol in ports:
-                address = _bracket(host) if protocol == "grpc" else host
-                command += [f"--{protocol}-address={address}", f"--{protocol}-port={ports[protocol]}"]
+                bound = _bracket(host) if protocol == "grpc" else host
+                command += [f"--{protocol}-address={bound}", f"--{protocol}-port={ports[protocol]}"]
         environment |= settings.environment() | {"OPENBLAS_NUM_THREADS": "1"}
         with _running(command, environment, scratch / "log", prefix) as process:
             server = Server(process, host, ports, scratch / "log")
@@ -158,7 +162,7 @@ def _warm_up(server: Server) -> None:
     """Also gives admission control its first measurement."""
     try:
         with Client(server.address()) as client:
-            client.speak(_WARM_UP, seed=0)
+            client.speak(WARM_UP, seed=0)
     except TritoneError as error:
         raise server.failure(f"Triton started, but could not speak: {error}") from error
 

@@ -1,0 +1,1 @@
+"""Each protocol, as a small translation to and from `core.Speaker`."""
