@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 import pytest
 
+from serving import FREE_PORTS
 from support import ROOT, TRITONE, decibels, tritone
 from tritone import Client
 from tritone_backend.runtimes.hardware import gpu_count
@@ -106,9 +107,8 @@ def test_a_file_that_is_not_unicode_text_is_named(tmp_path, data, cause):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_serve_is_ready_when_it_says_so_and_leaves_nothing_behind(stop, tmp_path):
-    ports = [f"--{protocol}-port=0" for protocol in ("grpc", "http", "metrics")]
     environment = os.environ | {"TMPDIR": str(tmp_path)}
-    with subprocess.Popen([TRITONE, "serve", *ports], stdout=subprocess.PIPE, text=True, env=environment) as serve:
+    with subprocess.Popen([TRITONE, "serve", *FREE_PORTS], stdout=subprocess.PIPE, text=True, env=environment) as serve:
         try:
             url = re.search(r"ready: grpc (127\.0\.0\.1:\d+)", serve.stdout.readline())[1]
             processes = psutil.Process(serve.pid).children(recursive=True)
