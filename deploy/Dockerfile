@@ -8,7 +8,7 @@ RUN useradd --uid 10001 --no-create-home --home-dir /cache tritone && install --
 USER 10001
 ENV HOME=/cache PATH=/opt/tritone/bin:$PATH
 VOLUME /cache
-EXPOSE 8000 8001 8002
+EXPOSE 8000 8001 8002 8080
 
 # The first start downloads the model and compiles its engines.
 HEALTHCHECK --start-period=60m --interval=30s --timeout=30s CMD ["/opt/tritone/bin/health.sh"]

@@ -6,18 +6,18 @@ import wave
 
 from pipecat.frames.frames import ErrorFrame, TTSAudioRawFrame, TTSSpeakFrame
 from pipecat.services.gradium.tts import GradiumTTSService
-from pipecat.services.openai.realtime.tts import OpenAIRealtimeTTSService
-from pipecat.services.openai.tts import OpenAITTSService
+from pipecat.services.openai import tts as openai
 from pipecat.tests.utils import SleepFrame, run_test
 
 
 async def main(gateway: str, key: str, text: str, folder: str) -> None:
     sockets = gateway.replace("http", "ws", 1)
     services = {
-        "openai": OpenAITTSService(base_url=f"{gateway}/v1", api_key=key),
-        "realtime": OpenAIRealtimeTTSService(base_url=f"{sockets}/v1/realtime", api_key=key),
+        "openai": openai.OpenAITTSService(base_url=f"{gateway}/v1", api_key=key),
         "gradium": GradiumTTSService(url=f"{sockets}/api/speech/tts", api_key=key),
     }
+    if hasattr(openai, "OpenAIRealtimeTTSService"):  # from Pipecat 1.18
+        services["realtime"] = openai.OpenAIRealtimeTTSService(base_url=f"{sockets}/v1/realtime", api_key=key)
     for name, tts in services.items():
         # In an agent, `tts` stands between the LLM and the transport. Here it is a pipeline's only stage.
         down, up = await run_test(tts, frames_to_send=[TTSSpeakFrame(text), SleepFrame(5)], start_timeout=20)

@@ -31,10 +31,11 @@ def pytest_ignore_collect(collection_path, config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Two processes share the tests. One takes all that need the tiny models, so that each is made once."""
+    """Two processes share the tests, in groups, so that the tiny models and the shared server are each made once."""
     for item in items:
         tiny = any(name.startswith(("tiny", "any_bundle", "prompted", "model")) for name in item.fixturenames)
-        item.add_marker(pytest.mark.xdist_group("models" if tiny or item.path.name == "test_bundler.py" else "server"))
+        group = "models" if tiny else "server" if "server" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session", autouse=True)

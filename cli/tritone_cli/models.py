@@ -8,7 +8,7 @@ _TEN = "zh en ja ko de fr ru pt es it"
 _RANDOM = "on random weights"
 _MODELS = [
     ["Model", "Parameters", "Download", "Languages", "Clones", "Licence", "Verified"],
-    ["builtin", "20M", "63 MB", "en", "no", "Apache-2.0", "by a recogniser"],
+    ["builtin", "16M", "64 MB", "en", "no", "Apache-2.0", "by a recogniser"],
     ["kyutai/pocket-tts[/LANGUAGE]", "110M", "0.4 GB", "one of seven", "yes", "CC-BY-4.0", _RANDOM],
     ["kyutai/pocket-tts/LANGUAGE_24l", "336M", "1.3 GB", "one of seven", "yes", "CC-BY-4.0", _RANDOM],
     ["kyutai/tts-0.75b-en-public", "0.75B", "1.9 GB", "en", "yes", "CC-BY-4.0", _RANDOM],

@@ -31,13 +31,14 @@ def client_for(url: str, model: str) -> Any:
 
 
 class GatewayClient:
-    """Its key is TRITONE_API_KEY. Each stream has a connection of its own."""
+    """Its key is TRITONE_API_KEY. A WebSocket is kept for later turns, as an agent keeps its own."""
 
     def __init__(self, url: str) -> None:
         self._url = url.rstrip("/").removesuffix("/v1")
+        self._idle: list[Any] = []
 
     def stream(self, text: Iterable[str], **options: Any) -> "_Stream":
-        return _Stream(self._url, text, options)
+        return _Stream(self._url, self._idle, text, options)
 
     def speak(self, text: Iterable[str], **options: Any) -> Speech:
         with self.stream(text, **options) as stream:
@@ -47,11 +48,13 @@ class GatewayClient:
         return self
 
     def __exit__(self, *_: object) -> None:
-        pass
+        for websocket in self._idle:
+            websocket.close()
 
 
 class _Stream:
-    def __init__(self, url: str, text: Iterable[str], options: dict[str, Any]) -> None:
+    def __init__(self, url: str, idle: list[Any], text: Iterable[str], options: dict[str, Any]) -> None:
+        self._idle = idle
         self._url, self._text, self._options, self._cancelled = url, text, options, False
         self._headers = {"authorization": f"Bearer {key}"} if (key := os.environ.get("TRITONE_API_KEY")) else {}
         self._hang_up: Callable[[], object] = lambda: None
@@ -84,7 +87,7 @@ class _Stream:
             if (response := connection.getresponse()).status != 200:
                 raise _refusal(response.status, response.read())
             while data := response.read1(1 << 20):
-                yield data + response.read(len(data) % 2), None
+                yield data + response.read(1) if len(data) % 2 else data, None  # read(0) would wait for a chunk
             yield b"", COMPLETE
 
     def _by_socket(self) -> Iterator[tuple[bytes, str | None]]:
@@ -95,17 +98,21 @@ class _Stream:
                     websocket.send(json.dumps({"type": "text", "text": fragment}))
                 websocket.send(json.dumps({"type": "end"}))
 
-        with connect(
-            f"{self._url}/v1/stream", additional_headers=self._headers, proxy=None, max_size=None
-        ) as websocket:
-            self._hang_up = websocket.close
-            threading.Thread(target=write, daemon=True).start()
-            while (message := json.loads(websocket.recv(_TIMEOUT_S)))["type"] != "done":
-                if message["type"] == "error":
-                    raise told_error(f"{message['kind']}: {message['message']}") or UnavailableError(message["message"])
-                if message["type"] == "audio":
-                    yield base64.b64decode(message["audio"]), None
-            yield b"", message["reason"]
+        try:
+            websocket = self._idle.pop()
+        except IndexError:
+            settings: Any = {"additional_headers": self._headers, "proxy": None, "max_size": None}
+            websocket = connect(f"{self._url}/v1/stream", **settings).__enter__()
+        self._hang_up = websocket.close
+        threading.Thread(target=write, daemon=True).start()
+        while (message := json.loads(websocket.recv(_TIMEOUT_S)))["type"] != "done":
+            if message["type"] == "error":
+                raise told_error(f"{message['kind']}: {message['message']}") or UnavailableError(message["message"])
+            if message["type"] == "audio":
+                yield base64.b64decode(message["audio"]), None
+        self._hang_up = lambda: None
+        self._idle.append(websocket)
+        yield b"", message["reason"]
 
     def __enter__(self) -> Self:
         return self

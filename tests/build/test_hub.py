@@ -9,10 +9,12 @@ from huggingface_hub import constants
 
 from tritone_backend.bundle import BundleError, digest
 from tritone_build.bundler import build
+from tritone_build.models import find_checkpoint
 
 COMMIT = "1234567890" * 4
 REFUSALS = {
     "gated": (401, "GatedRepo"),
+    "pocket-tts": (401, "GatedRepo"),
     "missing": (404, "RepoNotFound"),
     "moved": (404, "RevisionNotFound"),
     "blocked": (403, ""),
@@ -20,9 +22,10 @@ REFUSALS = {
 
 
 @pytest.fixture
-def hub(tiny_large, tmp_path, monkeypatch):
+def hub(tiny_large, tiny_pocket, tmp_path, monkeypatch):
     """Gives the revisions that it was asked for."""
-    files, revisions = {path.name: path for path in tiny_large.folder.iterdir()}, []
+    paths, revisions = [*tiny_large.folder.iterdir(), *tiny_pocket.folder.rglob("*.*")], []
+    files = {path.name: path for path in paths}
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -31,7 +34,8 @@ def hub(tiny_large, tmp_path, monkeypatch):
             status, code = REFUSALS.get(model, (200, "") if name in files else (404, "EntryNotFound"))
             content = files[name].read_bytes() if status == 200 else b""
             self.send_response(status)
-            headers = {"X-Error-Code": code, "X-Repo-Commit": COMMIT, "Content-Length": len(content)}
+            commit = revision if len(revision) == len(COMMIT) else COMMIT
+            headers = {"X-Error-Code": code, "X-Repo-Commit": commit, "Content-Length": len(content)}
             for header in (headers | {"ETag": digest(files[name]) if content else ""}).items():
                 self.send_header(*header)
             self.end_headers()
@@ -58,6 +62,19 @@ def test_a_model_and_a_voice_come_by_name_from_one_commit_and_then_need_no_netwo
     assert hub[0] == "v1" and set(hub) == {"v1", COMMIT, "main"}  # the last is the voice's
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert build("some/model@v1", voices=["actors/ada.wav"]) == built
+
+
+def test_pocket_goes_on_without_its_gate_leaves_out_absent_presets_and_then_needs_no_network(hub, monkeypatch):
+    def found():
+        checkpoint = find_checkpoint("kyutai/pocket-tts/french_24l")
+        return checkpoint.files, [voice.name for preset in checkpoint.presets().values() if (voice := preset())]
+
+    files, voices = found()
+    assert voices == ["alba", "jean"] and "without-voice-cloning" in str(files[1]) and "french_24l" in str(files[1])
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert found() == (files, voices)
+    with pytest.raises(BundleError, match="no model 'welsh' that Tritone runs: english, english_24l"):
+        find_checkpoint("kyutai/pocket-tts/welsh")
 
 
 @pytest.mark.parametrize(

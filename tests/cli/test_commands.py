@@ -160,3 +160,15 @@ def test_bench_measures_both_engines(tmp_path, server, client):
         (length,) = engine["lengths"]
         assert len(samples((tmp_path / length["audio"]).read_bytes())) > 10_000 and length["first_audio_ms"] > 0
     assert (tmp_path / "index.html").read_text().count("<audio") == 3
+
+
+def test_models_lists_each_family_with_its_licence():
+    rows = {line.split()[0]: line for line in tritone("models", text=True).stdout.splitlines() if line}
+    assert "CC-BY-4.0" in rows["kyutai/pocket-tts[/LANGUAGE]"] and "yes" in rows["Qwen/Qwen3-TTS-12Hz-0.6B-Base"]
+
+
+def test_bench_runs_a_model_beside_its_makers_package(tiny_custom, tmp_path):
+    result = tritone("bench", "--model", tiny_custom.folder, "--runs=1", "--json", tmp_path / "out", text=True)
+    assert "Against the package:" in result.stdout, result.stderr
+    engines = json.loads((tmp_path / "out").read_text())["engines"]
+    assert list(engines) == ["tritone", "tritone, float32", "package"] and all(e["audio_s"] for e in engines.values())
