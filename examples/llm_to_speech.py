@@ -1,4 +1,6 @@
-"""Speaks a small LLM's answer while it is written: python llm_to_speech.py QUESTION [HOST:PORT] | aplay -f S16_LE -r 22050
+"""Speaks a small LLM's answer while it is written.
+
+    python llm_to_speech.py QUESTION [HOST:PORT] | aplay -f S16_LE -r 22050
 
 It needs `transformers` and torch. Any iterable of strings can stand in for `tokens`, such as another LLM's stream.
 """

@@ -64,7 +64,8 @@ class Socket:
                 await self.close(1011)  # or its caller would wait for ever
                 raise
             finally:
-                self.turns.pop(name, None)
+                if self.turns.get(name) is asyncio.current_task():  # or a later turn has its name by now
+                    del self.turns[name]
 
         self.turns[name] = asyncio.create_task(run())
 
