@@ -24,7 +24,7 @@ Int8 = tuple[str, str] | None
 """A kind of product in `runtimes/int8.py`, and a part of the names of the weights that take it. None is float32."""
 
 _INT8: dict[str, dict[str, Int8]] = {
-    "dsm": {"codec": ("rows", "")},
+    "dsm": {"codec": ("call", "")},
     "pocket": {"temporal": ("rows", ""), "depth": ("blocks", ""), "codec": ("rows", "transformer")},
     "qwen": {"temporal": ("blocks", ""), "depth": ("blocks", "")},
 }

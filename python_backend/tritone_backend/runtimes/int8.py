@@ -1,7 +1,8 @@
-"""Rewrites a graph's products to int8 for ONNX Runtime. Each position has scales of its own, so streams stay apart.
+"""Rewrites a graph's products to int8 for ONNX Runtime, in one of three kinds.
 
-"rows" has one scale for each position and each output. "blocks" has one for every 64 inputs, which
-withstands a large model's outliers, and takes two to three times as long when a call has many positions.
+"rows" has one scale for each position and each output, so streams in a batch stay apart. "blocks" has one for every
+64 inputs, which withstands a large model's outliers, and takes two to three times as long when a call has many
+positions. "call" is the quickest: all of a call's positions share one scale, so it must be given one stream at a time.
 """
 
 from pathlib import Path
@@ -46,10 +47,12 @@ def quantise_products(model: onnx.ModelProto, path: Path, kind: str, within: str
             continue
         small, scales = (f"{node.input[1]}.{part}" for part in ("int8", "scales"))
         if small not in tensors:
-            tensors[small], tensors[scales] = _in_rows(weight) if kind == "rows" else _in_blocks(weight)
+            tensors[small], tensors[scales] = _in_blocks(weight) if kind == "blocks" else _in_rows(weight)
         x, y = node.input[0], node.output[0]
         if kind == "rows":
             nodes += _by_rows(x, small, scales, y)
+        elif kind == "call":
+            nodes.append(helper.make_node("DynamicQuantizeMatMul", [x, small, scales], [y], domain=graph.CONTRIBUTED))
         else:
             sizes: Any = {
                 "K": weight.shape[0],
