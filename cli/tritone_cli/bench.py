@@ -2,12 +2,7 @@
 
 import importlib
 import json
-import os
-import re
-import statistics
-import subprocess
 import sys
-import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -15,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from tritone import Client
-from tritone._wire import MODEL
 from tritone_backend.runtimes.hardware import has_tensorrt
 from tritone_backend.settings import Settings
 from tritone_backend.triton.launcher import Server, launch
@@ -23,14 +17,10 @@ from tritone_build.checkpoint import BUILTIN, Checkpoint, piper_settings, piper_
 from tritone_loadtest import bench, peers
 from tritone_loadtest.capacity import capacity
 from tritone_loadtest.errors import MeasurementError
-from tritone_loadtest.gateway_client import client_for
-from tritone_loadtest.listener import listen
-from tritone_loadtest.prompts import SENTENCES
 from tritone_loadtest.summary import COLUMNS
 from tritone_loadtest.tables import as_text, table
-from tritone_loadtest.traffic import Plan
 
-from . import against_maker, overhead, simulation, step_times
+from . import against_maker, gateway_times, overhead, simulation, step_times
 from .errors import UsageError, check_outputs
 from .model import bundle_of, settings_for_this_machine
 
@@ -122,24 +112,7 @@ def _capacity(args: Namespace) -> dict[str, Any]:
 
 
 def _gateway(args: Namespace) -> dict[str, Any]:
-    """The ways in take turns on the same sentences and seeds, on a server that is otherwise idle."""
-    ports = [f"--{protocol}-port=0" for protocol in ("grpc", "http", "metrics", "gateway")]
-    command = [sys.executable, "-m", "tritone_cli", "serve", *ports, f"--profile={args.profile or 'balanced'}"]
-    environment = os.environ | {"TRITONE_API_KEYS": ""}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as serve, ExitStack() as stack:
-        stack.callback(serve.terminate)
-        if not (serve.stdout and (found := re.search(r"grpc (\S+),.* http://(\S+)", serve.stdout.readline()))):
-            raise MeasurementError("the server did not start")
-        urls = {"gRPC": found[1], "HTTP": f"http://{found[2]}", "WebSocket": f"ws://{found[2]}"}
-        clients = {way: stack.enter_context(client_for(url, MODEL)) for way, url in urls.items()}
-        times: dict[str, list[float]] = {way: [] for way in urls}
-        for seed, text in enumerate(SENTENCES[: 8 * args.runs + 1]):
-            for way, client in clients.items():
-                heard = listen(client, Plan(0, text, seed), time.monotonic(), 0)[0]
-                if heard.audible_s is None:
-                    raise MeasurementError(f"a request by {way} failed: {heard.outcome}")
-                times[way].append(1000 * heard.audible_s)
-    medians = {way: statistics.median(values[1:]) for way, values in times.items()}
+    medians = gateway_times.median_ms(args.profile or "balanced", args.runs)
     for way, ms in medians.items():
         print(f"{way:10} median first audible audio {ms:5.1f} ms ({ms - medians['gRPC']:+.1f})")
     return {"first_audio_median_ms": medians}

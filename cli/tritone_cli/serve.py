@@ -46,9 +46,8 @@ def run(args: Namespace) -> None:
             triton = stack.enter_context(launch(settings, triton_host, ports))
             client, watch = AsyncClient(triton.address()), _watcher(triton, stack)
             addresses = [f"{protocol} {triton.address(protocol)}" for protocol in ports]
-        ready = (
-            f"Tritone is ready: {', '.join([*addresses, f'gateway http://{address(*listening.getsockname()[:2])}'])}"
-        )
+        addresses.append(f"gateway http://{address(*listening.getsockname()[:2])}")
+        ready = f"Tritone is ready: {', '.join(addresses)}"
         asyncio.run(_serve(server(application(client, Path(args.model).name, rules)), listening, ready, watch))
 
 

@@ -144,6 +144,7 @@ def test_each_flush_is_acknowledged(rig):
         ("Let me check.", {}, 0.4, False),
         ("Let me check.", {}, 0.6, True),
         ('He said "wait!" \n', {}, 0.6, True),
+        ("Let me check 👍🏽 ", {}, 0.6, True),
         ("Let me check", {}, 20, False),
         ("Let me check.", {"max_hold_ms": 2000}, 1.9, False),
         ("Let me check", {"flush_mid_sentence": True}, 0.6, True),

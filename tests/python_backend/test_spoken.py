@@ -59,7 +59,8 @@ OTHERS = [
     ("es", "¿Cuesta $21 o 1,01 €?", "¿Cuesta veintiún dólares o un euro con un céntimo?"),
     ("pt", "R$ 2,50 e £2", "dois reais e cinquenta centavos e duas libras"),
     ("ru", "**Это** 3 км, Dr. 🙂", "Это 3 км, Dr."),
-    (None, "It is $5.", "It is $5."),
+    (None, "It is $5 & 2 + 2 = 4 %\n===", "It is $5 & 2 + 2 = 4 %"),
+    ("en", "1 < 2 - so | x", "one less than two , so , x"),
 ]
 PIECES = [
     *"$€%.,:-/@*#_[]()|'²½🎉\u200d，٣ \n\t",

@@ -224,6 +224,8 @@ def _rate(match: re.Match[str], place: Place) -> str:
 def _in_pieces(match: re.Match[str], place: Place) -> str | None:
     """A code, or words with symbols between them."""
     word = match[0]
+    if word in ("<", ">"):
+        return "less than" if word == "<" else "greater than"
     if word == "*" and not place.before[-1:].isdigit():
         return ""
     if word in UNITS and place.before[-1:].isdigit():

@@ -29,6 +29,10 @@ def parts(text: str) -> Parts:
     return Parts(text[: len(text) - len(rest)].replace(" ", ""), core, rest[len(core) :].replace(" ", ""))
 
 
+def ends_in_emoji(text: str) -> bool:
+    return bool(_PICTURES.fullmatch(_UNSEEN.sub("", text).rstrip()[-1:]))
+
+
 @dataclass
 class Place:
     """What a rule may know of a word's neighbours. Looking ahead holds the word back until the answer is there."""

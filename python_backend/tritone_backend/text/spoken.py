@@ -9,12 +9,14 @@ from itertools import chain
 
 from . import english, numbers
 from .amounts import amount
-from .place import Parts, Place, parts
+from .place import Parts, Place, ends_in_emoji, parts
 from .words import MAX_WORD_CHARS, Item, Word, Words
 
 _BULLET = re.compile(r"#{1,6}|[-*+•|]")  # starts a line that is said as a sentence of its own
 _NUMBERED = re.compile(r"[0-9]{1,2}[.)]")
 _UNSAID_AT_A_START = re.compile(r">+|```.*|~~~.*|\[[xX ]?\]?")
+_PAUSE = re.compile("[|—–]|--?")  # a table's bar, or a dash
+_RULE = re.compile("[-=#|:~]{2,}|[*•]")
 _NOTHING = Parts("", "", "")
 
 
@@ -61,6 +63,10 @@ class SpokenWords(Words):
     @property
     def exhausted(self) -> bool:
         return super().exhausted and not self._written and not self._ready
+
+    @property
+    def ends_sentence(self) -> bool:
+        return super().ends_sentence or (self._normalise and ends_in_emoji(self._ending))
 
     def pop(self, tags: bool = False) -> Item | None:
         self._tags = tags
@@ -133,8 +139,10 @@ class SpokenWords(Words):
         if in_a_list and not re.search("[.!?…:;,]", closing) and (said or running == "link"):
             closing += "." if self._ends_line(place.takes) else ""
         said = re.sub(r"[\[\]{}]", "", opening + said + closing)
-        if not re.search(r"[^\W_]", said) and core:  # such as a rule, a dash or a table's bar
-            said = "," if core == "|" or re.fullmatch("[—–]|--?", core) else ""
+        if _PAUSE.fullmatch(core):
+            said = ","
+        elif _RULE.fullmatch(core) and not re.search(r"\w", said):
+            said = ""
         before = core if not closing else ""
         return said, place.takes, _Past(before, in_a_list, past.at_a_start and not said, running)
 
