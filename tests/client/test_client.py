@@ -121,7 +121,7 @@ def test_the_sources_own_exception_reaches_the_caller(server, client, speak):
     ("text", "options", "cause"),
     [
         ("Hi.", {"voice": "nobody"}, "unknown voice 'nobody'"),
-        (["Hi", " there."] * 50, {"speed": 2}, "unknown option 'speed'"),
+        (["Hi", " there."] * 50, {"colour": 2}, "unknown option 'colour'"),
         ("Hi.", {"seed": object()}, "JSON"),
         ("Hi.", {"settings": {"model": "missing"}}, "unknown model"),
         ("Hi \ud800", {}, "not valid UTF-8"),
