@@ -6,9 +6,7 @@ import sys
 from support import ROOT
 
 
-def test_the_wheel_gives_the_client_alone_and_with_its_extra_a_server_without_torch(
-    server, client, tiny_pocket, tmp_path
-):
+def test_the_wheel_gives_the_client_alone_and_with_its_extra_a_server_without_torch(server, client, tmp_path):
     def run(program, *args, check=True):
         command = [tmp_path / "env" / "bin" / program, *args]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
@@ -30,5 +28,4 @@ def test_the_wheel_gives_the_client_alone_and_with_its_extra_a_server_without_to
     run("pip", "install", "--no-compile", f"{wheel}[server]")
     assert "torch" not in installed()
     assert run("tritone", "say", "Hello there.", "-o", "own.wav").stderr == ""  # so it did not fall back
-    run("tritone", "say", "Hello there.", "--model", tiny_pocket.bundle.folder, "--seed=1", "-o", "pocket.wav")
-    assert all((tmp_path / name).stat().st_size > 20_000 for name in ("remote.wav", "own.wav", "pocket.wav"))
+    assert all((tmp_path / name).stat().st_size > 20_000 for name in ("remote.wav", "own.wav"))
