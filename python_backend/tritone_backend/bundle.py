@@ -44,6 +44,12 @@ class Bundle:
         """What the codec reads to decode one frame."""
         return self.lookahead_frames + 1
 
+    @property
+    def sha256(self) -> str:
+        """Names its whole content, wherever it lies."""
+        content = {key: value for key, value in asdict(self).items() if key != "folder"}
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
     def graph(self, stage: str, operation: str = "step") -> Path:
         return self.folder / self.stages[stage][operation]
 
