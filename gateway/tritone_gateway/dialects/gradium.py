@@ -99,7 +99,9 @@ def _set_up(socket: Socket, feeds: dict[str | None, Feed], name: str | None, set
 
 
 def _settings(speaker: Speaker, setup: Json) -> tuple[Json, Output]:
-    form, _, rate = str(setup.get("output_format") or "wav").replace("ulaw", "mulaw").partition("_")
+    if not isinstance(asked := setup.get("output_format") or "wav", str):
+        raise InvalidError("output_format must be a string, such as wav or pcm_24000")
+    form, _, rate = re.sub("^ulaw", "mulaw", asked).partition("_")
     output = Output.of(form, int(rate) if re.fullmatch("[0-9]{1,6}", rate) else rate or 48_000)
     try:
         config = json.loads(config) if isinstance(config := setup.get("json_config") or {}, str) else config

@@ -1,6 +1,8 @@
 """OpenAI's Speech API, with the extras that Nari's server adds to it, and the part of Realtime that speaks a text."""
 
+import asyncio
 import json
+import math
 from contextlib import aclosing
 from functools import partial
 from typing import Any, Literal
@@ -18,6 +20,7 @@ from ..sockets import Json, Socket, as_text, dig, identifier, parse, unknown
 
 router = APIRouter(tags=["OpenAI"])
 _REALTIME_FORMATS = {"audio/pcm": "pcm", "audio/pcmu": "mulaw", "audio/pcma": "alaw"}
+_MOST_LEVELS = 32  # of nesting, in a value that is sent back
 
 
 class SpeechRequest(BaseModel):
@@ -81,7 +84,8 @@ async def realtime(websocket: WebSocket) -> None:
                 match (message := parse(frame))["type"]:
                     case "session.update":
                         given = dig(message, "session", "audio", "output")
-                        session |= {key: given[key] for key in ("format", "speed", "voice") if dig(given, key)}
+                        keys = (key for key in ("format", "speed", "voice") if dig(given, key))
+                        session |= {key: _echo(key, given[key]) for key in keys}
                         await _event(
                             socket, "session.updated", session={"type": "realtime", "audio": {"output": session}}
                         )
@@ -92,7 +96,8 @@ async def realtime(websocket: WebSocket) -> None:
                     case _:
                         raise unknown(message)
             except TritoneError as error:
-                await _event(socket, "error", error=_error(error) | {"event_id": message.get("event_id")})
+                event_id = message["event_id"] if isinstance(message.get("event_id"), str) else None
+                await _event(socket, "error", error=_error(error) | {"event_id": event_id})
 
 
 async def _create(socket: Socket, session: Json, asked: Any) -> None:
@@ -100,10 +105,13 @@ async def _create(socket: Socket, session: Json, asked: Any) -> None:
     if not isinstance(text, str):
         raise InvalidError("response.input[0].content[0].text must hold the text to speak")
     form = dig(asked, "audio", "output", "format") or session.get("format")
-    output = Output.of(_REALTIME_FORMATS.get(str(dig(form, "type") or "audio/pcm")), dig(form, "rate"))
+    if not isinstance(kind := dig(form, "type") or "audio/pcm", str) or kind not in _REALTIME_FORMATS:
+        raise InvalidError(f"the format's type must be one of {', '.join(_REALTIME_FORMATS)}")
+    output = Output.of(_REALTIME_FORMATS[kind], dig(form, "rate"))
     voice = voice or session.get("voice")
     options = socket.speaker.translated(dig(voice, "id") or voice, speed=session.get("speed"))
-    response = {"id": f"resp_{request_id()}", "object": "realtime.response", "metadata": dig(asked, "metadata")}
+    metadata = _echo("metadata", dig(asked, "metadata"))
+    response = {"id": f"resp_{request_id()}", "object": "realtime.response", "metadata": metadata}
 
     async def turn() -> None:
         ending: Json = {"status": "cancelled"}
@@ -120,6 +128,16 @@ async def _create(socket: Socket, session: Json, asked: Any) -> None:
             await _event(socket, "response.done", response=response | ending)
 
     socket.start(name := response["id"], turn)
+    await asyncio.sleep(0)  # a cancel may be waiting already, and a turn that has not begun would send nothing
+
+
+def _echo(name: str, value: Any, levels: int = _MOST_LEVELS) -> Any:
+    """The value, if it can be sent back. Python reads JSON that it cannot write, or that no one else can read."""
+    if not levels or (isinstance(value, float) and not math.isfinite(value)):
+        raise InvalidError(f"{name} may hold only finite numbers, and up to {_MOST_LEVELS} levels of nesting")
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _echo(name, part, levels - 1)
+    return value
 
 
 async def _cancel(socket: Socket, name: str | None) -> None:
