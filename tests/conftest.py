@@ -60,7 +60,7 @@ def server(bundle):
 
 @pytest.fixture
 def client(server):
-    with Client(server.address()) as connected:
+    with Client(server.address(), retries=0) as connected:
         wait_until(lambda: has_free_slots(connected, 2))  # the last test's cancels may be on their way
         yield connected
 

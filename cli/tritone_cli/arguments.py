@@ -8,7 +8,7 @@ from typing import Any
 from tritone_backend.settings import PROFILES, RUNTIMES, Settings
 from tritone_loadtest.traffic import KINDS
 
-_MODEL_HELP = "builtin, a hub id (@revision pins it), or the folder of a checkpoint or a bundle"
+_MODEL_HELP = "builtin, a hub id (@revision pins it), a pushed URL, or the folder of a checkpoint or a bundle"
 _LIST_HELP = "a text a line, JSONL, or a Seed-TTS eval list"
 _WAYS = "eager", "fused", "graphed", "tensorrt", "onnx"
 
@@ -70,6 +70,20 @@ def parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="end a stream that sends nothing for this long (default: %(default)s)",
     )
+    for flag, seconds, meaning in (
+        ("--max-queued", Settings.max_queued_s, "pause a stream whose reader is this much audio behind"),
+        ("--read-timeout", Settings.read_timeout_s, "end a stream that has been paused for this long"),
+        ("--drain-timeout", 120, "on SIGTERM, wait this long for open streams"),
+    ):
+        serve.add_argument(
+            flag, type=float, default=seconds, metavar="SECONDS", help=f"{meaning} (default: {seconds:g})"
+        )
+    serve.add_argument(
+        "--stall-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="restart a part that has not answered for this long (default: 20, or more for a slow model's stages)",
+    )
     serve.add_argument("--inline-stages", action="store_true", help="host the three stages inside the tts model")
     for protocol, port in {"grpc": 8001, "http": 8000, "metrics": 8002}.items():
         serve.add_argument(
@@ -80,6 +94,7 @@ def parser() -> argparse.ArgumentParser:
     serve.add_argument(
         "--local", action="store_true", help="run the gateway on the engine in this process, without Triton"
     )
+    serve.add_argument("--balancer", metavar="HOST:PORT", help="the gateway speaks through this, and so on any replica")
     serve.add_argument("--api-key-file", type=Path, metavar="F", help="a key on each line, beside TRITONE_API_KEYS")
     serve.add_argument("--no-auth", action="store_true", help="let anyone call the gateway on a public address")
     serve.add_argument("--triton-host", help="where Triton's own ports listen (default: --host; with keys, 127.0.0.1)")
@@ -92,6 +107,15 @@ def parser() -> argparse.ArgumentParser:
     for sub in (say, serve):
         sub.add_argument("--float32", action="store_true", help="on a CPU, run no products in int8")
 
+    probe = command("probe", "Succeed if a server can speak now, or is too busy speaking to others.")
+    drain = command("drain", "Have a server refuse new streams, and wait for its open ones to end.")
+    drain.add_argument("--resume", action="store_true", help="have it take new streams again")
+    for sub, timeout_s in ((probe, 20), (drain, 120)):
+        sub.add_argument("--url", default="localhost:8001", metavar="HOST:PORT", help="default: %(default)s")
+        sub.add_argument("--model", default="tts", help="the Triton model's name (default: %(default)s)")
+        sub.add_argument("--timeout", type=float, default=timeout_s, metavar="SECONDS", help="default: %(default)s")
+
+    command("doctor", "Say what this machine can run, and why not.")
     command("models", "List the models that can be served.")
 
     actions = command("voices", "List, add or remove a model's voices.").add_subparsers(dest="action", required=True)
@@ -130,6 +154,14 @@ def parser() -> argparse.ArgumentParser:
             "Repeat it; the first is the default",
         )
 
+    push = command("push", "Mirror a model's bundle, with its compiled engines, to storage.")
+    push.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    push.add_argument("url", metavar="URL", help="a folder, or s3://, gs:// or az://")
+    push.add_argument("--voice", action="append", default=[], help="as for serve")
+    pull = command("pull", "Fetch a pushed bundle into this machine's cache, and print its folder.")
+    pull.add_argument("url", metavar="URL", help="as for push, or http:// or https://")
+    pull.add_argument("--gpu", metavar="NAME", help="also fetch the engines for this type of GPU")
+
     bench = command("bench", "Measure the built-in voice through Triton against other engines, on the same cores.")
     bench.add_argument("--runs", type=int, default=5, help="times that each text is timed (default: %(default)s)")
     bench.add_argument(
@@ -165,7 +197,7 @@ def parser() -> argparse.ArgumentParser:
     bench.set_defaults(voice=[])
     for sub in (serve, bench):
         sub.add_argument("--device", default="", help="cpu, cuda or cuda:N (default: the first GPU, if there is one)")
-    for sub in (serve, build, bench):
+    for sub in (serve, build, push, bench):
         sub.add_argument(
             "--codebooks", type=int, metavar="N", help="for Kyutai's models: fewer are faster, and rougher"
         )
@@ -180,6 +212,7 @@ def parser() -> argparse.ArgumentParser:
     load.add_argument("--prompts", type=Path, metavar="FILE", help=_LIST_HELP)
     load.add_argument("--words-a-second", type=float, default=30, metavar="N", help="the LLM's pace (default: 30)")
     load.add_argument("--workers", type=int, default=1, help="processes that make the load (default: %(default)s)")
+    load.add_argument("--retries", type=int, default=0, metavar="N", help="as the client's, by gRPC (default: 0)")
     load.add_argument("--price", type=float, metavar="DOLLARS", help="of the server for an hour")
     load.add_argument("--max-p95", type=float, metavar="MS", help="fail past this p95 of first audible audio")
     load.add_argument("--max-underruns", type=int, metavar="N", help="fail past this many")
@@ -189,6 +222,11 @@ def parser() -> argparse.ArgumentParser:
         "--save-audio", type=Path, metavar="DIR", help="keep the speech, and DIR/RATE/clips.jsonl to score"
     )
     load.add_argument("--locustfile", action="store_true", help="print the path to give plain `locust -f`, and stop")
+
+    soak = command("soak", "Load a server of its own for a long time with rude callers, and look for leaks.")
+    soak.add_argument("--minutes", type=float, default=30, help="default: %(default)s")
+    soak.add_argument("--model", default="builtin", help=_MODEL_HELP)
+    soak.add_argument("--seed", type=int, default=0, help="default: %(default)s")
 
     score = command("score", "Score speech for word errors, naturalness and likeness to a voice.")
     score.add_argument("list", nargs="?", type=Path, metavar="LIST", help=f"{_LIST_HELP} (default: 50 sentences)")
@@ -202,9 +240,9 @@ def parser() -> argparse.ArgumentParser:
         sub.add_argument("--model", help=f"{_MODEL_HELP}; with --url, the Triton model's name")
         sub.add_argument("--voice", help="as for say")
         sub.add_argument("--seed", type=int, default=0, help="default: %(default)s")
-    for sub in (bench, load, score):
+    for sub in (bench, load, soak, score):
         sub.add_argument("--inline-stages", action="store_true", help="as for serve")
         sub.add_argument("--json", type=Path, metavar="FILE", help="also write the results to this file")
-    for sub in (serve, bench, load, score):
+    for sub in (serve, bench, load, soak, score):
         sub.add_argument("--profile", choices=PROFILES, help="first audio against streams (default: balanced)")
     return root

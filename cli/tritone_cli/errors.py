@@ -1,4 +1,7 @@
+from argparse import Namespace
 from pathlib import Path
+
+from tritone_backend.settings import MAX_WAIT_S
 
 
 class UsageError(Exception):
@@ -12,3 +15,9 @@ def check_outputs(*paths: Path | None) -> None:
             raise UsageError(
                 f"cannot write {path}: " + ("it is a folder" if path.is_dir() else "its folder does not exist")
             )
+
+
+def check_seconds(args: Namespace, name: str) -> float:
+    if not 0 <= (seconds := getattr(args, name)) <= MAX_WAIT_S:
+        raise UsageError(f"--{name.replace('_', '-')} must be from 0 to {MAX_WAIT_S:,} s, not {seconds:g}")
+    return seconds

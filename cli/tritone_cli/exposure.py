@@ -5,15 +5,17 @@ import os
 import socket
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
-from tritone_gateway.access import Rules, is_local
+from tritone_gateway.rules import Rules, is_local
 
-from .errors import UsageError
+from .errors import UsageError, check_seconds
 from .text_in import read_file
 
 DEFAULT_PORT = 8080
 _LOOPBACK = "127.0.0.1"
+_UNSENT_BYTES = 1 << 17  # in the kernel, whose own megabytes would hide minutes of a slow reader's progress
 _UNKEYED = "set TRITONE_API_KEYS or --api-key-file, or give --no-auth if anyone may call"
 
 
@@ -30,7 +32,13 @@ def exposure(args: Namespace) -> tuple[Rules, socket.socket, str]:
         host = _LOOPBACK
     origins = [origin.rstrip("/") for origin in args.allow_origin]
     rules = Rules(keys, origins, args.max_connections, args.max_requests, is_local(host))
-    return rules, _listen(host, args.gateway_port), args.triton_host or (_LOOPBACK if keys else args.host)
+    listening = _listen(host, args.gateway_port)
+    options = {"TCP_NODELAY": 1, "TCP_NOTSENT_LOWAT": _UNSENT_BYTES}
+    options["TCP_USER_TIMEOUT"] = int(1000 * check_seconds(args, "read_timeout"))  # drops a caller that takes nothing
+    for name, value in options.items():  # its connections inherit them
+        with suppress(AttributeError, OSError):  # not every system has each
+            listening.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return rules, listening, args.triton_host or (_LOOPBACK if keys else args.host)
 
 
 def _keys(file: Path | None) -> list[str]:
@@ -48,7 +56,7 @@ def _keys(file: Path | None) -> list[str]:
 def _listen(host: str, port: int | None) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listening = socket.create_server((host, DEFAULT_PORT if port is None else port), family=family)
+        return socket.create_server((host, DEFAULT_PORT if port is None else port), family=family)
     except (OSError, OverflowError) as error:
         taken = getattr(error, "errno", None) == errno.EADDRINUSE
         if not taken or port is not None:
@@ -58,5 +66,3 @@ def _listen(host: str, port: int | None) -> socket.socket:
             ) from None
         print(f"tritone: port {DEFAULT_PORT} is in use, so the gateway takes a free one", file=sys.stderr)
         return _listen(host, 0)
-    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # its connections inherit this
-    return listening

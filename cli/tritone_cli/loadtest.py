@@ -24,6 +24,7 @@ _RANGES = {
     "warm_up": (0, 86_400),
     "workers": (1, 256),
     "words_a_second": (0.1, 10_000),
+    "retries": (0, 100),
     "price": (0, 1e6),
     "max_p95": (0, math.inf),
     "max_underruns": (0, math.inf),
@@ -51,7 +52,7 @@ def run(args: Namespace) -> None:
         except BusyError:
             print("tritone: the server is busy already", file=sys.stderr)
         load = Load(url, args.users, args.warm_up, args.duration, args.seed, args.workers, args.words_a_second)
-        load = replace(load, model=model, voice=voice, prompts=args.prompts)
+        load = replace(load, model=model, voice=voice, prompts=args.prompts, retries=args.retries)
 
         def holds(rate: float) -> bool:
             print(f"tritone: {rate:g} a second for {args.warm_up:g} + {args.duration:g} s", file=sys.stderr)
@@ -78,6 +79,8 @@ def _check(args: Namespace) -> None:
             raise UsageError(f"--{name.replace('_', '-')} must be from {low:g} to {high:g}, not {value:g}")
     if args.find_rate and args.max_p95 is None:
         raise UsageError("--find-rate needs a latency target: give --max-p95")
+    if args.retries and "://" in (args.url or ""):
+        raise UsageError("--retries is the gRPC client's: give a --url with no scheme")
     check_outputs(args.json, args.html)
     read_prompts(args.prompts)
 

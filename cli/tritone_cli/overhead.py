@@ -61,7 +61,8 @@ def overhead(settings: Settings, seconds: float) -> dict[str, Any]:
         bundle = hollow_bundle(Path(folder))
         rounds = [[_own_work_ms(bundle, count, settings.profile) for count in _COUNTS] for _ in range(_ROUNDS)]
         own = dict(zip(map(str, _COUNTS), map(min, zip(*rounds, strict=True)), strict=True))
-        with launch(replace(settings, bundle=folder, slots=STREAMS)) as server, Client(server.address()) as client:
+        settings = replace(settings, bundle=folder, slots=STREAMS)
+        with launch(settings) as server, Client(server.address(), retries=0) as client:
             text, started = text_of(int(20 * seconds)), time.monotonic()
 
             def call(i: int) -> Record:

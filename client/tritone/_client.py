@@ -1,9 +1,10 @@
 """The sync and async clients."""
 
 import json
+import os
 from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import grpc
@@ -11,10 +12,11 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from . import _wire as wire
 from ._speech import Fragment, Speech, join_chunks
-from ._streams import AsyncStream, Stream
-from ._utterance import Utterance, told_error, unavailable, with_inputs
+from ._stream import Stream
+from ._stream_async import AsyncStream
+from ._utterance import Attempt, Utterance, events, outputs, request, told_error, unavailable, with_inputs
 from ._voices import Clip, Voice, clip_bytes
-from .errors import InvalidError, StreamTimeoutError
+from .errors import InvalidError, StreamTimeoutError, UnavailableError
 
 
 class _Base:
@@ -29,6 +31,7 @@ class _Base:
         metadata: Mapping[str, str] | None = None,
         timeout_s: float = 60.0,
         connect_timeout_s: float = 5.0,
+        retries: int = 4,
     ) -> None:
         """
         Args:
@@ -38,11 +41,12 @@ class _Base:
             metadata: headers for every stream, such as a proxy's `authorization`.
             timeout_s: the longest that a stream may hear nothing from the server.
             connect_timeout_s: the longest that connecting may take.
+            retries: how often a stream that has heard nothing yet is tried again, if the server is busy or failing.
         """
         if url.startswith(("http://", "https://", "grpc://")):
             raise InvalidError(f"the address must be HOST:PORT, with no scheme: {url!r}")
         self._url, self._model, self._timeout_s = url, model, timeout_s
-        self._credentials = credentials
+        self._credentials, self._retries = credentials, retries
         self._metadata = tuple((key.lower(), value) for key, value in (metadata or {}).items())
         self._channel_options = [
             ("grpc.min_reconnect_backoff_ms", int(connect_timeout_s * 1000)),  # gRPC's name for that timeout
@@ -59,18 +63,33 @@ class _Base:
         return self._grpc.insecure_channel(self._url, self._channel_options)
 
     @cached_property
-    def _connect(self) -> Any:
-        stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
-        return partial(stub.ModelStreamInfer, metadata=self._metadata)
+    def _stub(self) -> Any:
+        return service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
+
+    def _connect(self, attempt: Attempt, *requests: Iterator[Any]) -> Any:
+        return self._stub.ModelStreamInfer(*requests, metadata=self._metadata + attempt.headers)
+
+    def _utterance(self, options: dict[str, Any]) -> Utterance:
+        return Utterance(self._url, self._model, options, self._retries)
+
+    def _commanding(self, command: str, key: str) -> Any:
+        """An operator's command, as a call with one response."""
+        inputs = {wire.CONTROL: command.encode(), wire.TEXT: os.fsencode(key)}
+        requests = iter([request(self._model, Attempt().sequence, inputs, start=True, end=True)])
+        return self._stub.ModelStreamInfer(requests, timeout=self._timeout_s, metadata=self._metadata)
+
+    def _status(self, responses: list[Any]) -> dict[str, Any]:
+        if not responses:
+            raise UnavailableError(f"the server at {self._url} closed the call with no answer")
+        return events(outputs(responses[0]))[0]
 
     def _ask(self, action: str, name: str = "", clip: Clip = b"", transcript: str | None = None) -> Any:
         """Calls the `voices` model that lies beside the orchestrator."""
-        request = service_pb2.ModelInferRequest(model_name=self._model.removesuffix(wire.MODEL) + wire.VOICES_MODEL)
+        asked = service_pb2.ModelInferRequest(model_name=self._model.removesuffix(wire.MODEL) + wire.VOICES_MODEL)
         texts = {wire.ACTION: action, wire.NAME: name, wire.TRANSCRIPT: transcript or ""}
         inputs = {key: text.encode(errors="surrogatepass") for key, text in texts.items()}
-        stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
-        with_inputs(request, inputs | {wire.CLIP: clip_bytes(clip)})
-        return stub.ModelInfer(request, timeout=self._timeout_s, metadata=self._metadata)
+        with_inputs(asked, inputs | {wire.CLIP: clip_bytes(clip)})
+        return self._stub.ModelInfer(asked, timeout=self._timeout_s, metadata=self._metadata)
 
     @contextmanager
     def _our_errors(self) -> Iterator[None]:
@@ -91,7 +110,7 @@ class Client(_Base):
 
     def stream(self, text: Iterable[Fragment], **options: Any) -> Stream:
         """Speaks a string, or fragments as they come. `options` are `voice`, `seed`, `temperature`, ..."""
-        return Stream(self._connect, Utterance(self._url, self._model, options), text, self._timeout_s)
+        return Stream(self._connect, self._utterance(options), text, self._timeout_s)
 
     def speak(self, text: Iterable[Fragment], **options: Any) -> Speech:
         """The same, but waits for all of it."""
@@ -115,6 +134,10 @@ class Client(_Base):
         with self._our_errors():
             self._ask(wire.REMOVE, name)
 
+    def _command(self, command: str, key: str = "") -> dict[str, Any]:
+        with self._our_errors():
+            return self._status(list(self._commanding(command, key)))
+
     def close(self) -> None:
         self._channel.close()
 
@@ -131,7 +154,7 @@ class AsyncClient(_Base):
     _grpc = grpc.aio
 
     def stream(self, text: Iterable[Fragment] | AsyncIterable[Fragment], **options: Any) -> AsyncStream:
-        return AsyncStream(self._connect, Utterance(self._url, self._model, options), text, self._timeout_s)
+        return AsyncStream(self._connect, self._utterance(options), text, self._timeout_s)
 
     async def speak(self, text: Iterable[Fragment] | AsyncIterable[Fragment], **options: Any) -> Speech:
         async with self.stream(text, **options) as stream:
@@ -148,6 +171,10 @@ class AsyncClient(_Base):
     async def remove_voice(self, name: str) -> None:
         with self._our_errors():
             await self._ask(wire.REMOVE, name)
+
+    async def _command(self, command: str, key: str = "") -> dict[str, Any]:
+        with self._our_errors():
+            return self._status([response async for response in self._commanding(command, key)])
 
     async def close(self) -> None:
         await self._channel.close()

@@ -64,6 +64,10 @@ def make_chunk(audio: NDArray[np.int16], sample_rate: int, events: list[dict[str
     return Chunk(audio, sample_rate, words, any(e["type"] == wire.FLUSHED for e in events), reason)
 
 
+def count_marks(events: list[dict[str, Any]]) -> int:
+    return sum(event["type"] == wire.MARK for event in events)
+
+
 def join_chunks(chunks: Iterable[Chunk]) -> Speech:
     parts = list(chunks)
     words = [word for part in parts for word in part.words]

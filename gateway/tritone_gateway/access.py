@@ -2,10 +2,7 @@
 
 import hashlib
 import hmac
-import ipaddress
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
@@ -17,18 +14,9 @@ from tritone import BusyError
 from tritone._wire import MAX_CLIP_BYTES
 
 from .responses import error_response
+from .rules import MAX_BODY_BYTES, Rules, is_local
 
-MAX_BODY_BYTES = 1_000_000  # also of a WebSocket message
 _OPEN = {"/", "/docs", "/openapi.json", "/health", "/ready", "/api/build_info"}
-
-
-@dataclass(frozen=True)
-class Rules:
-    keys: Sequence[str] = field(repr=False)  # with none, all callers count as one
-    origins: Sequence[str]  # other sites whose pages may call
-    max_connections: int  # open at once, for each key
-    max_requests: int  # a minute, for each key. Each utterance on a socket counts too
-    only_local: bool  # it listens on this machine alone
 
 
 class Caller:
@@ -44,13 +32,6 @@ class Caller:
         if self._left < 1:
             raise BusyError(f"this key is past its limit of {self._most:,} requests a minute")
         self._left -= 1
-
-
-def is_local(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
 
 
 class Access:

@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -16,26 +15,27 @@ from starlette.staticfiles import StaticFiles
 
 from tritone import AsyncClient, TritoneError
 
-from .access import MAX_BODY_BYTES, Access, Rules
+from .access import Access
 from .core import Speaker
 from .dialects import gradium, kyutai, nari, native, openai
 from .responses import STATUS, error_response
+from .rules import Rules
 
 _PAGE = Path(__file__).with_name("page")
 # The page loads nothing from elsewhere. It connects to whatever endpoint its user enters for a race.
 _POLICY = {
     "content-security-policy": "default-src 'self'; connect-src * ws: wss:; img-src data:; frame-ancestors 'none'"
 }
-_PING_S = 20
 
 
-def application(client: AsyncClient, model: str, rules: Rules) -> FastAPI:
+def application(client: AsyncClient, model: str, rules: Rules, balancer: AsyncClient | None = None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        app.state.speaker = Speaker(client, model)
+        app.state.speaker = Speaker(client, model, balancer)
         await app.state.speaker.start()
         yield
-        await client.close()
+        for each in filter(None, (client, balancer)):
+            await each.close()
 
     version = importlib.metadata.version("tritone")
     app = FastAPI(title="Tritone", version=version, lifespan=lifespan, docs_url=None, redoc_url=None)
@@ -49,14 +49,6 @@ def application(client: AsyncClient, model: str, rules: Rules) -> FastAPI:
     app.add_middleware(Access, rules=rules)
     app.add_middleware(CORSMiddleware, allow_origins=rules.origins, allow_methods=["*"], allow_headers=["*"])
     return app
-
-
-def server(app: FastAPI) -> uvicorn.Server:
-    """It logs no requests, because a key can be in a URL. Compressing audio would only cost time."""
-    sockets: Any = {"ws_max_size": MAX_BODY_BYTES, "ws_ping_interval": _PING_S, "ws_per_message_deflate": False}
-    return uvicorn.Server(
-        uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=1, **sockets)
-    )
 
 
 def _serving(file: Path) -> Any:

@@ -3,15 +3,16 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tritone import FLUSH, AsyncClient, BusyError, InvalidError, TritoneError, Word
+from tritone import FLUSH, AsyncClient, BusyError, InvalidError, TritoneError, UnavailableError, Word
 from tritone._speech import Fragment
+from tritone._wire import STATUS
 
 from .audio import Encoder, Output
 
@@ -19,7 +20,7 @@ from .audio import Encoder, Output
 _FOREIGN_VOICE = re.compile(
     r"alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse|[A-Za-z0-9_-]{16}|.+/.+"
 )
-_VOICES_FRESH_S = 2.0
+_VOICES_FRESH_S, _STATUS_S = 2.0, 2
 _SILENCE_S = 0.1  # for text with nothing to say, where a client would take no audio for a failure
 MAX_WAITING_FRAGMENTS = 100_000
 
@@ -81,30 +82,40 @@ class Feed:
 
 
 class Speaker:
-    """`client` may be anything with `AsyncClient`'s methods."""
+    """`client` may be anything with `AsyncClient`'s methods. With a `balancer`, the speech goes through that."""
 
-    def __init__(self, client: AsyncClient, model: str) -> None:
-        self.client, self.model = client, model
-        self._refused: set[str] = set()  # options that the model does not take
+    def __init__(self, client: AsyncClient, model: str, balancer: AsyncClient | None = None) -> None:
+        self.client, self.model, self._speaking = client, model, balancer or client
+        self.draining, self.answers = False, 0
+        self._refused: list[str] | None = None  # options that the model does not take
         self._voices: set[str] = set()
         self._listed_at, self._listing = 0.0, asyncio.create_task(self._list_voices())
 
     async def start(self) -> None:
-        """Asks what the model takes. An empty text makes no speech."""
         await self._listing
-        for name, value in {"instruction": "Speak.", "whole_text": True}.items():
-            try:
-                await self.client.speak("", **{name: value})
-            except InvalidError:
-                self._refused.add(name)
 
-    async def is_ready(self) -> bool:
-        """A full server is ready: it is refusing newcomers, not failing."""
+    async def status(self) -> dict[str, Any]:
+        """Raises unless speech can be made now. A full server can: it is refusing newcomers, not failing."""
+        self._refuse_if_draining()
         try:
-            await asyncio.wait_for(self.client.speak(""), 2)
-        except (TritoneError, TimeoutError) as error:
-            return isinstance(error, BusyError)
-        return True
+            status = await asyncio.wait_for(self.client._command(STATUS), _STATUS_S)
+        except TimeoutError:
+            raise UnavailableError(f"the engine has not answered for {_STATUS_S} s") from None
+        self._refused = status["refuses"]
+        return status
+
+    @contextmanager
+    def answering(self) -> Iterator[None]:
+        """A drain waits for this."""
+        self.answers += 1
+        try:
+            yield
+        finally:
+            self.answers -= 1
+
+    def _refuse_if_draining(self) -> None:
+        if self.draining:
+            raise BusyError("the server is draining")
 
     def translated(self, voice: Any, **options: Any) -> dict[str, Any]:
         """Another service's request as our options. Its own voices become the default, and hints may be dropped."""
@@ -112,8 +123,8 @@ class Speaker:
             self._listing = asyncio.create_task(self._list_voices())  # for later requests: this one does not wait
         if not voice or (isinstance(voice, str) and voice not in self._voices and _FOREIGN_VOICE.fullmatch(voice)):
             voice = None
-        given = options | {"voice": voice}
-        return {name: value for name, value in given.items() if value is not None and name not in self._refused}
+        given, refused = options | {"voice": voice}, self._refused or ()
+        return {name: value for name, value in given.items() if value is not None and name not in refused}
 
     async def voices(self) -> list[Any]:
         voices = await self.client.voices()
@@ -123,14 +134,17 @@ class Speaker:
     async def _list_voices(self) -> None:
         with suppress(TritoneError):
             await self.voices()
+            if self._refused is None:
+                await self.status()
 
     async def speak(
         self, text: str | Feed, options: dict[str, Any], output: Output, *, never_empty: bool = False
     ) -> AsyncGenerator[Piece, None]:
         """Closing it cancels the speech."""
-        if "text" in options:
-            raise InvalidError("unknown option 'text'")
-        async with self.client.stream(text, **options) as stream:
+        for name in options.keys() & {"self", "text"}:  # they would be taken for the client's own arguments
+            raise InvalidError(f"unknown option {name!r}")
+        self._refuse_if_draining()
+        async with self._speaking.stream(text, **options) as stream:
             encoder, samples = Encoder(output), 0
             async for chunk in stream:
                 audio, rate, last = chunk.audio, chunk.sample_rate, chunk.reason is not None

@@ -48,8 +48,9 @@ class SpeechResponse(Response):
 
         tasks = [asyncio.create_task(work) for work in (self._send(scope, receive, send), gone())]
         try:
-            for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
-                task.result()
+            with scope["app"].state.speaker.answering():
+                for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    task.result()
         finally:
             for task in tasks:
                 task.cancel()

@@ -40,11 +40,9 @@ class Socket:
 
     async def send(self, message: Json | bytes) -> None:
         """Harmless once the socket has closed: the reading ends the turns."""
+        frame = {"bytes": message} if isinstance(message, bytes) else {"text": json.dumps(message)}
         with suppress(WebSocketDisconnect, RuntimeError):
-            if isinstance(message, bytes):
-                await self._websocket.send_bytes(message)
-            else:
-                await self._websocket.send_text(json.dumps(message))
+            await self._websocket.send({"type": "websocket.send", **frame})
 
     async def close(self, code: int = 1000) -> None:
         with suppress(WebSocketDisconnect, RuntimeError):
@@ -59,7 +57,8 @@ class Socket:
 
         async def run() -> None:
             try:
-                await turn()
+                with self.speaker.answering():
+                    await turn()
             except Exception:
                 await self.close(1011)  # or its caller would wait for ever
                 raise

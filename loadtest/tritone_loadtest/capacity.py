@@ -28,7 +28,7 @@ _SCORED_CLIPS = 50
 def capacity(url: str, piper_files: tuple[Path, Path], seconds: float, scorer: Any) -> dict[str, Any]:
     """`scorer` makes a `score.Scorer`, or is None."""
     runs = {}
-    with Client(url) as client, tempfile.TemporaryDirectory(prefix="tritone-") as scratch:
+    with Client(url, retries=0) as client, tempfile.TemporaryDirectory(prefix="tritone-") as scratch:
         (prompts := Path(scratch, "prompts.txt")).write_text("\n".join(TIMED), "utf-8")
         load = Load(url, duration_s=seconds, prompts=prompts)
         idle = [listen(client, Plan(0, text, i), _rested(), 0)[0] for i, text in enumerate(TIMED * 2)]

@@ -23,11 +23,10 @@ from tritone._wire import COMPLETE
 _RATE, _TIMEOUT_S = 24_000, 60
 
 
-def client_for(url: str, model: str) -> Any:
-    """`url` is HOST:PORT for gRPC, or the gateway's with http, https, ws or wss."""
-    return (
-        GatewayClient(url) if url.startswith(("http://", "https://", "ws://", "wss://")) else Client(url, model=model)
-    )
+def client_for(url: str, model: str, retries: int = 0) -> Any:
+    """`url` is HOST:PORT for gRPC, or the gateway's with http, https, ws or wss. A retry would hide a refusal."""
+    by_gateway = url.startswith(("http://", "https://", "ws://", "wss://"))
+    return GatewayClient(url) if by_gateway else Client(url, model=model, retries=retries)
 
 
 class GatewayClient:

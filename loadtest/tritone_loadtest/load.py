@@ -29,6 +29,7 @@ class Load:
     model: str = "tts"
     voice: str = "default"
     prompts: Path | None = None
+    retries: int = 0
 
     def run(self, rate: float, audio: Path | None = None) -> list[Record]:
         """Every request, the warm-up's too, in the order they were due. `audio` gets a list for `tritone score`."""
@@ -36,6 +37,7 @@ class Load:
         flags = {"host": self.url, "users": self.workers, "spawn-rate": self.workers, "rate": rate / self.workers}
         flags |= {"seconds": seconds, "seed": self.seed, "words-a-second": self.words_a_second, "voice": self.voice}
         flags |= {"tts-model": self.model, "prompts": self.prompts and self.prompts.resolve(), "exit-code-on-error": 0}
+        flags["retries"] = self.retries
         if audio:
             audio.mkdir(parents=True, exist_ok=True)
             flags["save-audio"] = audio.resolve()

@@ -38,6 +38,7 @@ def _arguments(parser: Any) -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--words-a-second", type=float, default=30.0, help="the LLM's pace")
     parser.add_argument("--tts-model", default="tts", help="the model's name in Triton")
+    parser.add_argument("--retries", type=int, default=0, help="of a gRPC stream that has heard nothing")
     parser.add_argument("--voice", default="default")
     for flag, meaning in {
         "--prompts": "a file of texts, on each worker",
@@ -85,7 +86,7 @@ class _Callers(User):
         self.seed, self.speaking = f"{options.seed}-{runner.worker_index}-{next(_numbers)}", gevent.pool.Group()
         try:
             texts = [prompt.text for prompt in read_prompts(Path(options.prompts) if options.prompts else None)]
-            with client_for(self.host, options.tts_model) as self.client:
+            with client_for(self.host, options.tts_model, options.retries) as self.client:
                 with suppress(TritoneError):
                     self.client.speak("")  # connecting is not timed
                 self.started = time.monotonic()

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from tritone import FLUSH, Chunk, InvalidError, Speech, Voice
 from tritone import _wire as wire
-from tritone._speech import Fragment, join_chunks, make_chunk
+from tritone._speech import Fragment, count_marks, join_chunks, make_chunk
 from tritone._voices import Clip, clip_bytes
 
 from .bundle import Bundle
@@ -17,7 +17,7 @@ from .engine import Engine
 from .profiles import policy
 from .runtimes import load_stages
 from .settings import Settings
-from .stream import Output
+from .stream import Output, Stream
 
 
 class LocalEngine:
@@ -62,7 +62,7 @@ class LocalStream:
 
     def __init__(self, engine: Engine, text: Iterable[Fragment], options: dict[str, Any]) -> None:
         self._inbox: queue.SimpleQueue[Output | Exception] = queue.SimpleQueue()
-        self._engine, self._stream = engine, engine.open(options, self._inbox.put)
+        self._engine, self._stream = engine, engine.open(options, self._inbox.put, marks=True)
         self._done = False
         if isinstance(text, str):
             engine.write(self._stream, text, end=True)
@@ -99,12 +99,19 @@ class LocalStream:
             self.cancel()
             raise output
         self._done = output.final
-        if output.error:
-            raise output.error
-        return make_chunk(output.audio, self._engine.voices.bundle.sample_rate, output.events)
+        return taken(self._engine, self._stream, output)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.cancel()
+
+
+def taken(engine: Engine, stream: Stream, output: Output) -> Chunk:
+    """An output as its reader gets it, which makes room for more."""
+    if output.error:
+        raise output.error
+    for _ in range(count_marks(output.events)):
+        engine.read(stream)
+    return make_chunk(output.audio, engine.voices.bundle.sample_rate, output.events)

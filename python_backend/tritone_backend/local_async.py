@@ -8,20 +8,23 @@ from typing import Any
 
 from tritone import FLUSH, Chunk, Speech, Voice
 from tritone import _wire as wire
-from tritone._speech import Fragment, join_chunks, make_chunk
+from tritone._speech import Fragment, join_chunks
 
-from .local import LocalEngine
+from .local import LocalEngine, taken
+from .probe import Probe
 from .stream import Output
 
 
 class AsyncLocalEngine:
     def __init__(self, local: LocalEngine) -> None:
         self._local, self._engine = local, local._engine
+        self.probe = Probe(self._engine)
 
     @asynccontextmanager
     async def stream(self, text: str | AsyncIterable[Fragment], **options: Any) -> AsyncIterator[AsyncIterator[Chunk]]:
         engine, inbox = self._engine, asyncio.Queue[Output]()
-        stream = engine.open(options, partial(asyncio.get_running_loop().call_soon_threadsafe, inbox.put_nowait))  # type: ignore[arg-type]
+        post: Any = asyncio.get_running_loop().call_soon_threadsafe
+        stream = engine.open(options, partial(post, inbox.put_nowait), marks=True)
 
         async def write() -> None:
             if not isinstance(text, str):
@@ -30,11 +33,10 @@ class AsyncLocalEngine:
             engine.write(stream, text if isinstance(text, str) else "", end=True)
 
         async def read() -> AsyncIterator[Chunk]:
-            while not (output := await inbox.get()).error:
-                yield make_chunk(output.audio, engine.voices.bundle.sample_rate, output.events)
+            while True:
+                yield taken(engine, stream, output := await inbox.get())
                 if output.final:
                     return
-            raise output.error
 
         writing = asyncio.create_task(write())
         try:
@@ -55,6 +57,13 @@ class AsyncLocalEngine:
 
     async def remove_voice(self, name: str) -> None:
         await asyncio.to_thread(self._local.remove_voice, name)
+
+    async def _command(self, command: str) -> dict[str, Any]:
+        """Only the status."""
+        self.probe.refresh()
+        if problem := self.probe.problem:
+            raise problem
+        return self.probe.facts
 
     async def close(self) -> None:
         self._local.close()

@@ -94,6 +94,11 @@ class Scheduler:
         return not streams or max(codec_s, self._step_s) <= self._policy.max_load * self._frame_s
 
     @property
+    def frame_cost_s(self) -> float:
+        """A step, and the codec's time for a frame. 0 until some speech has been measured."""
+        return self._codec_frames and self._step_s + self._codec_frame_s
+
+    @property
     def _codec_frame_s(self) -> float:
         return self._codec_s / max(self._codec_frames, 1)
 

@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 MAX_SLOTS = 1024
-MAX_IDLE_TIMEOUT_S = 3600
+MAX_IDLE_TIMEOUT_S, MAX_WAIT_S = 3600, 86_400
+STALL_TIMEOUT_S = 20.0  # unless one is set, or the model is slow
 RUNTIMES = "onnx", "tensorrt", "torch"
 PROFILES = "latency", "balanced", "throughput"
 
@@ -21,12 +23,19 @@ class Settings:
     device: str = ""
     profile: str = "balanced"
     float32: bool = False  # no int8 on a CPU
+    max_queued_s: float = 300.0  # of audio that a stream's reader has not taken; then the stream waits...
+    read_timeout_s: float = 300.0  # ...for this long
+    stall_timeout_s: float = 0.0  # for a stage's call. 0 chooses one for the model's speed
 
     def __post_init__(self) -> None:
         if not 1 <= self.slots <= MAX_SLOTS:
             raise ValueError(f"slots must be from 1 to {MAX_SLOTS}, not {self.slots}")
         if not 0 < self.idle_timeout_s <= MAX_IDLE_TIMEOUT_S:
             raise ValueError(f"the idle timeout must be over 0 and at most {MAX_IDLE_TIMEOUT_S} s")
+        if not (1 <= self.max_queued_s <= MAX_WAIT_S and 1 <= self.read_timeout_s <= MAX_WAIT_S):
+            raise ValueError(f"the most queued audio and the read timeout must be from 1 to {MAX_WAIT_S:,} s")
+        if not 0 <= self.stall_timeout_s <= MAX_WAIT_S:
+            raise ValueError(f"the stall timeout must be from 0 to {MAX_WAIT_S:,} s")
         if self.runtime not in ("", *RUNTIMES):
             raise ValueError(f"the runtime must be one of {', '.join(RUNTIMES)}, not {self.runtime!r}")
         if self.profile not in PROFILES:
@@ -49,11 +58,10 @@ class Settings:
     def read(cls, parameters: Mapping[str, str]) -> "Settings":
         """Each from a model's `parameters` in config.pbtxt, or else from the environment."""
 
-        def get(name: str) -> str:
-            return parameters.get(name) or os.environ.get(f"TRITONE_{name.upper()}") or str(getattr(cls, name))
+        def get(name: str, default: Any) -> Any:
+            text = parameters.get(name) or os.environ.get(f"TRITONE_{name.upper()}") or str(default)
+            return text.lower() in ("1", "true") if isinstance(default, bool) else type(default)(text)
 
-        if not get("bundle"):
+        if not get("bundle", ""):
             raise ValueError('no bundle is set: run `export TRITONE_BUNDLE="$(tritone build builtin)"` first')
-        inline, float32 = (get(name).lower() in ("1", "true") for name in ("inline_stages", "float32"))
-        names = get("runtime"), get("device"), get("profile")
-        return cls(get("bundle"), int(get("slots")), float(get("idle_timeout_s")), inline, *names, float32)
+        return cls(**{field.name: get(field.name, field.default) for field in fields(cls)})

@@ -14,7 +14,8 @@ Stage = Callable[[str, Arrays], Arrays]
 
 A stage with state also takes `rows`, the streams' slots in ascending order, and `fresh`, which is 1
 for a row that must forget its past first. With `voices`, such a row then starts from its voices' state.
-Where its voice has been removed, the row is marked in the output `voiceless`.
+Where its voice has been removed, the row is marked in the output `voiceless`; where its outputs are
+not numbers, in `garbled`.
 """
 
 

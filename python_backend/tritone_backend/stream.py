@@ -1,5 +1,6 @@
 """One caller's stream: its text in segments, and its audio on one sample clock."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ from .text.words import SURROGATE, Words
 NO_AUDIO: Samples = np.zeros(0, np.int16)
 
 MAX_WAITING_FLUSHES = 10_000
+MARKS_A_QUEUE = 8  # a stream waits for its reader once this many are unanswered
+_CALLERS_GAP_S = 0.2  # a gap is no underrun if the stream was waiting for its caller this close to its deadline
 _AUDIBLE = 260  # -42 dBFS, peak
 _KEPT_BEFORE_ONSET_S = 0.01
 _LEAST_FIRST_CHUNK_S = 0.05  # a shorter one could run out before the second is decoded
@@ -33,6 +36,8 @@ class Output:
     events: list[dict[str, Any]] = field(default_factory=list)
     final: bool = False  # exactly once: with an end event, or with an error
     error: TritoneError | None = None
+    first_after_s: float | None = None  # on a stream's first audio: the time since its first text
+    late: bool = False  # its listener had run dry
 
 
 Sink = Callable[[Output], None]
@@ -51,10 +56,13 @@ class Segment:
 
 class Stream(Work):
     def __init__(
-        self, slot: int, now: float, options: Options, bundle: Bundle, sink: Sink, language: str | None
+        self, name: str, slot: int, now: float, options: Options, bundle: Bundle, sink: Sink, language: str | None
     ) -> None:
-        """`language` is the model's own."""
+        """`name` is for the log. `language` is the model's own."""
         super().__init__(slot, now)
+        self.name = name
+        self.mark_every_s = math.inf  # of audio, for a reader that says how far it has come
+        self.marks, self.marked_at = 0, now  # those that are unanswered, and when that number last changed
         rules = options.language or language, by_core(options.pronunciations), options.normalize
         self._words_from = lambda offset: SpokenWords(offset, *rules)
         self._tempo = Tempo(options.speed, bundle.sample_rate) if options.speed != 1 else None
@@ -64,6 +72,10 @@ class Stream(Work):
         self.reason = wire.COMPLETE  # for its end, once it has no segments
         self.active_at = self.text_at = now
         self._bundle = bundle
+        self._first_text_at, self._waited_at = math.inf, now
+        self._first_after_s: float | None = None
+        self._sent_s = self._marked_s = 0.0
+        self._underruns = 0
         self._chars = self._takes = 0
         self._last_take: Take | None = None
         self._frames = self._take_start = 0  # decoded, in all takes and before this one
@@ -79,7 +91,21 @@ class Stream(Work):
         self.segments[-1].words.append(text)
         self.active_at = now
         if text.strip():
-            self.text_at = now
+            self.text_at, self._first_text_at = now, min(self._first_text_at, now)
+
+    def read(self, now: float) -> None:
+        """Its reader has reached the oldest mark."""
+        if self.marks:
+            self.marks, self.marked_at, self.active_at = self.marks - 1, now, now
+
+    @property
+    def paused(self) -> bool:
+        return self.marks >= MARKS_A_QUEUE
+
+    def summary(self) -> dict[str, Any]:
+        first_ms = self._first_after_s and round(1000 * self._first_after_s, 1)
+        sizes = {"chars": self._chars, "audio_s": round(self._sent_s, 2)}
+        return sizes | {"first_audio_ms": first_ms, "underruns": self._underruns}
 
     def flush(self, acknowledge: bool) -> None:
         if len(self.segments) > MAX_WAITING_FLUSHES:
@@ -108,6 +134,9 @@ class Stream(Work):
         True if there is more of that to do.
         """
         segment = self.segments[0]
+        if self.paused:
+            self.call, self.ready, self._waited_at = None, 0, now
+            return False
         if segment.take is None:
             random = np.random.default_rng([self.options.seed, self._takes])
             segment.take = self._last_take = family.begin(self.options, random, self._last_take)
@@ -115,6 +144,8 @@ class Stream(Work):
         self.call = take.call()
         self.ready = max(len(take.frames) - (0 if take.done else self._bundle.lookahead_frames), 0)
         if not take.done or take.frames or self.decoding:
+            if not (more or self.call or self.ready or self.decoding):
+                self._waited_at = now
             return more
         if segment.decoded:  # its last step may have made no frame, and so have ended it after its last chunk
             self._send(self._tempo.drain() if self._tempo else NO_AUDIO, now, last=True)
@@ -152,12 +183,20 @@ class Stream(Work):
         self._send(self._tempo.change(audio) if self._tempo else audio, now, last=take.done and not take.frames)
 
     def _send(self, audio: Samples, now: float, last: bool) -> None:
-        if len(audio := self._trim(audio, last)):
-            self.deadline = max(self.deadline or now, now) + len(audio) / self._bundle.sample_rate
-            self.active_at = now
+        first_after_s, late = None, False
+        if length_s := len(audio := self._trim(audio, last)) / self._bundle.sample_rate:
+            if self.deadline is None:
+                first_after_s = self._first_after_s = max(now - self._first_text_at, 0)
+            elif late := self._waited_at + _CALLERS_GAP_S < self.deadline < now:
+                self._underruns += 1
+            self.deadline = max(self.deadline or now, now) + length_s
+            self.active_at, self._sent_s = now, self._sent_s + length_s
         events = self._word_events(last) if len(audio) or last else []
+        while self._sent_s >= self._marked_s + self.mark_every_s:
+            self._marked_s, self.marks, self.marked_at = self._marked_s + self.mark_every_s, self.marks + 1, now
+            events.append({"type": wire.MARK})
         if len(audio) or events:
-            self.sink(Output(audio, events))
+            self.sink(Output(audio, events, first_after_s=first_after_s, late=late))
 
     def _word_events(self, all_left: bool) -> list[dict[str, Any]]:
         """For the words that start in the frames decoded so far. An estimated start can lie past the take's end."""

@@ -20,7 +20,7 @@ from tritone import InvalidError
 from tritone_backend.local import LocalEngine
 from tritone_backend.local_async import AsyncLocalEngine
 from tritone_backend.settings import Settings
-from tritone_gateway.access import Rules
+from tritone_gateway.rules import Rules
 from tritone_gateway.app import application
 from tritone_gateway.audio import FORMATS, RATES, Encoder, Output
 

@@ -22,11 +22,12 @@ async def health() -> Json:
     return {"status": "ok"}
 
 
-@router.get("/ready", summary="Whether the engine behind it answers")
+@router.get("/ready", summary="Whether speech can be made now, and the hash of the bundle")
 async def ready(request: Request) -> Json:
-    if not await request.app.state.speaker.is_ready():
-        raise HTTPException(503, "the engine does not answer")
-    return {"status": "ready"}
+    try:
+        return {"status": "ready", "bundle": (await request.app.state.speaker.status())["bundle"]}
+    except TritoneError as error:
+        raise HTTPException(503, error.args[0]) from None
 
 
 class _Request:

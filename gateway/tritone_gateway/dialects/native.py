@@ -129,7 +129,5 @@ def _start(turns: dict[str | None, _Turn], turn: _Turn, message: Json) -> None:
     if len(turns) > _REMEMBERED:
         del turns[next(name for name, other in turns.items() if other.over)]
     options = {key: value for key, value in message.items() if key not in ("type", "id", "format", "sample_rate")}
-    if "self" in options:  # options are passed on as keywords, to a method
-        raise InvalidError("unknown option 'self'")
     output = Output.of(message.get("format", "pcm"), message.get("sample_rate"))
     turn.socket.start(turn.id, lambda: turn.speak(options, output))

@@ -23,4 +23,8 @@ def load_stage(bundle: Bundle, name: str, settings: Settings) -> PooledStage:
 
 
 def load_stages(bundle: Bundle, settings: Settings) -> Stages:
-    return Stages.chain(*(load_stage(bundle, name, settings) for name in STAGES))
+    return Stages.chain(*load_side_by_side(bundle, settings).values())
+
+
+def load_side_by_side(bundle: Bundle, settings: Settings) -> dict[str, PooledStage]:
+    return {name: load_stage(bundle, name, settings) for name in STAGES}

@@ -70,7 +70,8 @@ class PooledStage(ABC):
             except VoiceRemovedError:
                 rest.setdefault("voiceless", np.zeros(len(order), np.int64))[i] = 1
         if not self.frame_by_frame:
-            return rest | self.run(operation, inputs, slots)
+            outputs = self.run(operation, inputs, slots)
+            return rest | outputs | (_garbled(outputs) if self.name == "temporal" else {})
         codes, ahead = inputs["codes"], self.bundle.lookahead_frames
         windows = (codes[:, i : i + ahead + 1] for i in range(codes.shape[1] - ahead))
         return rest | {"audio": np.hstack([self.run(operation, {"codes": w}, slots)["audio"] for w in windows])}
@@ -90,3 +91,11 @@ class PooledStage(ABC):
             if len(self._ready) == READY_VOICES[self.name]:
                 self._ready.popitem(last=False)
             self._ready[voices] = self.save(slot)
+
+
+def _garbled(outputs: Arrays) -> Arrays:
+    """Depth would turn NaN into codes like any others, and so into noise that nothing else would notice."""
+    for array in outputs.values():
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            return {"garbled": (~np.isfinite(array)).reshape(len(array), -1).any(1).astype(np.int64)}
+    return {}

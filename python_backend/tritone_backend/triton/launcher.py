@@ -1,45 +1,56 @@
 """Runs a real `tritonserver` on our model repository, and leaves nothing behind."""
 
-import ctypes
 import errno
 import os
 import secrets
 import shutil
-import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tritone import Client, TritoneError
 from tritone._wire import MODEL, VOICES_MODEL
 
+from ..process_group import process_group
 from ..settings import Settings
 from .binary import LaunchError, find_triton
 
 _START_TIMEOUT_S, _COMPILING_TIMEOUT_S = 300, 3600
 WARM_UP = "This sentence is long enough to run every stage, and each size of chunk, before the first caller does."
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PING_MS = 20_000  # a caller that has vanished is dropped after two of these
+_SHARED_MEMORY = Path("/dev/shm")
 
 
-@dataclass(frozen=True)
 class Server:
-    process: subprocess.Popen[bytes]
-    host: str
-    ports: dict[str, int]
-    log: Path
+    def __init__(self, process: subprocess.Popen[bytes], host: str, ports: dict[str, int]) -> None:
+        self.process, self.host, self.ports = process, host, ports
+        self.on_line: Callable[[bytes], None] = lambda line: None  # of its output, from now on
+        self._lines: deque[bytes] = deque(maxlen=500)
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
 
     def address(self, protocol: str = "grpc") -> str:
         return address(self.host, self.ports[protocol])
 
     def failure(self, what: str) -> LaunchError:
-        lines = self.log.read_text("utf-8", "replace").splitlines()
+        self._reader.join(0.5)
+        lines = b"".join(self._lines.copy()).decode(errors="replace").splitlines()
         telling = [line for line in lines if "failed to load" in line or "error while loading" in line] or lines[-15:]
         return LaunchError("\n  ".join([what, *telling]))
+
+    def _read(self) -> None:
+        assert self.process.stdout
+        with self.process.stdout as output:
+            for line in output:
+                self._lines.append(line)
+                self.on_line(line)
 
 
 def address(host: str, port: int) -> str:
@@ -79,6 +90,11 @@ def launch(
             f"--backend-config=python,shm-region-prefix-name={prefix}",
             "--allow-gpu-metrics=false",
             "--log-info=false",
+            "--disable-auto-complete-config",  # which would start each model's process twice
+            "--model-load-thread-count=8",
+            f"--grpc-keepalive-time={_PING_MS}",
+            f"--grpc-keepalive-timeout={_PING_MS}",
+            "--grpc-http2-max-pings-without-data=0",
         ]
         for protocol in ("grpc", "http", "metrics"):
             command.append(f"--allow-{protocol}={str(protocol in ports).lower()}")
@@ -86,8 +102,8 @@ def launch(
                 bound = _bracket(host) if protocol == "grpc" else host
                 command += [f"--{protocol}-address={bound}", f"--{protocol}-port={ports[protocol]}"]
         environment |= settings.environment() | {"OPENBLAS_NUM_THREADS": "1"}
-        with _running(command, environment, scratch / "log", prefix) as process:
-            server = Server(process, host, ports, scratch / "log")
+        with _running(command, environment, scratch, prefix) as process:
+            server = Server(process, host, ports)
             _await_port(server, _COMPILING_TIMEOUT_S if settings.on_gpu else _START_TIMEOUT_S)
             if warm_up:
                 _warm_up(server)
@@ -96,35 +112,23 @@ def launch(
 
 @contextmanager
 def _running(
-    command: list[str], environment: dict[str, str], log: Path, prefix: str
+    command: list[str], environment: dict[str, str], scratch: Path, prefix: str
 ) -> Iterator[subprocess.Popen[bytes]]:
-    prctl = ctypes.CDLL(None).prctl
-    prctl(_PR_SET_CHILD_SUBREAPER, 1)  # so that we can wait for the models' processes too
-    try:
-        with log.open("ab") as output:
-            process = subprocess.Popen(
-                command,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,  # Ctrl-C is for us
-                preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
-            )
-    except OSError as error:
-        raise LaunchError(f"cannot run {command[0]}: {error}") from error
-    try:
+    """It ends by SIGKILL. Triton's own shutdown cuts every stream anyway, takes seconds, and hangs on an idle call."""
+    pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with ExitStack() as stack:
+        stack.callback(_remove_shared_memory, prefix)
+        try:
+            leftovers = scratch, _SHARED_MEMORY / prefix
+            process = stack.enter_context(process_group(command, leftovers, env=environment, **pipes))
+        except OSError as error:
+            raise LaunchError(f"cannot run {command[0]}: {error}") from error
         yield process
-    finally:
-        # Triton's own shutdown cuts every stream anyway, takes seconds, and hangs on an idle connection.
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-        with suppress(ChildProcessError):
-            while True:
-                os.waitpid(-process.pid, 0)
-        for region in Path("/dev/shm").glob(f"{prefix}*"):
-            region.unlink(missing_ok=True)
+
+
+def _remove_shared_memory(prefix: str) -> None:
+    for region in _SHARED_MEMORY.glob(f"{prefix}*"):
+        region.unlink(missing_ok=True)
 
 
 def _claim(host: str, ports: dict[str, int]) -> dict[str, int]:

@@ -4,9 +4,12 @@ from typing import Any
 
 import triton_python_backend_utils as pb
 
+from tritone._wire import MODEL
+
 from ..runtimes import load_stage
 from ..stages import Arrays, Stage
 from .loading import load
+from .metrics import Metrics, timed
 from .packing import NAMES, pack, unpack
 
 _RESULTS = [f"{name}_OUT" for name in NAMES]
@@ -16,8 +19,9 @@ class StageModel:
     stage: str
 
     def initialize(self, args: dict[str, str]) -> None:
-        bundle, settings, _ = load(args, stateful=self.stage != "depth")
-        self._run = load_stage(bundle, self.stage, settings)
+        bundle, settings, prefix = load(args, stateful=self.stage != "depth")
+        self._metrics = Metrics(prefix + MODEL)
+        self._run = timed(load_stage(bundle, self.stage, settings), self._metrics.stage(self.stage))
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self._answer(request) for request in requests]

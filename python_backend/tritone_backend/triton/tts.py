@@ -3,6 +3,7 @@
 import codecs
 import gc
 import json
+import logging
 import queue
 import reprlib
 import threading
@@ -13,16 +14,20 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb
 
-from tritone import InvalidError
+from tritone import InvalidError, TritoneError
 from tritone import _wire as wire
 
-from ..engine import Engine
+from ..bundle import STAGES
+from ..engine import Engine, RefusedError
+from ..logs import flush, log, log_as_json
 from ..options import parse_json
 from ..profiles import policy
-from ..runtimes import load_stages
+from ..runtimes import load_side_by_side
 from ..stages import Stages
-from ..stream import Output, Stream
+from ..stream import Output, Sink, Stream
+from .commands import Commands
 from .loading import load
+from .metrics import EngineMetrics, timed
 from .requests import as_ours, read_input
 from .stage import remote_stage
 
@@ -37,6 +42,8 @@ class _Utterance:
     sequence: int | str
     sender: Any  # of the first request; None once the final flag has gone
     stream: Stream | None = None  # None if it was refused
+    speaks: bool = True  # or it is an operator's command
+    lost: TritoneError | None = None  # why one of its chunks could not be sent
     heard_at: float = field(default_factory=time.monotonic)
     decoder: codecs.IncrementalDecoder = field(default_factory=codecs.getincrementaldecoder("utf-8"))
 
@@ -44,13 +51,17 @@ class _Utterance:
 class TtsModel:
     def initialize(self, args: dict[str, str]) -> None:
         bundle, settings, prefix = load(args)
+        log_as_json()
+        self._metrics = EngineMetrics(args["model_name"], bundle, settings)
         if settings.inline:
-            stages = load_stages(bundle, settings)
+            loaded = load_side_by_side(bundle, settings)
+            stages = Stages.chain(*(timed(loaded[name], self._metrics.later(name)) for name in STAGES))
         else:
             stages = Stages(*(remote_stage(prefix + name) for name in ("temporal", "frame", "codec")))
         self._name = args["model_name"]
         self._sample_rate = np.array([bundle.sample_rate], np.int32)
         self._engine = Engine(bundle, stages, settings, policy(settings))
+        self._commands = Commands(self._engine, lambda: len(self._speaking))
         self._writing: dict[int | str, _Utterance] = {}  # sequences that Triton has seen no END of
         self._speaking: set[_Utterance] = set()  # those that owe a final flag
         self._outbox: queue.SimpleQueue[tuple[_Utterance, Output] | None] = queue.SimpleQueue()
@@ -62,14 +73,19 @@ class TtsModel:
     def execute(self, requests: list[Any]) -> None:
         for request in requests:
             sequence, flags, sender = request.correlation_id(), request.flags(), request.get_response_sender()
-            if _is_cancel(request):
-                self._cancel(sequence)
+            if (control := _control(request)) in (wire.CANCEL, wire.READ):
+                self._signal(sequence, control)
+            elif control in wire.COMMANDS and flags == _START | _END:
+                self._command(request, control, _Utterance(sequence, sender, speaks=False))
+                sender = None
             elif flags & _START:
                 self._begin(request, _Utterance(sequence, sender))
                 sender = None  # all audio answers this request
             elif utterance := self._writing.get(sequence):
                 self._continue(request, utterance)
-            if flags & _END:
+            if not flags & _END:
+                self._writing.setdefault(sequence, _Utterance(sequence, None))  # it will need releasing
+            elif control != wire.READ or not flags & _START:  # that may overtake its utterance's last fragments
                 self._writing.pop(sequence, None)
             if sender:
                 sender.send(flags=_FINAL)
@@ -78,19 +94,26 @@ class TtsModel:
         self._engine.close()
         self._outbox.put(None)
         self._sending.join(5)
+        flush()
 
     def _begin(self, request: Any, utterance: _Utterance) -> None:
         if (previous := self._writing.get(utterance.sequence)) and previous.stream:
             self._engine.finish(previous.stream, InvalidError("a second START came on this sequence before its END"))
         self._writing[utterance.sequence] = utterance
         self._speaking.add(utterance)
+        name, sink = str(utterance.sequence)[:64], self._sink(utterance)
         try:
             options = parse_json(read_input(request, wire.OPTIONS))
-            text, flush, end = _fragment(request, utterance)
-            utterance.stream = self._engine.open(options, lambda output: self._outbox.put((utterance, output)))
-            self._engine.write(utterance.stream, text, flush=flush, end=end)
+            text, flushes, end = _fragment(request, utterance)
+            marks = json.loads(request.parameters()).get(wire.MARKS) is True
+            utterance.stream = self._engine.open(options, sink, name=name, marks=marks)
         except Exception as error:
-            self._outbox.put((utterance, Output(final=True, error=as_ours(error))))
+            if not isinstance(error, RefusedError):
+                log("stream refused", stream=name, reason=as_ours(error).kind)
+            sink(Output(final=True, error=as_ours(error)))
+        else:
+            self._metrics.admitted()
+            self._engine.write(utterance.stream, text, flush=flushes, end=end)
 
     def _continue(self, request: Any, utterance: _Utterance) -> None:
         utterance.heard_at = time.monotonic()
@@ -99,16 +122,24 @@ class TtsModel:
         try:
             if parse_json(read_input(request, wire.OPTIONS)):
                 raise InvalidError("OPTIONS belongs on a sequence's first request only")
-            text, flush, end = _fragment(request, utterance)
-            self._engine.write(utterance.stream, text, flush=flush, end=end)
+            text, flushes, end = _fragment(request, utterance)
+            self._engine.write(utterance.stream, text, flush=flushes, end=end)
         except Exception as error:
             self._engine.finish(utterance.stream, as_ours(error))
 
-    def _cancel(self, sequence: int | str) -> None:
+    def _signal(self, sequence: int | str, control: str) -> None:
         for utterance in self._speaking.copy():
-            if utterance.sequence == sequence and utterance.stream:
-                self._engine.finish(utterance.stream, wire.CANCELLED)
-        self._writing.setdefault(sequence, _Utterance(sequence, None))  # a lone START needs releasing too
+            if utterance.sequence == sequence and (stream := utterance.stream):
+                self._engine.read(stream) if control == wire.READ else self._engine.finish(stream, wire.CANCELLED)
+
+    def _command(self, request: Any, command: str, utterance: _Utterance) -> None:
+        try:
+            self._commands.run(command, read_input(request, wire.TEXT), self._sink(utterance))
+        except Exception as error:
+            self._sink(utterance)(Output(final=True, error=as_ours(error)))
+
+    def _sink(self, utterance: _Utterance) -> Sink:
+        return lambda output: self._outbox.put((utterance, output))
 
     def _send_loop(self) -> None:
         """Sending takes half a millisecond a chunk, so it has a thread of its own."""
@@ -124,13 +155,13 @@ class TtsModel:
             except queue.Empty:
                 pass
             except Exception as error:
-                pb.Logger.log_error(f"tts could not reach a caller: {error!r}")
+                log("a caller could not be reached", logging.ERROR, error)
 
     def _send(self, utterance: _Utterance, output: Output) -> None:
         sender = utterance.sender
         if output.final:
-            self._speaking.discard(utterance)
             utterance.sender, utterance.heard_at = None, time.monotonic()
+            output = Output(final=True, error=utterance.lost) if utterance.lost else output
         if output.error:
             response = pb.InferenceResponse(error=pb.TritonError(str(output.error)))
         else:
@@ -138,13 +169,25 @@ class TtsModel:
             if output.events:
                 tensors.append(pb.Tensor(wire.EVENTS, np.array([json.dumps(output.events).encode()], object)))
             response = pb.InferenceResponse(tensors)
-        sender.send(response, flags=_FINAL if output.final else 0)
+        if utterance.speaks:
+            self._metrics.sent(output, admitted=utterance.stream is not None)
+        try:
+            sender.send(response, flags=_FINAL if output.final else 0)
+        except Exception as error:  # what follows a lost chunk must not end as complete
+            utterance.lost = as_ours(error)
+            if utterance.stream:
+                self._engine.finish(utterance.stream, utterance.lost)
+            raise
+        finally:
+            if output.final:
+                self._speaking.discard(utterance)
 
     def _watch(self) -> None:
         """Ends streams whose caller has gone, and sequences whose stream has ended.
 
         Triton tells a model of neither, and would keep such a sequence's place until its own timeout.
         """
+        self._metrics.publish(self._engine.load(), ready=self._commands.probe.problem is None)
         for utterance in self._speaking.copy():
             if utterance.stream and utterance.sender.is_cancelled():
                 self._engine.finish(utterance.stream, wire.CANCELLED)
@@ -158,9 +201,12 @@ class TtsModel:
                 list(end.exec(decoupled=True))
 
 
-def _is_cancel(request: Any) -> bool:
-    tensor = pb.get_input_tensor_by_name(request, wire.CONTROL)
-    return tensor is not None and tensor.as_numpy().tolist() == [[wire.CANCEL.encode()]]
+def _control(request: Any) -> str:
+    """Empty where it is malformed: `_fragment` names that."""
+    try:
+        return read_input(request, wire.CONTROL)[:100].decode(errors="replace")
+    except TritoneError:
+        return ""
 
 
 def _fragment(request: Any, utterance: _Utterance) -> tuple[str, bool, bool]:
