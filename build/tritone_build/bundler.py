@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,10 +16,13 @@ from tqdm import tqdm
 
 from tritone import InvalidError
 from tritone_backend.bundle import FORMAT, MANIFEST, VOICE_FILE, Bundle, BundleError, digest
-from tritone_backend.cache import cached_bytes, entry, making
+from tritone_backend.cache import cached_bytes, entry, making, scratch_in, writing
+from tritone_backend.delivery import node
+from tritone_backend.delivery.layout import is_pushed
 from tritone_backend.runtimes import graph as onnx_graph
 
 from .checkpoint import BUILTIN, Checkpoint
+from .hub import check_download
 from .models import AnyCheckpoint, find_checkpoint
 from .parts import Voice, Weights
 from .voices import find_voices, saved_presets
@@ -29,12 +31,11 @@ _EXPORTER = "export.py", "tracing.py", "networks/*.py"
 
 
 def build(model: str, *, codebooks: int | None = None, voices: Sequence[str] = ()) -> Bundle:
-    """The bundle of `builtin`, a hub id, a checkpoint's folder, or a folder that is a bundle already.
+    """The bundle of `builtin`, a hub id, a checkpoint's folder, a folder that is a bundle, or a pushed URL.
 
     `voices` are as `find_voices` takes them. A bundle keeps its own unless some are given.
     """
-    if model != "builtin" and Path(model, MANIFEST).exists():
-        saved = Bundle.open(Path(model).resolve()).verify()
+    if model != "builtin" and (saved := _built_already(model)):
         if codebooks not in (None, saved.config.get("codebooks")):
             raise BundleError(f"{model} is built already: to change its codebooks, build from the checkpoint")
         if saved.family == "dsm" or not voices:
@@ -44,6 +45,8 @@ def build(model: str, *, codebooks: int | None = None, voices: Sequence[str] = (
     checkpoint = find_checkpoint(model, codebooks)
     with ThreadPoolExecutor() as threads:
         digests = list(threads.map(digest, checkpoint.files))
+    for path, sha256 in zip(checkpoint.files, digests, strict=True):
+        check_download(path, sha256)
     key, ours = [FORMAT, checkpoint.config, _exporter(), *digests], {"tokenizer_name": checkpoint.tokenizer_name}
     if checkpoint.family == "dsm":
         return _cached(key, partial(_assemble, checkpoint, ours))
@@ -60,12 +63,19 @@ def save(bundle: Bundle, folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BundleError(f"{folder} is not empty: remove it, or choose another folder")
     folder = folder.resolve()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".tritone-") as scratch:
-        copy = shutil.copytree(bundle.folder, Path(scratch, "bundle"))
+    with scratch_in(folder.parent) as scratch:
+        copy = copy_folder(bundle.folder, scratch / "bundle")
         with suppress(FileNotFoundError):
             folder.rmdir()
         copy.rename(folder)
+
+
+def copy_folder(source: Path, target: Path) -> Path:
+    def copy(file: str, to: str) -> None:
+        with writing(Path(to)):  # or `copytree` goes on, and lists an error for every file
+            shutil.copy2(file, to)
+
+    return shutil.copytree(source, target, copy_function=copy)
 
 
 def fill_weights(graph: Path, weights: Weights) -> None:
@@ -93,6 +103,19 @@ def graph_bytes(config: dict[str, Any], stage: str, operation: str, weights: Wei
     return cached_bytes(entry("graphs", shaping, stage, operation, shapes, _code(*_EXPORTER)), make)
 
 
+def _built_already(model: str) -> Bundle | None:
+    if is_pushed(model):
+        from tritone_backend.delivery.pull import pull  # loads the storage library
+
+        return pull(model)
+    if not Path(model, MANIFEST).exists():
+        return None
+    folder = Path(model).resolve()
+    if folder.parent in node.entries():  # as `tritone pull` printed it
+        node.keep(folder.parent)
+    return Bundle.open(folder).verify()
+
+
 def _code(*patterns: str) -> list[str]:
     return [digest(path) for pattern in patterns for path in sorted(Path(__file__).parent.glob(pattern))]
 
@@ -109,14 +132,9 @@ def _cached(key: Any, assemble: Callable[[Path], None]) -> Bundle:
     with making(target) as side:
         with suppress(BundleError):  # whoever held the lock may have built it
             return Bundle.open(target).verify()
-        for leftover in (side, target):
-            shutil.rmtree(leftover, ignore_errors=True)
+        shutil.rmtree(target, ignore_errors=True)
         side.mkdir()
-        try:
-            assemble(side)
-        except BaseException:
-            shutil.rmtree(side, ignore_errors=True)  # it may hold gigabytes
-            raise
+        assemble(side)
         return Bundle.open(side.rename(target))
 
 

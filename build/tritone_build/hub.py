@@ -1,5 +1,7 @@
 """Files from the model hub, with errors that say what to do."""
 
+import errno
+import re
 from functools import partial
 from pathlib import Path
 
@@ -38,6 +40,13 @@ def download_if_there(repo: str, file: str, revision: str) -> Path | None:
         return None
 
 
+def check_download(path: Path, sha256: str) -> None:
+    """The hub's cache names a large file by its SHA-256, and never checks it. `sha256` is what the file has now."""
+    blob = path.resolve()
+    if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name) and blob.name != sha256:
+        raise BundleError(f"{path} is damaged: delete {blob}, and it will be downloaded again")
+
+
 def _advice(error: Exception) -> str:
     cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
     status = getattr(getattr(cause, "response", None), "status_code", None)
@@ -47,6 +56,8 @@ def _advice(error: Exception) -> str:
         return "there is no such model, and no such folder here. Check the name, or set HF_TOKEN if it is private"
     if isinstance(cause, errors.RevisionNotFoundError):
         return "it has no such revision. Check what follows the @"
+    if getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        return "the disk is full. Make room, or set HF_HOME to a folder on another"
     if status == 404:
         return "it has no such file. Check the name"
     if status in (401, 403):

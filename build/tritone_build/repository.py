@@ -2,13 +2,15 @@
 
 import re
 import shutil
-import tempfile
 from pathlib import Path
 
 from tritone._wire import MODEL
 from tritone_backend.bundle import Bundle, BundleError
+from tritone_backend.cache import scratch_in
 from tritone_backend.settings import Settings
 from tritone_backend.triton.launcher import model_repository
+
+from .bundler import copy_folder
 
 
 def destinations(folder: Path, name: str | None) -> dict[Path, Path]:
@@ -33,14 +35,13 @@ def write_repository(bundle: Bundle, folder: Path, name: str | None, settings: S
         "runtime": settings.runtime,
     }
     lines = [f'parameters {{ key: "{k}" value {{ string_value: "{v}" }} }}\n' for k, v in parameters.items() if v]
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".tritone-") as scratch:
+    with scratch_in(folder) as scratch:
         for model, place in places.items():
             copy = shutil.copytree(model, Path(scratch, place.name), ignore=shutil.ignore_patterns("__pycache__"))
             config = (copy / "config.pbtxt").read_text("utf-8").replace('model_name: "', f'model_name: "{prefix}')
             if 'backend: "python"' in config:
                 config += "\n# Keep these the same in all five Python models.\n" + "".join(lines)
             (copy / "config.pbtxt").write_text(config, "utf-8")
-        shutil.copytree(bundle.folder, Path(scratch, home))
+        copy_folder(bundle.folder, scratch / home)
         for place in places.values():
             Path(scratch, place.name).rename(place)

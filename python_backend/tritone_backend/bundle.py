@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import re
+import reprlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -17,6 +19,12 @@ STATE = "state."  # an input
 NEXT = "next."  # an output: the new value of the rows that ran
 CACHE = "cache."  # an output that is written in place, into the memory of its input
 UNREAD = "logits"  # an output for tests of equality only
+
+MAX_MANIFEST_BYTES = 4 << 20
+MAX_FILES = 4096
+_MAX_DEPTH = 32
+# What every system takes for a file in the folder itself. Windows drops a final dot, and has devices in every folder.
+_FILE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w.-]{0,127}(?<!\.)", re.ASCII | re.IGNORECASE)
 
 
 class BundleError(Exception):
@@ -45,9 +53,13 @@ class Bundle:
         return self.lookahead_frames + 1
 
     @property
+    def manifest(self) -> dict[str, Any]:
+        return {"format": FORMAT} | {key: value for key, value in asdict(self).items() if key != "folder"}
+
+    @property
     def sha256(self) -> str:
         """Names its whole content, wherever it lies."""
-        content = {key: value for key, value in asdict(self).items() if key != "folder"}
+        content = {key: value for key, value in self.manifest.items() if key != "format"}
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
     def graph(self, stage: str, operation: str = "step") -> Path:
@@ -57,18 +69,25 @@ class Bundle:
     def open(cls, folder: Path) -> "Bundle":
         path = folder / MANIFEST
         try:
-            manifest = json.loads(path.read_bytes())
-            if manifest["format"] != FORMAT:
-                raise BundleError(f"{path} has format {manifest['format']!r}; this Tritone reads {FORMAT}: upgrade it")
-            return cls(folder, **{f.name: manifest[f.name] for f in fields(cls)[1:]})
-        except (OSError, ValueError, TypeError) as error:
+            with path.open("rb") as file:
+                content = file.read(MAX_MANIFEST_BYTES + 1)
+        except OSError as error:
             raise BundleError(f"cannot read {path}: {error}") from error
+        return cls.of(folder, parse_manifest(content, str(path)), str(path))
+
+    @classmethod
+    def of(cls, folder: Path, manifest: Any, source: str) -> "Bundle":
+        """From a manifest's JSON, which is not trusted. Errors call it `source`."""
+        check_format(manifest, FORMAT, source)
+        try:
+            bundle = cls(folder, **{f.name: manifest[f.name] for f in fields(cls)[1:]})
         except KeyError as error:
-            raise BundleError(f"{path} lacks the key {error}") from error
+            raise BundleError(f"{source} lacks the key {error}") from error
+        _check_fields(bundle, source)
+        return bundle
 
     def write_manifest(self) -> None:
-        manifest = {"format": FORMAT} | {key: value for key, value in asdict(self).items() if key != "folder"}
-        (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
+        (self.folder / MANIFEST).write_text(json.dumps(self.manifest, indent=1), "utf-8")
 
     def verify(self) -> "Bundle":
         def check(name: str) -> None:
@@ -79,6 +98,73 @@ class Bundle:
         with ThreadPoolExecutor() as threads:
             list(threads.map(check, self.files))
         return self
+
+
+def parse_manifest(content: bytes, source: str) -> Any:
+    if len(content) > MAX_MANIFEST_BYTES:
+        raise BundleError(f"{source} is larger than {MAX_MANIFEST_BYTES >> 20} MiB")
+    try:
+        level = [manifest := json.loads(content)]
+        for _ in range(_MAX_DEPTH):  # what the parser can read may still be too deep to copy or to hash
+            level = [v for x in level if isinstance(x, dict | list) for v in (x.values() if isinstance(x, dict) else x)]
+        if level:
+            raise RecursionError
+    except RecursionError:
+        raise BundleError(f"{source} is nested more than {_MAX_DEPTH} deep") from None
+    except ValueError as error:
+        raise BundleError(f"cannot read {source}: {error}") from error
+    return manifest
+
+
+def expect(holds: object, source: str, what: str, rule: str, value: Any) -> None:
+    if not holds:
+        raise BundleError(f"{source}: {what} must be {rule}, not {reprlib.repr(value)}")
+
+
+def check_format(manifest: Any, known: int, source: str) -> None:
+    expect(isinstance(manifest, dict), source, "a manifest", "a JSON object", manifest)
+    if "format" not in manifest:
+        raise BundleError(f"{source} lacks the key 'format'")
+    expect(type(found := manifest["format"]) is int, source, "format", "a whole number", found)
+    if found != known:
+        raise BundleError(f"{source} has format {found}; this Tritone reads {known}: upgrade it")
+
+
+def check_files(files: Any, source: str, what: str) -> None:
+    """Of names and hashes. No name can lead out of a folder."""
+    expect(isinstance(files, dict) and len(files) <= MAX_FILES, source, what, f"a map of at most {MAX_FILES}", files)
+    taken = {MANIFEST}
+    for name, sha256 in files.items():
+        expect(_is_name(name), source, f"a name in {what}", "a plain file name", name)
+        expect(name.lower() not in taken, source, f"a name in {what}", "no other file's, in either case", name)
+        taken.add(name.lower())
+        is_hash = isinstance(sha256, str) and re.fullmatch("[0-9a-f]{64}", sha256)
+        expect(is_hash, source, f"the hash of {name}", "a SHA-256 in lower case", sha256)
+
+
+def _is_name(name: Any) -> bool:
+    return isinstance(name, str) and bool(_FILE_NAME.fullmatch(name))
+
+
+def _check_fields(bundle: Bundle, source: str) -> None:
+    def field(key: str, holds: object, rule: str) -> None:
+        expect(holds, source, key, rule, getattr(bundle, key))
+
+    field("family", isinstance(bundle.family, str), "a string")
+    for key, least in (("sample_rate", 1), ("frame_samples", 1), ("lookahead_frames", 0)):
+        value = getattr(bundle, key)
+        field(key, type(value) is int and least <= value <= 1e6, f"a whole number from {least} to a million")
+    field(
+        "voices", isinstance(bundle.voices, list) and all(isinstance(v, str) for v in bundle.voices), "a list of names"
+    )
+    field("config", isinstance(bundle.config, dict), "a map")
+    tokenizer = bundle.config.get("tokenizer_name", "none")
+    expect(_is_name(tokenizer), source, "tokenizer_name", "a plain file name", tokenizer)
+    field("stages", isinstance(bundle.stages, dict) and set(STAGES) <= set(bundle.stages), f"a map with {STAGES}")
+    for stage, graphs in bundle.stages.items():
+        holds = isinstance(graphs, dict) and "step" in graphs and all(map(_is_name, graphs.values()))
+        expect(holds, source, f"the stage {stage!r}", "a map of step and others to plain file names", graphs)
+    check_files(bundle.files, source, "files")
 
 
 def digest(path: Path) -> str:

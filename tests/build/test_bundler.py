@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -9,8 +10,9 @@ import onnx
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from support import ROOT, SENTENCE, Rig, same_speech
-from tritone_backend.bundle import Bundle, BundleError
+from support import ROOT, SENTENCE, Rig, same_speech, tritone
+from tritone_backend.bundle import Bundle, BundleError, digest
+from tritone_backend.cache import entry, making, scratch_in
 from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
 from tritone_build import hub
@@ -29,6 +31,18 @@ def watched(*args):
         os.kill(os.getpid(), signal.SIGKILL)
 bundler.fill_weights = watched
 print(bundler.build("builtin").folder)
+"""
+
+COPY = """
+import os, shutil, signal, sys
+from tritone_cli.__main__ import main
+copy = shutil.copy2
+def fatal(source, target):
+    copy(source, target)
+    if target.endswith(".weights"):
+        os.kill(os.getpid(), signal.SIGKILL)
+shutil.copy2 = fatal
+main()
 """
 
 
@@ -67,6 +81,54 @@ def test_a_killed_build_spoils_nothing(cache, bundle):
     assert not (cache / bundle.folder.name).exists()
     assert build("builtin").verify().files == bundle.files
     assert not list(cache.glob("*.partial"))
+
+
+def test_a_build_clears_what_killed_ones_left_but_not_what_is_being_made(cache):
+    (abandoned := entry("bundles", "of an older version").with_suffix(".partial")).mkdir(parents=True)
+    with making(entry("bundles", "of another model")) as side:
+        side.mkdir()
+        abandoned.mkdir(exist_ok=True)
+        build("builtin")
+        assert list(cache.glob("*.partial")) == [side]
+
+
+@pytest.mark.parametrize("flag", ["-o", "--repository"])
+def test_a_killed_copy_leaves_no_bundle_and_the_next_clears_up(bundle, tmp_path, flag):
+    def scratches():
+        return list(tmp_path.rglob(".tritone-*"))
+
+    arguments = ["build", bundle.folder, flag, tmp_path / "out"]
+    assert subprocess.call([sys.executable, "-c", COPY, *arguments]) == -signal.SIGKILL
+    (leftover,) = scratches()
+    assert not list(tmp_path.glob("out/[!.]*"))
+    with scratch_in(tmp_path) as busy:
+        leftover.mkdir(exist_ok=True)
+        assert tritone(*arguments).returncode == 0
+        assert scratches() == [busy]
+    assert Bundle.open(next(tmp_path.rglob("manifest.json")).parent).verify().files == bundle.files
+
+
+@pytest.mark.parametrize("saving", [False, True])
+def test_a_full_disk_is_named_and_leaves_nothing(bundle, cache, tmp_path, saving):
+    def fill():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
+
+    arguments = [bundle.folder, "-o", tmp_path / "out"] if saving else ["builtin"]
+    result = tritone("build", *arguments, text=True, preexec_fn=fill)
+    assert result.returncode == 1
+    assert result.stderr.startswith(f"tritone: the disk is full: there is no room for {tmp_path}")
+    assert [path for path in tmp_path.rglob("*") if path != cache and path.suffix != ".lock"] == []
+
+
+def test_a_file_that_is_damaged_in_the_hubs_cache_is_named(checkpoint, tmp_path):
+    link = checkpoint / "dsm.safetensors"
+    (blob := tmp_path / "blobs" / digest(link)).parent.mkdir()
+    link.rename(blob)
+    link.symlink_to(blob)
+    build(str(checkpoint))
+    blob.write_bytes(blob.read_bytes()[:-4] + b"flip")
+    with pytest.raises(BundleError, match=f"dsm.safetensors is damaged: delete {blob}"):
+        build(str(checkpoint))
 
 
 @pytest.mark.parametrize("name", ["codec.step.weights", "manifest.json"])

@@ -11,6 +11,9 @@ import torch
 
 from support import tritone
 from tritone_backend.bundle import BundleError, digest
+from tritone_backend.delivery.layout import Location
+from tritone_backend.delivery.pull import pull
+from tritone_backend.delivery.push import push
 from tritone_backend.runtimes import device, graph, plans, tensorrt
 from tritone_build.bundler import fill_weights, graph_bytes
 from tritone_build.checkpoint import BUILTIN, Checkpoint
@@ -72,6 +75,20 @@ def test_an_engine_is_cached_by_gpu_version_graph_and_weights(bundle, monkeypatc
     places += [place(changed(f"temporal.step.{kind}")) for kind in ("onnx", "weights")]
     monkeypatch.setattr(plans.bindings(), "__version__", "99")
     assert len({*places, place()}) == 6
+
+
+def test_a_replica_that_pulled_its_gpus_engine_compiles_nothing(bundle, tmp_path, monkeypatch):
+    def plan(bundle, gpu):
+        return tensorrt.cached_plan(bundle, bundle.graph("depth"), gpu, [(1, 1)], "bfloat16")
+
+    monkeypatch.setenv("TRITONE_HOME", str(tmp_path / "job"))
+    compiled = plan(bundle, "NVIDIA L4")
+    push(bundle, Location.parse(str(tmp_path / "root")))
+    monkeypatch.setenv("TRITONE_HOME", str(tmp_path / "replica"))
+    monkeypatch.setattr(plans, "compile_graph", lambda *_: plans.Plan(b"compiled again", 0))
+    pulled = pull(str(tmp_path / "root"), "NVIDIA-L4")
+    assert plan(pulled, "NVIDIA L4") == compiled
+    assert plan(pulled, "NVIDIA H100") == b"compiled again"
 
 
 def test_a_failure_is_given_its_first_cause():

@@ -7,6 +7,7 @@ import torch
 
 from ..bundle import CACHE, STATE, Bundle, BundleError, digest
 from ..cache import cached_bytes, entry
+from ..delivery import engines
 from . import graph, plans
 from .device import DeviceStage, Execute, Tensors
 from .plans import bindings, logger, require
@@ -18,7 +19,13 @@ def engine_entry(bundle: Bundle, path: Path, gpu: str, *shape: Any) -> Path:
     """An engine fits one kind of GPU, one TensorRT, one graph with its weights, and the code that compiled it."""
     trt, files = bindings(), sorted({path, *(weight.file for weight in graph.weights(path).values())})
     compiler = [digest(Path(str(module.__file__))) for module in (graph, plans)]
-    return entry("engines", gpu, trt.__name__, trt.__version__, [bundle.files[f.name] for f in files], compiler, shape)
+    key = entry("engines", gpu, trt.__name__, trt.__version__, [bundle.files[f.name] for f in files], compiler, shape)
+    return engines.place(bundle, path.name, gpu, key.name)
+
+
+def cached_plan(bundle: Bundle, path: Path, gpu: str, *shape: Any) -> bytes:
+    """Compiled here only if it was neither compiled nor pulled before."""
+    return cached_bytes(engine_entry(bundle, path, gpu, *shape), lambda: plans.compile_graph(path, *shape).data)
 
 
 class TensorRtStage(DeviceStage):
@@ -30,10 +37,8 @@ class TensorRtStage(DeviceStage):
 
     def _load(self, operation: str) -> Any:
         path = self.bundle.graph(self.name, operation)
-        shape = self.shapes[operation], self.precision
-        target = engine_entry(self.bundle, path, torch.cuda.get_device_name(), *shape)
-        plan = cached_bytes(target, lambda: plans.compile_graph(path, *shape).data)
-        return require(self._runtime.deserialize_cuda_engine(plan), f"load {target}")
+        plan = cached_plan(self.bundle, path, torch.cuda.get_device_name(), self.shapes[operation], self.precision)
+        return require(self._runtime.deserialize_cuda_engine(plan), f"load the engine of {path}")
 
     def state_type(self, name: str) -> torch.dtype:
         return _TYPES[self._engines["step"].get_tensor_dtype(name).name]
