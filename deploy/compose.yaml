@@ -9,6 +9,7 @@ services:
     volumes: ["cache:/cache"]
     shm_size: 1gb
     restart: unless-stopped
+    stop_grace_period: 135s # open streams get 120
     cap_drop: [ALL]
     deploy:
       resources:
