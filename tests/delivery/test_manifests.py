@@ -15,8 +15,9 @@ from tritone_backend.delivery.pull import pull
 
 HASH = "ab" * 32
 STEPS = {stage: {"step": "g.onnx"} for stage in STAGES}
-SAVED = Bundle(Path(), "dsm", 24_000, 1920, 0, ["default"], STEPS, {"tokenizer_name": "t"}, {"g.onnx": HASH}).manifest
-PUSHED = {"format": 1, "bundle": SAVED, "sizes": {"g.onnx": 1}}
+BUNDLE = Bundle(Path(), "dsm", 24_000, 1920, 0, ["default"], STEPS, {"tokenizer_name": "t"}, {"g.onnx": HASH})
+SAVED = BUNDLE.manifest
+PUSHED = {"format": 1, "sha256": BUNDLE.sha256, "bundle": SAVED, "sizes": {"g.onnx": 1}}
 ENGINES = {"format": 1, "engines": {"e": HASH}, "sizes": {"e": 1}}
 PATHS = ["../x", "/x", "a/b", "a\\b", "C:x", "..", ".", "", "x\n", "x\0", "x.", "NUL", "con.txt", "x" * 300, "\ud800"]
 
@@ -63,6 +64,8 @@ def test_any_manifest_is_read_or_refused(tmp_path, saved, pushed, listed):
         assert bundle.frame_s > 0 and bundle.frames_a_call > 0 and all(type(name) is str for name in bundle.voices)
         assert opened(json.dumps(bundle.manifest).encode(), tmp_path).sha256 == bundle.sha256
     with suppress(BundleError):
+        assert decode_bundle(pushed, "it")[0] == BUNDLE
+    with suppress(BundleError):
         assert stay_inside(files := decode_engines(listed, "it")) and all(file.size >= 0 for file in files.values())
 
 
@@ -103,6 +106,7 @@ def test_a_malformed_bundle_is_refused_by_both_readers(tmp_path, change, cause):
         ("<html>Sign in</html>", "cannot read"),
         ("[]", "must be a JSON object"),
         ('{"format": 2}', "has format 2"),
+        (json.dumps(PUSHED).replace("24000", "44000"), "is damaged: its sha256 is not that of its bundle"),
         (json.dumps(PUSHED | {"sizes": {}}), "the size of g.onnx must be"),
         (json.dumps(PUSHED | {"sizes": {"g.onnx": 10**12 + 1}}), "the size of g.onnx must be"),
         (json.dumps(PUSHED | {"bundle": SAVED | {"files": {}}}), "graph must be one of the files"),

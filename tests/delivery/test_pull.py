@@ -1,3 +1,4 @@
+import http.client
 import random
 import resource
 import shutil
@@ -5,23 +6,53 @@ import subprocess
 import sys
 import threading
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from delivery.servers import finish, free_ports, random_bundle, start_pull
+from delivery.servers import BUCKET, KEYS, Meter, finish, free_ports, nginx, random_bundle, seaweed, serving, start_pull
 from support import tritone, wait_until
 from tritone_backend.bundle import Bundle, BundleError
 from tritone_backend.delivery import node
 from tritone_backend.delivery.download import CONNECTIONS, RANGE_BYTES
-from tritone_backend.delivery.layout import Location
+from tritone_backend.delivery.layout import File, Location, encode
 from tritone_backend.delivery.origin import TRIES
 from tritone_backend.delivery.pull import pull
 from tritone_backend.delivery.push import push
 from tritone_build.bundler import build
 
 WEIGHTS = "temporal.step.weights"
+URL = f"s3://{BUCKET}/speech"
+needs_nginx = pytest.mark.skipif(not shutil.which("nginx"), reason="needs nginx on PATH")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def s3_port(request, tmp_path_factory):
+    """SeaweedFS stores nothing in its first 15 s, so it starts before the first test and serves the last."""
+    if shutil.which("weed") and any("meter" in item.fixturenames for item in request.session.items):
+        with seaweed(tmp_path_factory.mktemp("s3")) as port:
+            yield port
+    else:
+        yield None
+
+
+@pytest.fixture
+def meter(s3_port, monkeypatch, here):
+    if not s3_port:
+        pytest.skip("needs SeaweedFS's weed on PATH")
+    with serving(Meter(s3_port)) as relay:
+        for name, value in (KEYS | {"AWS_ENDPOINT_URL": relay.url}).items():
+            monkeypatch.setenv(name, value)
+        yield relay
+
+
+def ask(url, target, method="GET"):
+    with closing(http.client.HTTPConnection(url.removeprefix("http://"), timeout=10)) as connection:
+        connection.request(method, target)
+        response = connection.getresponse()
+        return response.status, response.read()
 
 
 def flip(path):
@@ -207,6 +238,11 @@ def test_the_least_recently_used_is_evicted_but_never_one_in_use(tmp_path, here,
     assert pulled("d") == "cd" and by_folder.verify() and voice.exists()
 
 
+def test_a_folder_that_is_not_there_is_named(tmp_path):
+    with pytest.raises(BundleError, match=f"there is no folder {tmp_path}/no such"):
+        build((tmp_path / "no such").as_uri())
+
+
 def test_a_limit_that_is_no_number_is_named(root, monkeypatch):
     monkeypatch.setenv("TRITONE_CACHE_GB", "50Gi")
     with pytest.raises(BundleError, match=r"TRITONE_CACHE_GB must be a number .* not '50Gi'"):
@@ -225,10 +261,47 @@ def test_a_full_disk_is_named_and_the_next_pull_goes_on(original, web):
 
 def test_a_bundle_that_can_never_fit_evicts_nothing(original, root, here):
     kept = finish(start_pull(str(root), here))
-    text = (root / "names" / "default.json").read_text().replace(original.files[WEIGHTS], "0" * 64)
-    (root / "names" / "huge.json").write_text(text.replace("20000000", str(10**12)))
+    huge = replace(original, files=original.files | {WEIGHTS: "0" * 64})
+    files = {name: File(sha256, 10**12 if name == WEIGHTS else 0) for name, sha256 in huge.files.items()}
+    (root / "names" / "huge.json").write_bytes(encode(files, huge))
     if shutil.disk_usage(here).free > 9e11:
         pytest.skip("this disk has room for the largest file")
     with pytest.raises(BundleError, match=r"the disk is full: .* needs 1,000,000 MB"):
         pull(f"{root}#huge")
     Bundle.open(kept).verify()
+
+
+@needs_nginx
+def test_replicas_on_several_nodes_cost_the_origin_one_download(original, meter, tmp_path, monkeypatch):
+    push(original, Location.parse(URL))
+    push(other := random_bundle(tmp_path / "other", (2_000_000, 0, 1_000_000)), Location.parse(f"{URL}#other"))
+    with nginx(tmp_path / "nginx", meter.url) as cluster:
+        monkeypatch.setenv("TRITONE_CLUSTER_CACHE", cluster)
+        assert ask(cluster, f"/{BUCKET}/speech/files/{original.files['codec.step.weights']}")[0] == 403
+        meter.sent, meter.bytes_a_second = 0, 8e6  # slow enough that the misses overlap
+        pulls = [start_pull(URL, tmp_path / f"node{i % 3}") for i in range(6)]
+        folders = set(map(finish, pulls))
+        assert [Bundle.open(folder).verify().sha256 for folder in folders] == [original.sha256] * 3
+        assert 1 <= meter.sent / 21e6 <= 1.05
+
+        meter.sent = 0
+        assert pull(f"{URL}#other").verify().sha256 == other.sha256  # on a node that has nothing
+        assert 1 <= meter.sent / 2e6 <= 1.05
+    assert "Signature" not in (tmp_path / "nginx" / "log").read_text()
+
+
+def test_wrong_credentials_are_named(meter, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(BundleError, match=f"access to {URL}/names/default.json was refused"):
+        pull(URL)
+
+
+@needs_nginx
+def test_the_cache_passes_on_only_reads_of_files_and_only_to_its_origin(original, web, tmp_path):
+    file = f"/files/{original.files['codec.step.onnx']}"
+    with nginx(tmp_path / "nginx", web.url) as cluster:
+        assert ask(cluster, "/names/default.json")[0] == 404
+        assert ask(cluster, file, "PUT")[0] == 403
+        with serving(Meter(web.server_port)) as elsewhere:
+            assert ask(cluster, elsewhere.url + file) == (200, b"codec")
+        assert elsewhere.sent == 0 and len(web.asked) == 1

@@ -50,7 +50,7 @@ def test_format_1_keeps_its_names(tmp_path):
     named, pinned, listed = (json.loads((root / name).read_bytes()) for name in manifests)
     sizes = {name: (bundle.folder / name).stat().st_size for name in bundle.files}
     manifest = json.loads((bundle.folder / "manifest.json").read_bytes())
-    assert named == pinned == {"format": 1, "bundle": manifest, "sizes": sizes}
+    assert named == pinned == {"format": 1, "sha256": sha256, "bundle": manifest, "sizes": sizes}
     name = "d41c912fed9a311c-key"
     assert listed == {"format": 1, "engines": {name: digest(engine)}, "sizes": {name: 57}}
 

@@ -1,10 +1,12 @@
 """What a pushed root holds. It is a stored format: other names or keys take a new FORMAT."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from ..bundle import Bundle, BundleError, check_files, check_format, expect, parse_manifest
 
@@ -43,6 +45,8 @@ class Location:
             raise BundleError(f"unknown scheme {scheme}://: give a folder, or one of {'://, '.join(_SCHEMES)}://")
         if not root or (is_url and scheme != "file" and re.search("[?#@]", rest)):  # not shown: it may hold a secret
             raise BundleError("a URL is ROOT[#NAME][@SHA256], with all 64 digits of the hash, and no query or password")
+        if is_url and scheme == "file":
+            root, is_url = unquote(rest.removeprefix("localhost")).lstrip("/" * (os.name == "nt")), ""
         return cls(root.rstrip("/") if is_url else str(Path(root).resolve()), name or "default", pin or None)
 
     @property
@@ -57,9 +61,9 @@ def is_pushed(model: str) -> bool:
 
 def encode(files: Files, bundle: Bundle | None = None) -> bytes:
     """A bundle's manifest, or without one a list of engines."""
-    content = bundle.manifest if bundle else {name: file.sha256 for name, file in files.items()}
-    sizes = {name: file.size for name, file in files.items()}
-    return json.dumps({"format": FORMAT, "bundle" if bundle else "engines": content, "sizes": sizes}).encode()
+    hashes, sizes = ({name: file[i] for name, file in files.items()} for i in range(2))
+    content = {"sha256": bundle.sha256, "bundle": bundle.manifest} if bundle else {"engines": hashes}
+    return json.dumps({"format": FORMAT, **content, "sizes": sizes}).encode()
 
 
 def decode_bundle(content: bytes, source: str) -> tuple[Bundle, Files]:
@@ -69,6 +73,8 @@ def decode_bundle(content: bytes, source: str) -> tuple[Bundle, Files]:
     for graphs in bundle.stages.values():
         for graph in graphs.values():
             expect(graph in bundle.files, source, "a stage's graph", "one of the files", graph)
+    if pushed.get("sha256") != bundle.sha256:  # the files' hashes do not cover a setting that was changed
+        raise BundleError(f"{source} is damaged: its sha256 is not that of its bundle. Push it again")
     return bundle, _sized(bundle.files, pushed.get("sizes"), source)
 
 

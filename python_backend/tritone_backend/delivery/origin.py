@@ -50,12 +50,12 @@ class Origin:
             client["default_headers"] = {"Cache-Control": "no-cache"}  # or a proxy may keep an old name
         retry: Any = {"max_retries": TRIES - 1 if writes else 0}  # `retried` also covers a body that breaks off
         with self._errors(""):
-            if "://" not in root:
-                self._store: Any = store.LocalStore(root, mkdir=writes)
-            elif root.startswith("file:"):
-                self._store = store.LocalStore.from_url(root, mkdir=writes)
+            if "://" in root:
+                self._store: Any = store.from_url(root, client_options=client, retry_config=retry)
+            elif writes or Path(root).is_dir():
+                self._store = store.LocalStore(root, mkdir=writes)
             else:
-                self._store = store.from_url(root, client_options=client, retry_config=retry)
+                raise MissingError(f"there is no folder {root}: give the folder or URL that a bundle was pushed to")
 
     def manifest(self, path: str) -> bytes:
         """One try. It stops reading once it has too much to be a manifest."""
