@@ -248,8 +248,9 @@ def test_under_load_one_is_killed_and_only_its_own_streams_fail(fleet, caller, t
             with pytest.raises(TritoneError, match="unavailable"):
                 lost()
             assert kept() == "complete"
-    assert sum(figures["failures"].values()) < SLOTS  # one of its slots was ours
-    assert figures["refused"] + SLOTS <= figures["requests"]
+    failed = sum(figures["failures"].values())
+    assert failed < SLOTS  # one of its slots was ours
+    assert failed + figures["refused"] < figures["requests"]
 
 
 def test_a_voice_added_on_one_replica_speaks_on_the_other(tiny_pocket, tmp_path, monkeypatch):

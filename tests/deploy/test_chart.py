@@ -1,6 +1,6 @@
 """The chart against a real API server, which runs no pod, and the compose files.
 
-KEDA_CRDS may name a folder of definitions, such as KEDA's `config/crd/bases`. Kinds with no definition are left out.
+KEDA_CRDS names KEDA's folder `config/crd/bases`. Without it, the autoscaler is not submitted.
 """
 
 import json

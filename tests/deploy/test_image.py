@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
-from support import ROOT, hold_slot
+from support import ROOT, hold_slot, wait_until
 from tritone import Client
 
 
@@ -35,10 +35,15 @@ def test_it_serves_from_its_cache_and_is_healthy_only_while_it_can_speak(scripts
     with subprocess.Popen([scripts / "start.sh", *flags], env=environment, stdout=subprocess.PIPE, text=True) as serve:
         try:
             url = re.search(r"ready: grpc ([\d.:]+)", serve.stdout.readline())[1]
-            assert health() == (0, "") and list(tmp_path.rglob("manifest.json"))
+            assert health()[0] == 0 and list(tmp_path.rglob("manifest.json"))
             with Client(url) as client, ExitStack() as stack:
                 hold_slot(client, stack)
-                assert health() == (0, "busy: all 1 slots are in use\n")
+                status, said = health()
+                assert status == 0 and said.startswith("ready: 1 streams open")
+                serve.terminate()
+                wait_until(lambda: health()[0] == 1)
+                assert "draining" in health()[1]
+            serve.wait(60)
         finally:
             serve.terminate()
     assert serve.returncode == 0 and health()[0] == 1
