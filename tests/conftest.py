@@ -22,6 +22,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run the tests that need a GPU, and no others")
     parser.addoption("--prepare", action="store_true", help="with --gpu: fetch and build what they need, and stop")
+    parser.addoption("--full", action="store_true", help="run the tests that have two sizes at the larger")
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -46,6 +47,11 @@ def home(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def size(request):
+    return lambda small, full: full if request.config.getoption("full") else small
+
+
 @pytest.fixture(scope="session")
 def bundle(home):
     return build("builtin")
@@ -54,7 +60,8 @@ def bundle(home):
 @pytest.fixture(scope="session")
 def server(bundle):
     """A real Triton with two slots, so that a leaked slot soon shows."""
-    with launch(Settings(str(bundle.folder), slots=2, idle_timeout_s=3), ports={"grpc": 0, "http": 0}) as running:
+    ports = {"grpc": 0, "http": 0, "metrics": 0}
+    with launch(Settings(str(bundle.folder), slots=2, idle_timeout_s=3, max_load=1000), ports=ports) as running:
         yield running
 
 

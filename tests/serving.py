@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import signal
 import subprocess
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ class Gateway:
     url: str
     grpc: str | None
     process: subprocess.Popen
+    metrics: str | None = None
 
     def socket(self, path, **settings):
         settings.setdefault("additional_headers", {"authorization": f"Bearer {KEY}"})
@@ -32,13 +34,15 @@ class Gateway:
 
 @contextmanager
 def serving(*flags, keys=f"{KEY},{OTHER_KEY}", **settings):
-    command, environment = [TRITONE, "serve", *FREE_PORTS, *map(str, flags)], os.environ | {"TRITONE_API_KEYS": keys}
+    """It admits by its slots alone, so that no test depends on how busy the machine is."""
+    command = [TRITONE, "serve", *FREE_PORTS, "--max-load=1000", *map(str, flags)]
+    environment = os.environ | {"TRITONE_API_KEYS": keys}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment, **settings) as process:
         try:
-            found = re.search(r"ready: (?:grpc (\S+),.*)?gateway (\S+)", process.stdout.readline())
-            yield Gateway(found[2], found[1], process)
+            found = re.search(r"ready: (?:grpc (\S+),.*metrics (\S+), )?gateway (\S+)", process.stdout.readline())
+            yield Gateway(found[3], found[1], process, found[2])
         finally:
-            process.terminate()
+            process.send_signal(signal.SIGINT)
 
 
 def send(socket, *messages):

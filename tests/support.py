@@ -36,12 +36,15 @@ def tritone(*args, **settings):
     return subprocess.run([TRITONE, *map(str, args)], capture_output=True, check=False, **settings)
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 @contextmanager
 def stock_triton(scratch, repository, *flags, **variables):
     """A `tritonserver` that our launcher did not start, and its address. Its log is `scratch / "log"`."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command, environment = find_triton(scratch)
+    port, (command, environment) = free_port(), find_triton(scratch)
     command += [f"--model-repository={repository}", "--allow-http=false", "--allow-metrics=false", *flags]
     command += ["--grpc-address=127.0.0.1", f"--grpc-port={port}"]
     with (scratch / "log").open("wb") as log:
@@ -137,9 +140,9 @@ def _is_admitted(stream):
 class Caller:
     """One stream of a `Rig`, and all that it was sent."""
 
-    def __init__(self, rig, options):
+    def __init__(self, rig, options, marks):
         self.rig, self.outputs, self.frames = rig, [], []
-        self.stream = rig.engine.open({"seed": 1} | options, self.outputs.append)
+        self.stream = rig.engine.open({"seed": 1} | options, self.outputs.append, marks=marks)
         rig.callers[self.stream.slot] = self
 
     def write(self, text, **flags):
@@ -166,12 +169,13 @@ class Caller:
 class Rig:
     """The real engine and stages, turned by hand, with a clock that only a test moves."""
 
-    def __init__(self, bundle, slots=4, policy=None, faults=None, stages=None):
+    def __init__(self, bundle, slots=4, policy=None, faults=None, stages=None, **settings):
         self.bundle, self.now, self.callers = bundle, 0.0, {}
         self.calls = defaultdict(list)
         stages = stages or load_stages(bundle, Settings(slots=slots, float32=True))
         watched = {name: self._watch(name, stage, (faults or {}).get(name)) for name, stage in vars(stages).items()}
-        self.engine = Engine(bundle, replace(stages, **watched), Settings(slots=slots), policy, lambda: self.now)
+        settings = Settings(slots=slots, **settings)
+        self.engine = Engine(bundle, replace(stages, **watched), settings, policy, lambda: self.now)
 
     def _watch(self, name, stage, fault):
         def call(operation, arrays):
@@ -184,8 +188,8 @@ class Rig:
 
         return call
 
-    def open(self, **options):
-        return Caller(self, options)
+    def open(self, marks=False, **options):
+        return Caller(self, options, marks)
 
     def turn(self):
         return self.engine.step() | self.engine.decode()

@@ -84,6 +84,9 @@ def parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="restart a part that has not answered for this long (default: 20, or more for a slow model's stages)",
     )
+    serve.add_argument(
+        "--max-load", type=float, metavar="SHARE", help="of real time, to admit streams up to (default: the profile's)"
+    )
     serve.add_argument("--inline-stages", action="store_true", help="host the three stages inside the tts model")
     for protocol, port in {"grpc": 8001, "http": 8000, "metrics": 8002}.items():
         serve.add_argument(

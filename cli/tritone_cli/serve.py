@@ -153,6 +153,7 @@ def _settings(args: Namespace) -> Settings:
         max_queued_s=args.max_queued,
         read_timeout_s=args.read_timeout,
         stall_timeout_s=args.stall_timeout,
+        max_load=args.max_load,
     )
     if args.gpu_memory is not None and not (settings.on_gpu and 0 < args.gpu_memory < 1e6):
         raise UsageError("--gpu-memory takes a number of gigabytes over 0, and needs a GPU")

@@ -39,6 +39,7 @@ class Relay:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._frozen = False
         for each in self._sockets:
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RD)  # wakes a thread that reads it, and sends nothing

@@ -31,6 +31,7 @@ from .voices import REMOVED, Voices
 
 _TICK_S = 0.02  # how often timers are looked at
 _WATCH_S = 0.25  # and the stages' calls
+_AT_REST_S = 1.0  # since the last audio
 _STALL_FRAMES = 1000  # a call may take as long as these, because a voice's first use runs its whole clip
 _UNMEASURED_STALL_S = 600
 _AMPLE_HEADROOM_S = 10.0
@@ -207,9 +208,12 @@ class Engine:
         return True
 
     def watch(self, wait: bool = False) -> bool:
-        """Ends every stream while a stage is stalled: no other loop may be running to do so."""
+        """The timers that must run when no stage call ends: of a stall, and of a rest."""
         if why := self.stalled:
             self._finish_all(InternalError(why))
+        if self._clock() - self.vitals.spoke_at > _AT_REST_S:
+            with self._lock:
+                self._scheduler.note_rest(_WATCH_S)
         return not self._closed.wait(_WATCH_S * wait)
 
     def start(self) -> None:

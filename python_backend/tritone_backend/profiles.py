@@ -35,9 +35,9 @@ def cores() -> int:
 
 
 def policy(settings: Settings) -> Policy:
-    if settings.on_gpu:
-        return gpu_policy(settings.profile, settings.slots)
-    return replace(_CPU[settings.profile], codec_lanes=codec_lanes(settings))
+    on_cpu = replace(_CPU[settings.profile], codec_lanes=codec_lanes(settings))
+    chosen = gpu_policy(settings.profile, settings.slots) if settings.on_gpu else on_cpu
+    return replace(chosen, max_load=settings.max_load or chosen.max_load)
 
 
 def codec_lanes(settings: Settings) -> int:

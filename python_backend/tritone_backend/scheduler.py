@@ -1,5 +1,6 @@
 """Decides what runs next and who is let in. It holds no tensors, and is handed the time."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from typing import NamedTuple, TypeVar
 _URGENT, _NEW, _RELAXED = range(3)
 _SLOT = attrgetter("slot")
 _FORGETTING = 0.995  # a frame: the codec's cost is an average over the last few hundred
+_ENOUGH_FRAMES = 50  # for such an average to say what the machine can do
+_RECOVERY_S = 1.0  # a half-life
 
 
 class Call(NamedTuple):
@@ -49,6 +52,7 @@ class Scheduler:
     def __init__(self, frame_s: float, policy: Policy) -> None:
         self._frame_s, self._policy = frame_s, policy
         self._codec_s = self._codec_frames = self._step_s = 0.0
+        self._least_s = math.inf, math.inf  # the lowest costs so far, of the codec's frame and of a step
 
     def pick_step(self, streams: Sequence[W], now: float) -> list[W]:
         """The stream that is most pressed, and all that make the same call, by slot.
@@ -84,6 +88,14 @@ class Scheduler:
     def note_chunk(self, seconds: float, frames: int) -> None:
         keep = _FORGETTING**frames
         self._codec_s, self._codec_frames = self._codec_s * keep + seconds, self._codec_frames * keep + frames
+        if self._codec_frames > _ENOUGH_FRAMES:
+            self._least_s = min(self._least_s, (self._codec_frame_s, self._step_s))
+
+    def note_rest(self, seconds: float) -> None:
+        """With no speech to measure, costs go back to their lowest. Or one slow spell could shut callers out."""
+        share, (codec_s, step_s) = 1 - 0.5 ** (seconds / _RECOVERY_S), self._least_s
+        self._codec_s -= share * max(self._codec_frame_s - codec_s, 0) * self._codec_frames
+        self._step_s -= share * max(self._step_s - step_s, 0)
 
     def has_room(self, streams: float, speed: float = 1) -> bool:
         """Whether one more stream than this could be kept real-time, at the costs measured lately.

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-MAX_SLOTS = 1024
+MAX_SLOTS, MAX_LOAD = 1024, 1000
 MAX_IDLE_TIMEOUT_S, MAX_WAIT_S = 3600, 86_400
 STALL_TIMEOUT_S = 20.0  # unless one is set, or the model is slow
 RUNTIMES = "onnx", "tensorrt", "torch"
@@ -26,6 +26,7 @@ class Settings:
     max_queued_s: float = 300.0  # of audio that a stream's reader has not taken; then the stream waits...
     read_timeout_s: float = 300.0  # ...for this long
     stall_timeout_s: float = 0.0  # for a stage's call. 0 chooses one for the model's speed
+    max_load: float = 0.0  # the share of real time that streams are admitted up to. 0 is the profile's
 
     def __post_init__(self) -> None:
         if not 1 <= self.slots <= MAX_SLOTS:
@@ -36,6 +37,8 @@ class Settings:
             raise ValueError(f"the most queued audio and the read timeout must be from 1 to {MAX_WAIT_S:,} s")
         if not 0 <= self.stall_timeout_s <= MAX_WAIT_S:
             raise ValueError(f"the stall timeout must be from 0 to {MAX_WAIT_S:,} s")
+        if not 0 <= self.max_load <= MAX_LOAD:
+            raise ValueError(f"the most load must be from 0 to {MAX_LOAD}, not {self.max_load:g}")
         if self.runtime not in ("", *RUNTIMES):
             raise ValueError(f"the runtime must be one of {', '.join(RUNTIMES)}, not {self.runtime!r}")
         if self.profile not in PROFILES:

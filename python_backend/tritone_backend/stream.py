@@ -72,7 +72,8 @@ class Stream(Work):
         self.reason = wire.COMPLETE  # for its end, once it has no segments
         self.active_at = self.text_at = now
         self._bundle = bundle
-        self._first_text_at, self._waited_at = math.inf, now
+        self._first_text_at = math.inf
+        self._waiting, self._waited_at = False, -math.inf  # for its caller: now, and last since its last audio
         self._first_after_s: float | None = None
         self._sent_s = self._marked_s = 0.0
         self._underruns = 0
@@ -134,8 +135,10 @@ class Stream(Work):
         True if there is more of that to do.
         """
         segment = self.segments[0]
+        if self._waiting:
+            self._waiting, self._waited_at = False, now
         if self.paused:
-            self.call, self.ready, self._waited_at = None, 0, now
+            self.call, self.ready, self._waiting = None, 0, True
             return False
         if segment.take is None:
             random = np.random.default_rng([self.options.seed, self._takes])
@@ -144,8 +147,7 @@ class Stream(Work):
         self.call = take.call()
         self.ready = max(len(take.frames) - (0 if take.done else self._bundle.lookahead_frames), 0)
         if not take.done or take.frames or self.decoding:
-            if not (more or self.call or self.ready or self.decoding):
-                self._waited_at = now
+            self._waiting = not (more or self.call or self.ready or self.decoding)
             return more
         if segment.decoded:  # its last step may have made no frame, and so have ended it after its last chunk
             self._send(self._tempo.drain() if self._tempo else NO_AUDIO, now, last=True)
@@ -190,7 +192,7 @@ class Stream(Work):
             elif late := self._waited_at + _CALLERS_GAP_S < self.deadline < now:
                 self._underruns += 1
             self.deadline = max(self.deadline or now, now) + length_s
-            self.active_at, self._sent_s = now, self._sent_s + length_s
+            self.active_at, self._sent_s, self._waited_at = now, self._sent_s + length_s, -math.inf
         events = self._word_events(last) if len(audio) or last else []
         while self._sent_s >= self._marked_s + self.mark_every_s:
             self._marked_s, self.marks, self.marked_at = self._marked_s + self.mark_every_s, self.marks + 1, now

@@ -37,6 +37,7 @@ class Store:
         home = os.environ.get("TRITONE_HOME") or user_data_path("tritone")  # not the cache, which may be emptied
         root = os.environ.get("TRITONE_VOICES") or Path(home, "voices")
         self.folder, self._model = Path(root, weights_sha256[:16] or "none"), weights_sha256
+        self._whole: dict[str, int | None] = {}  # each name's key, when its hash was last checked
 
     def names(self) -> list[str]:
         names = (path.stem.partition(".")[2] for path in self.folder.glob(VOICE_FILE.format("*")))
@@ -65,12 +66,16 @@ class Store:
             with safe_open(path := self.path(name), "numpy") as file:
                 notes = file.metadata() or {}
         except SafetensorError as error:
-            raise InvalidError(f"the file of the voice {name} is damaged ({error}): remove it, add it again") from None
+            raise _damaged(name, error) from None
         if notes.get("format") != str(FORMAT):
             found = reprlib.repr(notes.get("format"))
             raise InvalidError(f"the voice {name} has format {found}; this Tritone reads {FORMAT}: upgrade it")
         if notes.get("weights_sha256") != self._model:
             raise InvalidError(f"the voice {name} was made for other weights: remove it, and add it again")
+        if "sha256" in notes and self._whole.get(name) != (key := self.key(name)):  # older files have none
+            if _digest(load_file(path)) != notes["sha256"]:
+                raise _damaged(name, "its hash does not match")
+            self._whole[name] = key
         return path
 
     def check_room(self, name: str) -> None:
@@ -81,7 +86,8 @@ class Store:
 
     def add(self, name: str, tensors: Arrays, family: str) -> None:
         """The voice appears whole or not at all."""
-        content = save(tensors, {"format": str(FORMAT), "family": family, "weights_sha256": self._model})
+        notes = {"format": str(FORMAT), "family": family, "weights_sha256": self._model, "sha256": _digest(tensors)}
+        content = save(tensors, notes)
         self.folder.mkdir(parents=True, exist_ok=True)
         partial = self.folder / "partial"
         try:
@@ -146,6 +152,17 @@ class Voices:
 
     def _unknown(self, name: str) -> InvalidError:
         return InvalidError(unknown_voice(name, [voice.name for voice in self.listing()]))
+
+
+def _digest(tensors: Arrays) -> str:
+    sha256 = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        sha256.update(f"{name} {tensor.dtype.name} {list(tensor.shape)}\n".encode() + tensor.tobytes())
+    return sha256.hexdigest()
+
+
+def _damaged(name: str, why: object) -> InvalidError:
+    return InvalidError(f"the file of the voice {name} is damaged ({why}): remove it, add it again")
 
 
 def unknown_voice(name: str, names: list[str]) -> str:

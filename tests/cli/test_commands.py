@@ -1,21 +1,16 @@
 import io
 import json
-import os
 import platform
 import re
 import signal
 import subprocess
 import sys
 import wave
-from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 
-from serving import FREE_PORTS
 from support import ROOT, TRITONE, decibels, tritone
-from tritone import Client
 from tritone_backend.runtimes.hardware import gpu_count
 from tritone_cli.__main__ import main
 from tritone_cli.errors import UsageError
@@ -65,6 +60,10 @@ def test_say_goes_on_without_triton_and_says_why(tmp_path, expected, monkeypatch
         (["say", "--file", "missing.txt", "-o", "out.wav"], "missing.txt"),
         (["say", "Hi", "-o", "out.wav", "--model", "nothing"], "unknown model 'nothing'"),
         (["serve", "--slots", "0"], "slots must be from 1"),
+        (["serve", "--drain-timeout", "nan"], "--drain-timeout must be from 0"),
+        (["serve", "--max-queued", "0"], "must be from 1"),
+        (["serve", "--balancer", "http://a"], "HOST:PORT"),
+        (["soak", "--minutes", "0"], "--minutes must be from"),
         (["serve", "--grpc-port", "70000"], "port 70000"),
         (["serve", "--device", "gpu"], "cpu, cuda or cuda:N"),
         (["serve", "--device", "cuda:99"], "needs an NVIDIA GPU"),
@@ -105,23 +104,18 @@ def test_a_file_that_is_not_unicode_text_is_named(tmp_path, data, cause):
         read_file(tmp_path / "text")
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_serve_is_ready_when_it_says_so_and_leaves_nothing_behind(stop, tmp_path):
-    environment = os.environ | {"TMPDIR": str(tmp_path)}
-    with subprocess.Popen([TRITONE, "serve", *FREE_PORTS], stdout=subprocess.PIPE, text=True, env=environment) as serve:
-        try:
-            url = re.search(r"ready: grpc (127\.0\.0\.1:\d+)", serve.stdout.readline())[1]
-            processes = psutil.Process(serve.pid).children(recursive=True)
-            assert len(processes) == 6 and list(Path("/dev/shm").glob(f"tritone_{serve.pid}_*"))
-            assert sum(process.memory_info().rss for process in processes) < 1e9
-            with Client(url) as client:
-                next(client.stream("A caller is still listening. " * 1000))
-                serve.send_signal(stop)
-                assert serve.wait(30) == 0
-        finally:
-            serve.kill()
-    assert not any(process.is_running() for process in processes)
-    assert not list(Path("/dev/shm").glob(f"tritone_{serve.pid}_*")) and not list(tmp_path.glob("tritone-*"))
+def test_doctor_says_what_can_run_and_why_not(tmp_path, monkeypatch, capsys):
+    def rows():
+        return [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(sys, "argv", ["tritone", "doctor"])
+    assert main() == 0 and any(row.startswith("Triton yes") for row in rows())
+    monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", "2.28"))
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TRITONE_HOME", str(tmp_path / "file" / "home"))
+    assert main() == 1
+    assert re.search("cache no .*set TRITONE_HOME Triton no .*glibc 2.28", " ".join(rows()))
 
 
 def test_build_saves_a_bundle_that_speaks_from_anywhere(tmp_path, expected):

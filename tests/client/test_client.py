@@ -1,14 +1,18 @@
 import asyncio
 import socket
 import threading
+import time
 import wave
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
-from support import SENTENCE, has_free_slots, same_speech, wait_until
-from tritone import FLUSH, AsyncClient, Client, InvalidError, StreamTimeoutError, UnavailableError
+from support import SENTENCE, has_free_slots, hold_slot, same_speech, wait_until
+from tritone import FLUSH, AsyncClient, BusyError, Client, InvalidError, StreamTimeoutError, UnavailableError
+from tritone_loadtest.relay import Relay
+from tritone_loadtest.usage import scrape
 
 HOUR = "This goes on for a long time. " * 3000
 
@@ -31,6 +35,7 @@ def speak(request):
         with Client(url, **settings or {}) as client:
             return client.speak(text, **options)
 
+    run.is_sync = request.param == "sync"
     return run
 
 
@@ -132,6 +137,37 @@ def test_the_sources_own_exception_reaches_the_caller(server, client, speak):
 def test_mistakes_are_invalid(server, client, speak, text, options, cause):
     with pytest.raises(InvalidError, match=f"^invalid: .*{cause}"):
         speak(server.address(), text, **options)
+
+
+def test_a_refused_stream_is_tried_again_with_all_its_text(server, client, speak):
+    text = [*SENTENCE[:20], FLUSH, *SENTENCE[20:], *[""] * 100]
+    with ExitStack() as stack:
+        for _ in range(2):
+            hold_slot(client, stack)
+        with pytest.raises(BusyError):
+            speak(server.address(), iter(text), {"retries": 1})
+        threading.Timer(0.5, stack.pop_all().close).start()
+        retried = speak(server.address(), iter(text), {"retries": 20}, seed=1)
+    assert same_speech(retried, client.speak(text, seed=1))
+
+
+def test_a_stream_that_has_been_heard_is_not_tried_again(server, client, speak):
+    def text():
+        yield SENTENCE
+        yield FLUSH
+        wait_until(lambda: scrape(server.address("metrics"))["audio_seconds_total"] > before["audio_seconds_total"] + 2)
+        relay.__exit__()
+
+    time.sleep(0.2)  # for the last test's counts
+    before = scrape(server.address("metrics"))
+    with Relay(server.address()) as relay, pytest.raises(UnavailableError) as raised:
+        speak(relay.address, text() if speak.is_sync else in_a_thread(text()), {"retries": 1000})
+    assert "refused" not in str(raised.value), "that is the error of a second connection"
+
+
+async def in_a_thread(fragments):
+    while fragment := await asyncio.to_thread(next, fragments, None):
+        yield fragment
 
 
 def test_a_server_on_this_machine_is_reached_without_the_proxy(server, client, speak, monkeypatch):

@@ -99,7 +99,7 @@ def test_bodies_and_messages_have_a_limit(http, gateway):
         socket.recv(5)
 
 
-def test_in_process_it_clones_limits_each_key_logs_none_and_stops_cleanly(tiny_pocket, tmp_path, monkeypatch):
+def test_in_process_it_clones_limits_each_key_logs_no_key_and_stops_cleanly(tiny_pocket, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITONE_VOICES", str(tmp_path))
     clip_samples(clip := tmp_path / "clip.wav", 2)
     (keys := tmp_path / "keys").write_text(f"# ours\n\n{KEY}\n {OTHER_KEY} \n", "utf-16", newline="\r\n")
@@ -132,7 +132,9 @@ def test_in_process_it_clones_limits_each_key_logs_none_and_stops_cleanly(tiny_p
         wait_until(lambda: "15 requests a minute" in http.get("/v1/models").text, 5)
         assert http.get("/v1/models", params={"token": OTHER_KEY}).status_code == 200
         gateway.process.terminate()
-        assert (gateway.process.wait(20), gateway.process.stderr.read()) == (0, "")
+        status, log = gateway.process.wait(20), gateway.process.stderr.read()
+        assert (status, {json.loads(line)["level"] for line in log.splitlines()}) == (0, {"info"})
+        assert "stream ended" in log and KEY not in log and "Please" not in log
 
 
 def test_with_no_key_it_is_for_this_machine_alone(bundle):

@@ -70,3 +70,11 @@ def test_admission_follows_measured_costs_and_recovers(scheduler):
     for _ in range(200):
         scheduler.note_step(0.09)
     assert scheduler.has_room(0) and not scheduler.has_room(1)
+
+
+def test_a_slow_spell_is_forgotten_at_rest_but_not_the_machines_own_speed(scheduler):
+    for seconds in [0.08] * 10 + [0.8] * 10:
+        scheduler.note_chunk(seconds, 8)
+    assert not scheduler.has_room(1)
+    scheduler.note_rest(60)
+    assert scheduler.has_room(4) and not scheduler.has_room(5)

@@ -1,9 +1,14 @@
 """A real recogniser listens to speech from a real Triton. `tritone bench --wer` is the full version."""
 
 import re
+import time
+from dataclasses import replace
 
+import psutil
 import pytest
 
+from support import SENTENCE
+from tritone._speech import join_chunks
 from tritone_loadtest.prompts import PARAGRAPH, SENTENCES
 
 
@@ -38,3 +43,29 @@ def test_a_words_time_is_where_it_is_heard(client, recogniser):
     halves = [recogniser.transcribe(part, speech.sample_rate) for part in (speech.audio[:cut], speech.audio[cut:])]
     assert recogniser.normalize(halves[0]).split()[-1] == "students"
     assert recogniser.normalize(halves[1]).split()[0] == "tomorrow"
+
+
+def test_the_last_word_is_whole_in_slow_speech(client, recogniser):
+    speech = client.speak("Breathe in, hold it, and let go of the balloon.", seed=0, speed=0.5)
+    assert recogniser.normalize(heard(recogniser, speech)).endswith("balloon")
+
+
+@pytest.mark.timeout(3600)
+def test_a_very_long_text_costs_no_more_a_character_and_ends_as_clearly(server, client, recogniser, size):
+    def speak(chars):
+        middle = " ".join([PARAGRAPH] * 40)[: chars - 2 * len(SENTENCE)].rpartition(" ")[0]
+        began, chunks, memory = time.monotonic(), [], 0
+        for chunk in client.stream(f"{SENTENCE} {middle}. {SENTENCE}", seed=0):
+            chunks.append(chunk)
+            memory = max(memory, sum(process.memory_info().rss for process in (triton, *stubs)))
+        return 1000 * (time.monotonic() - began) / chars, memory / 1e6, join_chunks(chunks)
+
+    if size(True, False):
+        pytest.skip("it takes ten minutes: give --full, and -s for its figures")
+    stubs, count = (triton := psutil.Process(server.process.pid)).children(), len(SENTENCE.split())
+    (usual_ms, usual_mb, _), (long_ms, long_mb, speech) = speak(5000), speak(50_000)
+    first, last = (int(speech.words[i].start_s * speech.sample_rate) for i in (count, -count))
+    ends = [heard(recogniser, replace(speech, audio=part)) for part in (speech.audio[:first], speech.audio[last:])]
+    errors = [recogniser.error_rate([SENTENCE], [end]) for end in ends]
+    print(f"{usual_ms:.2f} and {long_ms:.2f} ms a character; {usual_mb:.0f} and {long_mb:.0f} MB; errors {errors}")
+    assert long_ms < 1.2 * usual_ms and long_mb < 1.05 * usual_mb and errors[1] <= errors[0]

@@ -3,13 +3,16 @@
 import asyncio
 import io
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import ANY
 
 import av
 import numpy as np
 import pytest
 from safetensors import safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 from support import SENTENCE, Rig, clip_samples, decibels, same_frames, same_speech, tritone
 from tritone import AsyncClient, Client, InvalidError, Voice
@@ -116,7 +119,7 @@ def test_format_1_keeps_its_names(tiny_small, tiny_pocket, tiny_qwen, clip, tmp_
         add_voice(Voices(bundle := tiny.bundle), "cy", clip.read_bytes(), transcript)
         sha256 = bundle.config["weights_sha256"]
         with safe_open(tmp_path / "voices" / sha256[:16] / "voice.cy.safetensors", "numpy") as file:
-            assert file.metadata() == {"format": "1", "family": bundle.family, "weights_sha256": sha256}
+            assert file.metadata() == {"format": "1", "family": bundle.family, "weights_sha256": sha256, "sha256": ANY}
             assert {name: file.get_slice(name).get_shape() for name in file.keys()} == shapes  # noqa: SIM118
 
 
@@ -132,6 +135,35 @@ def test_a_file_that_is_damaged_newer_or_of_other_weights_is_named_and_can_be_re
             rig.open(voice=name)
         ours.remove(name)
     assert ours.store.names() == []
+
+
+def test_a_changed_bit_is_found_by_the_hash_and_a_file_from_before_it_opens(tiny_pocket, clip):
+    add_voice(voices := Voices(bundle := tiny_pocket.bundle), "cy", clip.read_bytes())
+    path, rig = voices.store.path("cy"), Rig(bundle)
+    notes = {"format": "1", "family": "pocket", "weights_sha256": bundle.config["weights_sha256"]}
+    save_file(load_file(path), voices.store.path("older"), notes)
+    assert same_frames(rig.say(SENTENCE, voice="older"), rig.say(SENTENCE, voice="cy"))
+    path.write_bytes((content := path.read_bytes())[:-4] + bytes([content[-4] ^ 1]) + content[-3:])
+    with pytest.raises(InvalidError, match=r"voice cy is damaged \(its hash"):
+        rig.open(voice="cy")
+
+
+@pytest.mark.parametrize("fault", ["SIG_IGN", "SIG_DFL"], ids=["a full disk", "a kill"])
+def test_a_save_that_is_cut_short_leaves_the_store_as_it_was(fault):
+    script = f"""
+import resource, signal, numpy
+from tritone_backend.voices import Store
+signal.signal(signal.SIGXFSZ, signal.{fault})
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))
+Store("a").add("new", {{"keys": numpy.ones(10**5)}}, "pocket")
+"""
+    (kept := store.Store("a")).add("old", {"keys": np.ones(3)}, "pocket")
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert "File too large" in result.stderr if fault == "SIG_IGN" else result.returncode < 0
+    assert kept.names() == ["old"] and kept.checked("old")
+    kept.add("new", {"keys": np.ones(3)}, "pocket")
+    assert kept.names() == ["new", "old"] and not (kept.folder / "partial").exists()
 
 
 def test_of_those_who_add_one_name_at_once_one_wins_and_the_store_has_a_limit(tiny_pocket, clip, monkeypatch):

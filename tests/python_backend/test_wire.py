@@ -7,8 +7,7 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
-from itertools import islice
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -189,10 +188,16 @@ def test_a_full_server_refuses_as_busy_and_recovers(client):
     wait_until(lambda: has_free_slots(client, 2))
 
 
-def test_cancels_that_race_the_end_leak_nothing(client):
-    chance = random.Random(0)
-    for _ in range(40):
-        with suppress(BusyError), client.stream("Okay.") as stream:
-            list(islice(stream, chance.randrange(6)))
+def test_a_second_utterance_on_an_id_that_is_still_speaking_has_an_ending_of_its_own(stock, client):
+    stock.send(start=True, end=True, TEXT=LONG)
+    stock.next()
+    stock.send(start=True, end=True, reuse=True, TEXT=b"Hi.")
+    stock.send(start=True, end=True, reuse=True, CONTROL=b"cancel")
+    endings = []
+    while len(endings) < 2:
+        result, error = stock.inbox.get(timeout=60)
+        events = [b"[]"] if error or result.as_numpy("EVENTS") is None else result.as_numpy("EVENTS")
+        if error or any(event["type"] == "end" for event in json.loads(events[0])):
+            endings.append(error or result.get_response().id)
+    assert "first" in endings
     wait_until(lambda: has_free_slots(client, 2))
-    assert client.speak("Okay.").reason == "complete"
