@@ -219,20 +219,20 @@ def test_a_balancer_that_is_stopped_lets_its_streams_finish(fleet, tmp_path):
 
 
 def test_under_load_one_drains_and_another_joins_and_no_stream_fails(fleet, caller, tmp_path):
-    (leaving, _), joining = list(fleet.replicas), fleet.start()
+    (leaving, staying), joining = list(fleet.replicas), fleet.start()
     with ExitStack() as stack:
         finishes = [admitted(caller, stack) for _ in range(2)]
         wait_until(lambda: fleet.each("slots_in_use") == [1, 1, 0])
-        warm_up_s = fleet.metric(joining, "audio_seconds_total")
         with under_load(fleet, tmp_path, 8) as figures:
             fleet.replicas[leaving].process.terminate()
             fleet.balancer.sees(1)
-            fleet.dns.hosts = set(fleet.replicas) - {leaving}
+            fleet.dns.hosts = {staying, joining}
             fleet.balancer.sees(2)
             assert [finish() for finish in finishes] == ["complete", "complete"]
             assert fleet.replicas[leaving].process.wait(60) == 0
     assert figures["failures"] == {} and figures["refused"] < figures["requests"]
-    assert fleet.metric(joining, "audio_seconds_total") > warm_up_s
+    before = fleet.metric(joining, "streams_total")
+    wait_until(lambda: caller.speak("Hi.") and fleet.metric(joining, "streams_total") > before)
 
 
 def test_under_load_one_is_killed_and_only_its_own_streams_fail(fleet, caller, tmp_path):

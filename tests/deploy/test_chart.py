@@ -127,8 +127,8 @@ def test_a_replicas_flags_are_those_of_serve(values):
 
 def test_the_compile_and_fetch_pods_commands_run_on_a_pinned_model(bundle, tmp_path):
     """With no GPU, the first compiles nothing, and the second finds no engines."""
-    model = tritone("push", bundle.folder, f"file://{tmp_path}/origin/model").stdout.decode().strip()
-    objects = render(*GPU, f"--set=model={model},clusterCache.origin=")
+    tritone("push", bundle.folder, origin := (tmp_path / "origin").as_uri()).check_returncode()
+    objects = render(*GPU, f"--set=model={origin}@{bundle.sha256},clusterCache.origin=")
 
     def start(kind, component):
         pod = container(one(objects, kind, component))
