@@ -98,10 +98,11 @@ def _append(file: File, part: Path, blocks_from: Callable[[int], _Blocks]) -> bo
     with part.open("a+b") as out:
         out.seek(0)
         sha256 = hashlib.file_digest(out, "sha256")
-        with closing(blocks_from(out.tell())) as blocks:
+        with closing(blocks_from(out.tell())) as blocks, ThreadPoolExecutor(1) as beside:
             for block in blocks:
-                sha256.update(block)
+                hashed = beside.submit(sha256.update, block)  # it takes as long as the write
                 out.write(block)
+                hashed.result()
                 if out.tell() > file.size:
                     break
     if sha256.hexdigest() != file.sha256:
