@@ -186,6 +186,7 @@ def parser() -> argparse.ArgumentParser:
         "--overhead", action="store_true", help="instead, time the engine with stages that cost nothing"
     )
     instead.add_argument("--gateway", action="store_true", help="instead, time first audio by gRPC, HTTP and WebSocket")
+    instead.add_argument("--cold-start", action="store_true", help="instead, time serve's start, phase by phase")
     instead.add_argument("--simulate", action="store_true", help="instead, simulate the scheduler on an H100")
     instead.add_argument(
         "--runtimes",
@@ -195,7 +196,7 @@ def parser() -> argparse.ArgumentParser:
         help=f"instead, time each stage in these ways: {', '.join(_WAYS)} (default: all that suit the device)",
     )
     bench.add_argument(
-        "--model", default="builtin", help="Pocket TTS or Qwen3-TTS, against its maker's package; with --runtimes, any"
+        "--model", default="builtin", help="Pocket TTS or Qwen3-TTS, against its maker's package; in some modes, any"
     )
     bench.set_defaults(voice=[])
     for sub in (serve, bench):

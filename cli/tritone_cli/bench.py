@@ -20,7 +20,7 @@ from tritone_loadtest.errors import MeasurementError
 from tritone_loadtest.summary import COLUMNS
 from tritone_loadtest.tables import as_text, table
 
-from . import against_maker, gateway_times, overhead, simulation, step_times
+from . import against_maker, cold_start, gateway_times, overhead, simulation, step_times
 from .errors import UsageError, check_outputs
 from .model import bundle_of, settings_for_this_machine
 
@@ -32,9 +32,9 @@ def run(args: Namespace) -> None:
             raise UsageError(f"--{name} must be from {low} to {high}, not {value}")
     check_outputs(args.json)
     modes = {_runtimes: args.runtimes is not None, _capacity: args.capacity, _overhead: args.overhead}
-    modes |= {_gateway: args.gateway, _simulate: args.simulate}
+    modes |= {_gateway: args.gateway, _simulate: args.simulate, _cold_start: args.cold_start}
     mode = next((mode for mode, asked in modes.items() if asked), _peers)
-    if args.model != "builtin" and mode not in (_peers, _runtimes):
+    if args.model != "builtin" and mode not in (_peers, _runtimes, _cold_start):
         raise UsageError("this measurement is for the built-in voice: use `tritone loadtest`")
     results = (_maker if mode is _peers and args.model != "builtin" else mode)(args)
     if args.json:
@@ -68,6 +68,12 @@ def _peers(args: Namespace) -> dict[str, Any]:
 def _maker(args: Namespace) -> dict[str, Any]:
     results = against_maker.against_maker(args.model, args.runs)
     print(against_maker.report(results))
+    return results
+
+
+def _cold_start(args: Namespace) -> dict[str, Any]:
+    results = cold_start.cold_start(args)
+    print(as_text(table(results, {phase: (label, "{:.2f} s") for phase, label in cold_start.ROWS.items()})))
     return results
 
 

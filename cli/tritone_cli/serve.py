@@ -12,6 +12,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ from .model import as_usage, bundle_of, settings_for_this_machine
 from .supervisor import Supervised
 
 _TICK_S = 0.1
+_BALANCER_S = 2  # for which a draining replica's gateway goes on taking callers, until the balancer has noticed
 
 
 def run(args: Namespace) -> None:
@@ -40,7 +42,9 @@ def run(args: Namespace) -> None:
     if args.balancer and (args.local or "://" in args.balancer):
         raise UsageError("--balancer is HOST:PORT, in front of replicas that run Triton, so it cannot go with --local")
     rules, listening, triton_host = exposure(args)
+    ends = {"": time.monotonic()}  # of each phase of the start
     settings = _settings(args)
+    ends["bundle"] = time.monotonic()
     if settings.on_gpu:
         print(
             f"tritone: starting {settings.slots} slots on {settings.device} with {settings.runtime}. "
@@ -50,12 +54,14 @@ def run(args: Namespace) -> None:
     log_as_json()
     with suppress(KeyboardInterrupt), listening:
         if args.local or not _has_triton():
-            _in_this_process(args, settings, rules, listening)
+            _in_this_process(args, settings, rules, listening, ends)
         else:
-            _with_triton(args, settings, rules, listening, triton_host)
+            _with_triton(args, settings, rules, listening, ends, triton_host)
 
 
-def _with_triton(args: Namespace, settings: Settings, rules: Rules, listening: socket.socket, host: str) -> None:
+def _with_triton(
+    args: Namespace, settings: Settings, rules: Rules, listening: socket.socket, ends: dict[str, float], host: str
+) -> None:
     ports = {"grpc": args.grpc_port, "http": args.http_port, "metrics": args.metrics_port}
     timeout_s, stop_at = settings.stall_timeout_s or STALL_TIMEOUT_S, math.inf
     if not (is_local(host) or os.environ.get(CONTROL_KEY)):  # or any caller could drain it
@@ -66,6 +72,7 @@ def _with_triton(args: Namespace, settings: Settings, rules: Rules, listening: s
         with launch(settings, host, ports) as server, closing(Watch(server, timeout_s)) as watch:
             ports.update(server.ports)  # a restart takes the same
             server.on_line = pass_on  # a good start logs only that there is no GPU
+            ends.update(load=server.loaded_at, warm_up=time.monotonic())
             yield watch
 
     @contextmanager
@@ -85,12 +92,15 @@ def _with_triton(args: Namespace, settings: Settings, rules: Rules, listening: s
         triton = stack.enter_context(closing(Supervised("triton", start_triton)))
         gateway = stack.enter_context(closing(Supervised("gateway", start_gateway)))
         signal.signal(signal.SIGTERM, on_sigterm)
-        _announce(settings, listening, *(f"{protocol} {address(host, port)}" for protocol, port in ports.items()))
+        _announce(settings, listening, ends, *(f"{protocol} {address(host, port)}" for protocol, port in ports.items()))
         while stop_at == math.inf:
             triton.mend()
             gateway.mend()
             time.sleep(_TICK_S)
-        while time.monotonic() < stop_at and (watch := triton.well()) and not watch.drained():
+        noticed_at = time.monotonic() + _BALANCER_S * bool(args.balancer)
+        while (now := time.monotonic()) < stop_at and (watch := triton.well()):
+            if watch.drained() and now > noticed_at:
+                break
             time.sleep(_TICK_S)
         listening.close()
         if last := gateway.well():  # it may have audio left for slow readers, or speech from other replicas
@@ -98,7 +108,9 @@ def _with_triton(args: Namespace, settings: Settings, rules: Rules, listening: s
         log("stopped", in_time=time.monotonic() < stop_at)
 
 
-def _in_this_process(args: Namespace, settings: Settings, rules: Rules, listening: socket.socket) -> None:
+def _in_this_process(
+    args: Namespace, settings: Settings, rules: Rules, listening: socket.socket, ends: dict[str, float]
+) -> None:
     """Nothing can be restarted here, so an engine that cannot speak ends the process."""
     from tritone_backend.local import LocalEngine
     from tritone_backend.local_async import AsyncLocalEngine
@@ -110,7 +122,7 @@ def _in_this_process(args: Namespace, settings: Settings, rules: Rules, listenin
     def beat() -> None:
         nonlocal well_at
         if not well_at:
-            _announce(settings, listening)
+            _announce(settings, listening, ends)
         client.probe.refresh()
         if not well_at or not isinstance(problem := client.probe.problem, InternalError):
             well_at = time.monotonic()
@@ -118,16 +130,20 @@ def _in_this_process(args: Namespace, settings: Settings, rules: Rules, listenin
             raise problem
 
     with LocalEngine(Bundle.open(Path(settings.bundle)), settings) as engine:
+        ends["load"] = time.monotonic()
         engine.speak(WARM_UP, seed=0)
+        ends["warm_up"] = time.monotonic()
         client: Any = AsyncLocalEngine(engine)
         Server(application(client, Path(args.model).name, rules), args.drain_timeout, beat).run([listening])
     if not well_at:
         raise LaunchError("the gateway could not start, for the reason above")
 
 
-def _announce(settings: Settings, listening: socket.socket, *addresses: str) -> None:
+def _announce(settings: Settings, listening: socket.socket, ends: dict[str, float], *addresses: str) -> None:
     gateway = f"gateway http://{address(*listening.getsockname()[:2])}"
-    log("ready", bundle=Bundle.open(Path(settings.bundle)).sha256, slots=settings.slots, device=settings.device)
+    times = pairwise((ends | {"gateway": time.monotonic()}).items())
+    start_s = {phase: round(end - began, 3) for (_, began), (phase, end) in times}
+    log("ready", bundle=Bundle.open(Path(settings.bundle)).sha256, device=settings.device, start_s=start_s)
     print(f"Tritone is ready: {', '.join([*addresses, gateway])}\n", end="", flush=True)  # in one write
 
 

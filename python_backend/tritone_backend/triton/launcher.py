@@ -31,6 +31,7 @@ _SHARED_MEMORY = Path("/dev/shm")
 class Server:
     def __init__(self, process: subprocess.Popen[bytes], host: str, ports: dict[str, int]) -> None:
         self.process, self.host, self.ports = process, host, ports
+        self.loaded_at = 0.0
         self.on_line: Callable[[bytes], None] = lambda line: None  # of its output, from now on
         self._lines: deque[bytes] = deque(maxlen=500)
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -105,6 +106,7 @@ def launch(
         with _running(command, environment, scratch, prefix) as process:
             server = Server(process, host, ports)
             _await_port(server, _COMPILING_TIMEOUT_S if settings.on_gpu else _START_TIMEOUT_S)
+            server.loaded_at = time.monotonic()
             if warm_up:
                 _warm_up(server)
             yield server
