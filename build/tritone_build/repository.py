@@ -43,5 +43,5 @@ def write_repository(bundle: Bundle, folder: Path, name: str | None, settings: S
                 config += "\n# Keep these the same in all five Python models.\n" + "".join(lines)
             (copy / "config.pbtxt").write_text(config, "utf-8")
         copy_folder(bundle.folder, scratch / home)
-        for place in places.values():
+        for place in sorted(places.values(), key=lambda place: place.name == home.parts[0]):  # callers' model last
             Path(scratch, place.name).rename(place)

@@ -157,12 +157,12 @@ def parser() -> argparse.ArgumentParser:
             "Repeat it; the first is the default",
         )
 
-    push = command("push", "Mirror a model's bundle, with its compiled engines, to storage.")
+    push = command("push", "Mirror a model's bundle, with its compiled engines, to storage, and print its pinned URL.")
     push.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
-    push.add_argument("url", metavar="URL", help="a folder, or s3://, gs:// or az://")
+    push.add_argument("url", metavar="URL", help="ROOT or ROOT#NAME, where ROOT is a folder, s3://, gs:// or az://")
     push.add_argument("--voice", action="append", default=[], help="as for serve")
     pull = command("pull", "Fetch a pushed bundle into this machine's cache, and print its folder.")
-    pull.add_argument("url", metavar="URL", help="as for push, or http:// or https://")
+    pull.add_argument("url", metavar="URL", help="as for push, or http(s)://; @SHA256 pins it")
     pull.add_argument("--gpu", metavar="NAME", help="also fetch the engines for this type of GPU")
 
     bench = command("bench", "Measure the built-in voice through Triton against other engines, on the same cores.")

@@ -1,5 +1,7 @@
 """Executors of a bundle's graphs. Only `device`, `tensorrt` and `torch` need torch."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from ..bundle import STAGES, Bundle
 from ..profiles import codec_lanes, int8_kind
 from ..settings import Settings
@@ -23,8 +25,11 @@ def load_stage(bundle: Bundle, name: str, settings: Settings) -> PooledStage:
 
 
 def load_stages(bundle: Bundle, settings: Settings) -> Stages:
-    return Stages.chain(*load_side_by_side(bundle, settings).values())
+    """One at a time, which takes the least memory."""
+    return Stages.chain(*(load_stage(bundle, name, settings) for name in STAGES))
 
 
 def load_side_by_side(bundle: Bundle, settings: Settings) -> dict[str, PooledStage]:
-    return {name: load_stage(bundle, name, settings) for name in STAGES}
+    """Except with torch or TensorRT: a CUDA graph's capture must have its process to itself."""
+    with ThreadPoolExecutor(len(STAGES) if settings.runtime == "onnx" else 1) as loaders:
+        return dict(zip(STAGES, loaders.map(lambda name: load_stage(bundle, name, settings), STAGES), strict=True))
