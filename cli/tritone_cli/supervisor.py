@@ -39,7 +39,7 @@ class Supervised(Generic[P]):
         try:
             self.part, self._failures = self._stack.enter_context(self._start()), 0
             log("part restarted", part=self._name)
-        except LaunchError as error:
+        except (LaunchError, OSError) as error:
             if self._failures == len(_WAITS_S):
                 raise
             log("part did not start", logging.ERROR, part=self._name, message=str(error))

@@ -10,7 +10,7 @@ import grpc
 
 from ._speech import Chunk, Fragment
 from ._utterance import Attempt, Utterance
-from .errors import TritoneError
+from .errors import InternalError, TritoneError
 
 # A call that is cancelled just as it closes by itself stays in Triton's memory, and holds up its exit.
 # So once the server has said its last, it gets this long to close the call.
@@ -102,8 +102,8 @@ class Stream:
                         return None
         except grpc.RpcError as error:
             return self._utterance.failure(error)
-        except TritoneError as error:
-            return error
+        except Exception as error:
+            return error if isinstance(error, TritoneError) else InternalError(f"a response is malformed: {error!r}")
         return self._utterance.failure(None)
 
     def cancel(self) -> None:

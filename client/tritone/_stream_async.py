@@ -10,7 +10,7 @@ import grpc
 from ._speech import Chunk, Fragment
 from ._stream import CLOSE_S
 from ._utterance import Attempt, Utterance
-from .errors import TritoneError
+from .errors import InternalError, TritoneError
 
 Text = Iterable[Fragment] | AsyncIterable[Fragment]
 
@@ -88,8 +88,8 @@ class AsyncStream:
                     return None
         except grpc.RpcError as error:
             return self._utterance.failure(error)
-        except TritoneError as error:
-            return error
+        except Exception as error:
+            return error if isinstance(error, TritoneError) else InternalError(f"a response is malformed: {error!r}")
         except asyncio.CancelledError:  # gRPC's word for a cancelled call, as well as for a cancelled task
             if self._receiver.cancelling():
                 raise

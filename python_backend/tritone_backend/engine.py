@@ -8,6 +8,7 @@ import logging
 import secrets
 import threading
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import compress
@@ -80,10 +81,15 @@ class Engine:
         """Why, while a stage's call is overdue."""
         return self.vitals.overdue(self._stall_timeout_s)
 
+    @property
+    def stuck(self) -> str | None:
+        """The same, but sooner. That is enough to send newcomers elsewhere."""
+        return self.vitals.overdue(self._stall_timeout_s / 4)
+
     def load(self) -> Load:
         with self._lock:
             callers, now, slots = self._callers(), self._clock(), self._settings.slots
-            capacity = next((n for n in range(len(callers), slots) if not self._scheduler.has_room(n)), slots)
+            capacity = bisect_left(range(slots), True, len(callers), key=lambda n: not self._scheduler.has_room(n))
             in_hand = [s.deadline - now for s in callers if s.deadline and (s.call or s.ready or s.decoding)]
             return Load(len(callers), capacity, max(min([*in_hand, _AMPLE_HEADROOM_S]), 0))
 
@@ -250,7 +256,7 @@ class Engine:
         callers = self._callers()
         if self._closed.is_set() or self.draining:
             return RefusedError(f"the server is {'draining' if self.draining else 'stopping'}", "draining")
-        if why := self.stalled:
+        if why := self.stuck:
             return RefusedError(why, "load")
         if len(callers) == self._settings.slots:
             return RefusedError(f"all {len(callers)} slots are in use", "slots")

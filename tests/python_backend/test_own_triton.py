@@ -52,7 +52,7 @@ def running(bundle, tmp_path_factory):
     (folder / "fault").touch()
     flags = ["--model-control-mode=explicit", "--load-model=*", "--exit-timeout-secs=1", "--allow-metrics=true"]
     flags += ["--allow-gpu-metrics=false", "--metrics-address=127.0.0.1", f"--metrics-port={port}"]
-    variables = KEY | {"TRITONE_STALL_TIMEOUT_S": "4", "TRITONE_MAX_LOAD": "1000"}
+    variables = KEY | {"TRITONE_STALL_TIMEOUT_S": "6", "TRITONE_MAX_LOAD": "1000"}
     with stock_triton(folder, folder / "models", *flags, **variables) as (process, url):
         own = Own(folder, process, url, f"127.0.0.1:{port}")
         with own.client:
@@ -80,12 +80,15 @@ def test_a_stage_that_fails_ends_its_streams_and_the_probe_says_so(own, fault, c
     wait_until(lambda: own.run("probe").returncode == 0 and has_free_slots(own.client, 2))
 
 
-def test_a_stall_is_counted_as_an_underrun(own):
+def test_a_stall_sends_newcomers_away_and_is_counted_as_an_underrun(own):
     before = scrape(own.metrics)["underruns_total"]
     with own.client.stream(SENTENCE * 3) as stream:
         next(stream)
         own.fault("hang")
         wait_until(lambda: scrape(own.metrics)["headroom_seconds"] == 0)
+        wait_until(lambda: not scrape(own.metrics)["ready"])
+        with pytest.raises(BusyError, match="codec stage has not answered for 1.5 s"):
+            own.client.speak("Hello.")
         own.fault("")
         wait_until(lambda: scrape(own.metrics)["underruns_total"] > before)
 

@@ -24,7 +24,7 @@ class Watch:
         """`timeout_s` is how long the `tts` model may take to give its status."""
         self.server, self._key = server, os.environ.get(wire.CONTROL_KEY, "")
         self._client = Client(server.address(), timeout_s=timeout_s)
-        self._models = {p: Path(p.cmdline()[1]).parts[-3] for p in _stubs(server.process.pid)}
+        self._models = _models(psutil.Process(server.process.pid))
         self._failure: str | None = None
         self._closed = threading.Event()
         self._sent_at = 0.0
@@ -56,7 +56,7 @@ class Watch:
         well_at = time.monotonic()
         while not self._closed.wait(_ASK_S):
             try:
-                with suppress(BusyError, ValueError):  # it is draining, or the client has been closed
+                with suppress(BusyError, ValueError):  # it drains or is slow, or the client has been closed
                     self._client._command(wire.STATUS)
                 well_at = time.monotonic()
             except TritoneError as error:
@@ -64,13 +64,15 @@ class Watch:
                     self._failure = str(error)
 
 
-def _stubs(pid: int) -> list[psutil.Process]:
-    """Without their own children, which come and go."""
-    stubs = []
-    for child in psutil.Process(pid).children():
-        with suppress(psutil.NoSuchProcess, IndexError):
-            stubs += [child] if child.cmdline()[0].endswith(_STUB) else _stubs(child.pid)
-    return stubs
+def _models(parent: psutil.Process) -> dict[psutil.Process, str]:
+    """Each model's process, and its name. Not their own children, which come and go."""
+    found = {}
+    with suppress(psutil.NoSuchProcess):
+        for child in parent.children():
+            with suppress(psutil.NoSuchProcess):
+                program, script, *_ = [*child.cmdline(), "", ""]
+                found |= {child: Path(script).parts[-3]} if program.endswith(_STUB) else _models(child)
+    return found
 
 
 def _is_alive(process: psutil.Process) -> bool:
