@@ -15,15 +15,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tritone import FLUSH, BusyError
 from tritone._speech import join_chunks, make_chunk
-from tritone_backend.bundle import STAGES
+from tritone_backend.bundle import STAGES, BundleError
 from tritone_backend.engine import Engine
 from tritone_backend.runtimes import load_stage, load_stages
 from tritone_backend.settings import Settings
 from tritone_backend.stages import Stages
 from tritone_backend.triton.binary import find_triton
+from tritone_build.bundler import build
 from tritone_build.parts import Stored
 
 ROOT = Path(__file__).parents[1]
@@ -36,15 +38,15 @@ def tritone(*args, **settings):
     return subprocess.run([TRITONE, *map(str, args)], capture_output=True, check=False, **settings)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
+def free_ports(count):
+    with ExitStack() as held:
+        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 @contextmanager
 def stock_triton(scratch, repository, *flags, **variables):
     """A `tritonserver` that our launcher did not start, and its address. Its log is `scratch / "log"`."""
-    port, (command, environment) = free_port(), find_triton(scratch)
+    (port,), (command, environment) = free_ports(1), find_triton(scratch)
     command += [f"--model-repository={repository}", "--allow-http=false", "--allow-metrics=false", *flags]
     command += ["--grpc-address=127.0.0.1", f"--grpc-port={port}"]
     with (scratch / "log").open("wb") as log:
@@ -78,6 +80,15 @@ def same_frames(a, b):
 def listed_tensors(name):
     tensors = json.loads((SHARED / "tensors" / f"{name}.json").read_bytes())["tensors"]
     return {name: Stored(tensor["shape"], lambda: np.ones(1)) for name, tensor in tensors.items()}
+
+
+def assert_refused_with(file, content, checkpoint, cause):
+    """With no content, the file is missing."""
+    file.unlink()
+    if content:
+        file.write_text(content)
+    with pytest.raises(BundleError, match=cause):
+        build(str(checkpoint))
 
 
 def clip_samples(path, seconds, seed=0, rate=24_000, quiet_s=0):

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-GATED, OPEN = "kyutai/pocket-tts", "kyutai/pocket-tts-without-voice-cloning"
+OPEN = "kyutai/pocket-tts-without-voice-cloning"
 
 
 class Model(NamedTuple):

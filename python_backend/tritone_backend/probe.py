@@ -32,8 +32,8 @@ class Probe:
         engine = self._engine
         if why := engine.stalled or (engine.vitals.failures >= _FAILURES and engine.vitals.failure):
             return InternalError(f"the server cannot speak: {why}")
-        why = "the server is draining" if engine.draining else engine.stuck
-        return BusyError(why) if why else None
+        refusal = "the server is draining" if engine.draining else engine.stuck
+        return BusyError(refusal) if refusal else None
 
     def refresh(self) -> None:
         """Starts to find out, if what is known is old."""

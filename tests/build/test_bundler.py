@@ -156,7 +156,7 @@ def test_format_1_keeps_its_names(bundle):
     assert (inputs("depth"), inputs("codec")) == ("hidden text temperature uniform", "codes")
 
 
-@pytest.mark.parametrize("release", ["ba891c8", "4e76061"])
+@pytest.mark.parametrize("release", ["ba891c8", "4e76061", "9b32557"])
 def test_a_bundle_that_an_earlier_release_saved_still_speaks(release, bundle, tmp_path):
     source = subprocess.run(["git", "archive", release], cwd=ROOT, capture_output=True, check=False)
     if source.returncode:
@@ -166,7 +166,7 @@ def test_a_bundle_that_an_earlier_release_saved_still_speaks(release, bundle, tm
     command = [sys.executable, "-m", "tritone_cli", "build", "builtin", "-o", "saved"]
     subprocess.run(command, cwd=tmp_path, env=environment, check=True)
     saved, expected = build(str(tmp_path / "saved")), Rig(bundle).say(SENTENCE).speech
-    assert saved.files != bundle.files
+    assert saved.files != bundle.files or release == "9b32557"  # whose graphs are still the current ones
     for runtime in ("onnx", "torch"):
         stages = load_stages(saved, Settings(slots=4, runtime=runtime, device="cpu"))
         assert same_speech(Rig(saved, stages=stages).say(SENTENCE).speech, expected)

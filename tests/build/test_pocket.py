@@ -10,7 +10,7 @@ import yaml
 from safetensors.numpy import load_file, save_file
 
 import maker_runs
-from support import SENTENCE, SHARED, Recording, clip_samples, decibels, listed_tensors
+from support import SENTENCE, SHARED, Recording, assert_refused_with, clip_samples, decibels, listed_tensors
 from tritone_backend.bundle import BundleError
 from tritone_backend.families.pocket import PocketFamily
 from tritone_backend.voices import Voices
@@ -147,8 +147,4 @@ def test_files_as_an_editor_saves_them_give_the_same_bundle(copy, tiny_pocket):
     ],
 )
 def test_a_broken_checkpoint_is_named(copy, name, content, cause):
-    (copy / name).unlink()
-    if content:
-        (copy / name).write_text(content)
-    with pytest.raises(BundleError, match=cause):
-        build(str(copy))
+    assert_refused_with(copy / name, content, copy, cause)

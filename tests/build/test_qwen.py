@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import maker_runs
-from support import SHARED, Recording, clip_samples, decibels, listed_tensors
-from tritone_backend.bundle import BundleError
+from support import SHARED, Recording, assert_refused_with, clip_samples, decibels, listed_tensors
 from tritone_backend.cloning import add_voice
 from tritone_backend.families.qwen import tokenizer
 from tritone_backend.runtimes import onnx as onnx_runtime
@@ -151,8 +150,4 @@ def test_files_as_an_editor_saves_them_give_the_same_bundle(copy, tiny_design):
     ],
 )
 def test_a_broken_checkpoint_is_named(copy, name, content, cause):
-    (copy / name).unlink()
-    if content:
-        (copy / name).write_text(content)
-    with pytest.raises(BundleError, match=cause):
-        build(str(copy))
+    assert_refused_with(copy / name, content, copy, cause)

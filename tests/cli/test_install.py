@@ -24,6 +24,7 @@ def test_the_wheel_gives_the_client_alone_and_with_its_extra_a_server_without_to
     assert not installed() & {"onnxruntime", "nvidia-pytriton", "piper-tts", "torch"}
     run("tritone", "say", "Hello there.", "--url", server.address(), "-o", "remote.wav")
     assert "pip install 'tritone[server]'" in run("tritone", "serve", check=False).stderr
+    assert "onnxruntime is missing: pip install 'tritone[server]'" in run("tritone", "doctor", check=False).stdout
 
     run("pip", "install", "--no-compile", f"{wheel}[server]")
     assert "torch" not in installed()

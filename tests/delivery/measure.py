@@ -1,6 +1,6 @@
 """Measures delivery at full size, for docs/delivery.md. It needs nginx, weed and curl on PATH, and 16 GB of disk.
 
-python tests/delivery/measure.py [speed] [herd] [faults]
+cd tests && python -m delivery.measure [speed] [herd] [faults]
 """
 
 import os
@@ -13,8 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from servers import BUCKET, KEYS, Meter, finish, nginx, random_bundle, seaweed, serving, start_pull
-
+from delivery.servers import BUCKET, KEYS, Meter, finish, nginx, random_bundle, seaweed, serving, start_pull
 from tritone_backend.bundle import Bundle
 from tritone_backend.delivery.layout import FILE, File, Location
 from tritone_backend.delivery.origin import Origin

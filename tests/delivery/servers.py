@@ -9,20 +9,19 @@ import signal
 import socket
 import socketserver
 import subprocess
-import sys
 import threading
 import time
 import urllib.request
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import obstore
 from obstore.store import S3Store
 
+from support import ROOT, TRITONE, free_ports
 from tritone_backend.bundle import STAGES, Bundle, digest
 
-CONF = Path(__file__).parents[2] / "deploy/helm/tritone/files/cache.conf"
-TRITONE = str(Path(sys.executable).with_name("tritone"))
+CONF = ROOT / "deploy/helm/tritone/files/cache.conf"
 KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret", "AWS_REGION": "us-east-1"}
 BUCKET = "models"
 
@@ -52,11 +51,6 @@ def finish(process):
     out, err = process.communicate()
     assert (process.returncode, err) == (0, ""), err
     return Path(out.strip())
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 @contextmanager

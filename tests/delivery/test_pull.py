@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from delivery.servers import BUCKET, KEYS, Meter, finish, free_ports, nginx, random_bundle, seaweed, serving, start_pull
-from support import tritone, wait_until
+from delivery.servers import BUCKET, KEYS, Meter, finish, nginx, random_bundle, seaweed, serving, start_pull
+from support import free_ports, tritone, wait_until
 from tritone_backend.bundle import Bundle, BundleError
 from tritone_backend.delivery import node
 from tritone_backend.delivery.download import CONNECTIONS, RANGE_BYTES

@@ -3,10 +3,9 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 import yaml
@@ -43,11 +42,6 @@ def running(scratch, name, *args, **variables):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-
-
-def free_ports(count):
-    with ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def render(*flags):

@@ -16,9 +16,9 @@ import httpx
 import pytest
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from deploy.programs import CHART, free_ports, program, running
+from deploy.programs import CHART, program, running
 from serving import KEY, Gateway, send, serving, until
-from support import SENTENCE, TRITONE, clip_samples, hold_slot, wait_until
+from support import SENTENCE, TRITONE, clip_samples, free_ports, hold_slot, wait_until
 from tritone import FLUSH, BusyError, Client, TritoneError
 
 SLOTS = 3

@@ -8,9 +8,9 @@ import httpx
 import pytest
 import yaml
 
-from deploy.programs import DEPLOY, GPU_VALUES, free_ports, one, program, render, run, running
+from deploy.programs import DEPLOY, GPU_VALUES, one, program, render, run, running
 from serving import serving
-from support import SENTENCE, hold_slot, wait_until
+from support import SENTENCE, free_ports, hold_slot, wait_until
 from tritone import BusyError, Client
 
 MONITORING = DEPLOY / "monitoring"

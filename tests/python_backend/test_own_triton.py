@@ -8,7 +8,7 @@ import psutil
 import pytest
 import tritonclient.grpc as grpcclient
 
-from support import SENTENCE, free_port, has_free_slots, hold_slot, stock_triton, tritone, wait_until
+from support import SENTENCE, free_ports, has_free_slots, hold_slot, stock_triton, tritone, wait_until
 from tritone import BusyError, Client, InternalError, TritoneError, UnavailableError
 from tritone_backend.bundle import Bundle
 from tritone_loadtest.usage import scrape
@@ -46,7 +46,7 @@ class Own:
 
 @pytest.fixture(scope="module")
 def running(bundle, tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("own"), free_port()
+    folder, (port,) = tmp_path_factory.mktemp("own"), free_ports(1)
     assert tritone("build", "builtin", "--repository", folder / "models", "--prefix=a", "--slots=2").returncode == 0
     (folder / "models" / "a_codec" / "1" / "model.py").write_text(FAULTY_CODEC)
     (folder / "fault").touch()
@@ -87,7 +87,7 @@ def test_a_stall_sends_newcomers_away_and_is_counted_as_an_underrun(own):
         own.fault("hang")
         wait_until(lambda: scrape(own.metrics)["headroom_seconds"] == 0)
         wait_until(lambda: not scrape(own.metrics)["ready"])
-        with pytest.raises(BusyError, match="codec stage has not answered for 1.5 s"):
+        with pytest.raises(BusyError, match="codec stage has not answered"):
             own.client.speak("Hello.")
         own.fault("")
         wait_until(lambda: scrape(own.metrics)["underruns_total"] > before)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..bundle import Bundle
-from ..families.starts import start
+from ..families.starts import WORKED_OUT, start
 from ..stages import Arrays
 from ..voices import VoiceRemovedError, Voices
 
@@ -48,8 +48,9 @@ class PooledStage(ABC):
         """Into the low corner of the slot's state of this name."""
 
     def ready_voices(self) -> None:
-        for voice in reversed(range(min(len(self.bundle.voices), READY_VOICES.get(self.name, 0), _READY_AT_START))):
-            self._start(0, (voice, -1))
+        if (self.bundle.family, self.name) in WORKED_OUT:
+            for voice in reversed(range(min(len(self.bundle.voices), READY_VOICES[self.name], _READY_AT_START))):
+                self._start(0, (voice, -1))
 
     def __call__(self, operation: str, arrays: Arrays) -> Arrays:
         rest = dict(arrays)

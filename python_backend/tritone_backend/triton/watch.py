@@ -66,12 +66,12 @@ class Watch:
 
 def _models(parent: psutil.Process) -> dict[psutil.Process, str]:
     """Each model's process, and its name. Not their own children, which come and go."""
-    found = {}
+    found: dict[psutil.Process, str] = {}
     with suppress(psutil.NoSuchProcess):
         for child in parent.children():
             with suppress(psutil.NoSuchProcess):
-                program, script, *_ = [*child.cmdline(), "", ""]
-                found |= {child: Path(script).parts[-3]} if program.endswith(_STUB) else _models(child)
+                is_model = (words := child.cmdline()) and words[0].endswith(_STUB)
+                found |= {child: Path(words[1]).parts[-3]} if is_model else _models(child)
     return found
 
 
