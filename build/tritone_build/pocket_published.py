@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-OPEN = "kyutai/pocket-tts-without-voice-cloning"
+GATED, OPEN = "kyutai/pocket-tts", "kyutai/pocket-tts-without-voice-cloning"
 
 
 class Model(NamedTuple):

@@ -113,14 +113,14 @@ class Engine:
                 if not probe:
                     log("stream refused", stream=name, reason=refusal.reason)
                 raise refusal
-            if self._probe and not self.free_slots:
+            if self._probe:
                 self.finish(self._probe, wire.CANCELLED)
             slot = next(i for i in range(self._settings.slots) if i not in self._streams)  # low rows are cheap
             stream = Stream(name, slot, self._clock(), checked, self._bundle, sink, self._family.language)
             stream.decoding = slot in self._decoding
             if marks:
                 stream.mark_every_s = self._settings.max_queued_s / MARKS_A_QUEUE
-            self._streams[slot], self._probe = stream, stream if probe else self._probe
+            self._streams[slot], self._probe = stream, stream if probe else None
             self._lock.notify_all()  # its timers must run
             return stream
 

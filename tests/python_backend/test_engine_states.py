@@ -1,7 +1,6 @@
 """The real engine and stages, under random starts, fragments, flushes, cancels, clock jumps and failures."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from support import SENTENCE, Rig, same_speech, wait_until
 from tritone import BusyError, InternalError, StreamTimeoutError
 from tritone_backend import LocalEngine
 from tritone_backend.bundle import STAGES
+from tritone_backend.probe import Probe
 from tritone_backend.runtimes import load_stage, load_stages
 from tritone_backend.settings import Settings
 from tritone_backend.stages import Stages
@@ -153,8 +153,25 @@ def test_a_gap_is_an_underrun_unless_the_text_was_late(bundle):
     assert [sum(output.late for output in caller.outputs) for caller in (waiting, starved)] == [0, 1]
 
 
+def test_the_probe_gives_way_to_a_caller_and_only_a_lasting_failure_is_a_problem(bundle):
+    def fault(arrays, outputs):
+        return {"audio": outputs["audio"] * factor}
+
+    rig, factor, answers = Rig(bundle, slots=1, faults={"codec": fault}), np.nan, []
+    (probe := Probe(rig.engine)).ask(answers.append)
+    assert rig.engine.load().slots_in_use == rig.engine.free_slots == 0
+    assert isinstance(rig.say("Hello.").ending, InternalError) and answers == [None] and not probe.problem
+    probe.refresh()
+    rig.run()
+    assert "not numbers" in str(probe.problem)
+    factor = 1
+    probe.ask(answers.append)
+    rig.run()
+    assert answers == [None, None] and not probe.problem
+
+
 def test_a_fault_in_the_engine_itself_ends_its_streams_and_not_its_loops(bundle, monkeypatch):
-    with LocalEngine(bundle, replace(Settings(), slots=1)) as local:
+    with LocalEngine(bundle, Settings(slots=1)) as local:
         with monkeypatch.context() as patch, pytest.raises(InternalError, match="ZeroDivisionError"):
             patch.setattr(local._engine._scheduler, "_queue", lambda streams, now: 1 / 0 if streams else [])
             local.speak(SENTENCE)
