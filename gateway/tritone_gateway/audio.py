@@ -53,13 +53,14 @@ class Output:
 class Encoder:
     def __init__(self, output: Output) -> None:
         form, self._written = FORMATS[output.format], [wav_header(output.rate, None)] * (output.format == "wav")
-        self._resampler, self._given = av.AudioResampler("s16", "mono", output.rate), 0
+        # FFmpeg would start a thread for each core, which only the garbage collector would end.
+        self._resampler, self._given = av.AudioResampler("s16", "mono", output.rate, threads=1), 0
         self._container: Any = None
         if form.container:
             options = {"flush_packets": "1", "page_duration": "20000", "id3v2_version": "0", "write_xing": "0"}
             self._container = av.open(self, "w", form.container, container_options=options)
             self._stream = self._container.add_stream(form.codec, output.rate, layout="mono")
-            self._stream.bit_rate = _BITS_A_SAMPLE * output.rate
+            self._stream.bit_rate, self._stream.thread_count = _BITS_A_SAMPLE * output.rate, 1
 
     def write(self, data: bytes) -> None:
         """For FFmpeg, which takes this object for a file that it cannot go back in."""

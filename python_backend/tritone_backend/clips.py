@@ -18,7 +18,7 @@ _CODERS_PADDING_S = 0.2  # lossy formats add some at each end
 
 def read_clip(file: BinaryIO, name: str, rate: int) -> Wave:
     """Mono samples at `rate`. Errors call the clip `name`."""
-    parts, resampler, seconds = [np.zeros(0, np.float32)], av.AudioResampler("fltp", rate=rate), 0.0
+    parts, resampler, seconds = [np.zeros(0, np.float32)], av.AudioResampler("fltp", rate=rate, threads=1), 0.0
     try:
         # Given a file and not a name, and no protocol to open others with, a playlist leads nowhere.
         with av.open(file, "r", options={"protocol_whitelist": "none"}) as container:

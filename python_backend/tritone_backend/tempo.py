@@ -21,6 +21,7 @@ class Tempo:
         """It keeps some back, until more come or `drain` is called."""
         if self._graph is None:
             graph = self._graph = av.filter.Graph()
+            graph.threads = 1  # and not one for each core, until the garbage collector ends them
             source = graph.add_abuffer(None, self._rate, "s16", "mono", time_base=Fraction(1, self._rate))
             filters = [graph.add("atempo", str(step)) for step in self._steps]
             graph.link_nodes(source, *filters, graph.add("abuffersink")).configure()

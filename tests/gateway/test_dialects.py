@@ -9,12 +9,14 @@ import gradium
 import msgpack
 import numpy as np
 import openai
+import psutil
 import pytest
 
 from serving import KEY, TEXT, assert_understood, decoded, send, until
 from support import hold_slot
 from tritone import Client
-from tritone_gateway.audio import RATES, Encoder, Output
+from tritone_backend.tempo import Tempo
+from tritone_gateway.audio import FORMATS, RATES, Encoder, Output
 
 LONG = f"{TEXT} " * 500
 
@@ -194,6 +196,15 @@ def test_naris_socket_acknowledges_each_fragment_and_counts_its_frames(gateway, 
     assert socket.close_code == 1000 and len(frames) > len(events)
     extras = {"input": "Yes.", "language": "Auto", "stream": True, "non_streaming_mode": True}
     assert http.post("/v1/audio/speech", json=extras).content.startswith(b"RIFF\xff\xff\xff\xff")
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_a_stream_starts_no_threads_for_its_format_or_speed(form):
+    before, samples = psutil.Process().num_threads(), np.ones(8000, np.int16)
+    streams = [(Encoder(Output.of(form)), Tempo(2, 22_050)) for _ in range(10)]
+    for encoder, tempo in streams:
+        encoder.encode(tempo.change(samples), 22_050, False)
+    assert psutil.Process().num_threads() < before + 10
 
 
 @pytest.mark.parametrize("path", ["/v1/stream", "/v1/realtime", "/api/speech/tts", "/v1/audio/speech/ws"])
