@@ -20,9 +20,9 @@ from tritone import InvalidError
 from tritone_backend.local import LocalEngine
 from tritone_backend.local_async import AsyncLocalEngine
 from tritone_backend.settings import Settings
-from tritone_gateway.rules import Rules
 from tritone_gateway.app import application
 from tritone_gateway.audio import FORMATS, RATES, Encoder, Output
+from tritone_gateway.rules import Rules
 
 SLOTS, PATIENCE_S = 4, 30
 NATIVE, GRADIUM, KYUTAI = "/v1/stream", "/api/speech/tts", "/api/tts_streaming"
