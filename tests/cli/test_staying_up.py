@@ -123,9 +123,11 @@ def test_a_slow_reader_gets_all_and_one_that_stops_is_ended(running, bundle):
     before = scrape(running.metrics)
     with Client(running.grpc) as client, client.stream(LONG) as stopped:
         wait_until(lambda: scrape(running.metrics)["endings_total.timeout"] > before["endings_total.timeout"])
-        assert scrape(running.metrics)["audio_seconds_total"] - before["audio_seconds_total"] < 3
+        queued_s = 0
         with pytest.raises(StreamTimeoutError, match="not been read for 3 s"):
-            list(stopped)
+            for chunk in stopped:
+                queued_s += len(chunk.audio) / chunk.sample_rate
+    assert 2 <= queued_s < 3.4  # it may pass the limit by two chunks
 
 
 def test_a_caller_of_the_gateway_that_stops_reading_is_dropped(running):

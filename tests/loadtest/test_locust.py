@@ -64,9 +64,9 @@ def test_a_stall_shows_in_p99_and_holds_no_arrival_back(hollow, tmp_path):
 
     def stall():  # from an idle moment: a stall within a step also makes the server refuse the next callers
         wait_until(lambda: len(list(tmp_path.glob("*.wav"))) >= before, 60)
-        os.killpg(hollow.process.pid, signal.SIGSTOP)
+        os.killpg(os.getpgid(hollow.process.pid), signal.SIGSTOP)
         time.sleep(gap_s + 2)
-        os.killpg(hollow.process.pid, signal.SIGCONT)
+        os.killpg(os.getpgid(hollow.process.pid), signal.SIGCONT)
 
     (fault := threading.Thread(target=stall)).start()
     figures = summarise(Load(hollow.address(), warm_up_s=0, duration_s=9).run(1, tmp_path), 0, 9)
