@@ -12,8 +12,8 @@ from ._speech import Chunk, Fragment
 from ._utterance import Attempt, Utterance
 from .errors import InternalError, TritoneError
 
-# A call that is cancelled just as it closes by itself stays in Triton's memory, and holds up its exit.
-# So once the server has said its last, it gets this long to close the call.
+# Cancelling a gRPC call can leak it in Triton, or crash Triton, if that meets a response or the call's own close.
+# So we ask the server to stop, and it gets this long to close the call.
 CLOSE_S = 1.0
 
 
@@ -32,6 +32,7 @@ class Stream:
         self._call = connect(utterance.attempt, self._requests(utterance.attempt))
         # gRPC cannot time a single read out, so a thread reads and the caller waits on a queue.
         self._receiver = threading.Thread(target=self._receive, daemon=True)
+        self._closer = threading.Thread(target=self._close, daemon=True)
         self._receiver.start()
         if not isinstance(text, str):
             threading.Thread(target=self._write, args=[text], daemon=True).start()
@@ -62,7 +63,7 @@ class Stream:
         while True:
             with self._changing():
                 while (request := self._utterance.next_request(attempt)) is None:
-                    if attempt.over:
+                    if attempt.closing:
                         return
                     self._changed.wait()
             yield request
@@ -108,14 +109,15 @@ class Stream:
 
     def cancel(self) -> None:
         with self._changing():
-            self._done = True
-            closing, call = self._utterance.attempt.over, self._call
+            if self._done:
+                return
+            self._done = self._utterance.attempt.cancelled = True
+            self._closer.start()
         self._inbox.put(None)
-        if closing:
-            self._receiver.join(CLOSE_S)
-        call.cancel()
-        with self._changing():
-            self._utterance.attempt.over = True
+
+    def _close(self) -> None:
+        self._receiver.join(CLOSE_S)
+        self._call.cancel()
 
     def __iter__(self) -> Self:
         return self
@@ -133,13 +135,13 @@ class Stream:
                     raise item
                 chunk, marks = item
                 if chunk.reason:
-                    self.cancel()
+                    self.__exit__()
                 elif marks:
                     with self._changing():
                         self._utterance.marks += marks
                 return chunk
         except BaseException:
-            self.cancel()
+            self.__exit__()
             raise
         raise StopIteration
 
@@ -147,5 +149,5 @@ class Stream:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._done:
-            self.cancel()
+        self.cancel()
+        self._closer.join()

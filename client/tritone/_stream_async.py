@@ -20,10 +20,11 @@ class AsyncStream:
         self._connect, self._utterance, self._timeout_s = connect, utterance, timeout_s
         self._inbox: asyncio.Queue[tuple[Chunk, int] | Exception | None] = asyncio.Queue()
         self._changed = asyncio.Event()
-        self._done = self._closing = False
+        self._done = False
         self._writer = asyncio.create_task(self._write(text))
         self._start()
         self._receiver = asyncio.create_task(self._receive())
+        self._receiver.add_done_callback(self._hang_up)
 
     def _start(self) -> None:
         self._call = self._connect(attempt := self._utterance.attempt)
@@ -48,7 +49,7 @@ class AsyncStream:
 
     async def _send(self, call: Any, attempt: Attempt) -> None:
         with suppress(grpc.RpcError, asyncio.InvalidStateError):  # the call is over, and the receiver will say why
-            while (request := self._utterance.next_request(attempt)) is not None or not attempt.over:
+            while (request := self._utterance.next_request(attempt)) is not None or not attempt.closing:
                 self._changed.set()
                 await (self._change() if request is None else call.write(request))
             await call.done_writing()
@@ -60,23 +61,25 @@ class AsyncStream:
             if wait_s is None:
                 self._inbox.put_nowait(error)
                 break
-            await asyncio.sleep(wait_s)
-            self._sender.cancel()
-            self._call.cancel()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(wait_s):
+                    while not self._done:
+                        await self._change()
+            if self._done:
+                break
+            self._hang_up()
             self._utterance.retry(await self._call.initial_metadata())
+            self._utterance.attempt.cancelled = self._done
             try:
                 self._start()
             except grpc.aio.UsageError:  # the client has been closed
                 self._inbox.put_nowait(error)
                 return
-        self._closing = True
         self._changed.set()
         with suppress(grpc.RpcError, TimeoutError):
             async with asyncio.timeout(CLOSE_S):
                 while not self._call.done() and await self._call.read() is not grpc.aio.EOF:
                     pass
-        self._sender.cancel()
-        self._call.cancel()
 
     async def _hear(self) -> TritoneError | None:
         """One attempt, to its last chunk or its failure."""
@@ -96,12 +99,18 @@ class AsyncStream:
         return self._utterance.failure(None)
 
     def cancel(self) -> None:
-        self._done = True
-        self._inbox.put_nowait(None)
-        self._writer.cancel()
-        if not self._closing:
-            for work in (self._receiver, self._sender, self._call):
-                work.cancel()
+        if not self._done:
+            self._done = self._utterance.attempt.cancelled = True
+            self._inbox.put_nowait(None)
+            self._writer.cancel()
+            self._changed.set()
+            if not self._receiver.done():
+                timer = self._receiver.get_loop().call_later(CLOSE_S, self._receiver.cancel)
+                self._receiver.add_done_callback(lambda _: timer.cancel())
+
+    def _hang_up(self, *_: object) -> None:
+        self._sender.cancel()
+        self._call.cancel()
 
     def __aiter__(self) -> Self:
         return self

@@ -30,7 +30,12 @@ class Attempt:
         self.headers = headers
         self.sequence = secrets.randbits(62) + 1  # ids are shared by all of a server's callers
         self.started = self.ended = False  # the sequence's flags have gone
-        self.over = False  # the server has said its last, or is no longer listened to
+        self.over = False  # the server has said its last
+        self.cancelled = self.closed = False  # by the caller; and its last request has gone
+
+    @property
+    def closing(self) -> bool:
+        return self.over or self.cancelled
 
 
 class Utterance:
@@ -55,8 +60,8 @@ class Utterance:
 
     def next_request(self, attempt: Attempt) -> Any:
         """None while there is nothing to send. The call stays open after the text, to answer marks on."""
-        if attempt.over:  # so that the server can forget the sequence at once
-            return self._request(attempt, {}, end=True) if attempt.started and not attempt.ended else None
+        if attempt.closing:
+            return self._last_request(attempt)
         if self.marks:
             self.marks -= 1
             inputs = {wire.CONTROL: wire.READ.encode()}
@@ -67,6 +72,12 @@ class Utterance:
         if self._sent is not None and (end or any(inputs.values())):
             self._sent.append((inputs, end))
         return self._request(attempt, inputs, end)
+
+    def _last_request(self, attempt: Attempt) -> Any:
+        """Stops the speech if need be, and lets the server forget the sequence at once."""
+        needless = attempt.closed or not attempt.started or (attempt.over and attempt.ended)
+        attempt.closed, inputs = True, {wire.CONTROL: wire.CANCEL.encode()}
+        return None if needless else request(self._model, attempt.sequence, inputs, start=attempt.ended, end=True)
 
     def _request(self, attempt: Attempt, inputs: Inputs, end: bool) -> Any:
         inputs = {wire.TEXT: b""} | inputs | ({} if attempt.started else {wire.OPTIONS: self._options})

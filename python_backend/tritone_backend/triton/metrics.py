@@ -59,7 +59,13 @@ class Metrics:
         self._families: dict[str, Any] = {}
 
     def stage(self, name: str) -> Callable[[float], None]:
-        return self._metric("stage_seconds", stage=name).observe
+        self._metric("stage_seconds", stage=name)
+        return lambda seconds: self._metric("stage_seconds", stage=name).observe(seconds)
+
+    def close(self) -> None:
+        """A metric that is left until the process exits crashes it."""
+        self._made.clear()
+        self._families.clear()
 
     def _metric(self, name: str, **labels: str) -> Any:
         if name not in self._families:
@@ -92,6 +98,11 @@ class EngineMetrics(Metrics):
     def later(self, stage: str) -> Callable[[float], None]:
         observe = self.stage(stage)
         return lambda seconds: self._times.append((observe, seconds))
+
+    def close(self) -> None:
+        self._times.clear()
+        self._counts.clear()
+        super().close()
 
     def admitted(self) -> None:
         self._count("streams_total")

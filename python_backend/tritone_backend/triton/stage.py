@@ -26,6 +26,9 @@ class StageModel:
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self._answer(request) for request in requests]
 
+    def finalize(self) -> None:
+        self._metrics.close()
+
     def _answer(self, request: Any) -> Any:
         try:
             operation, arrays = unpack(*(pb.get_input_tensor_by_name(request, name).as_numpy() for name in NAMES))

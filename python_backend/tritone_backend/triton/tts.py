@@ -94,6 +94,7 @@ class TtsModel:
         self._engine.close()
         self._outbox.put(None)
         self._sending.join(5)
+        self._metrics.close()
         flush()
 
     def _begin(self, request: Any, utterance: _Utterance) -> None:
