@@ -95,9 +95,10 @@ class Stream:
         try:
             for response in self._call:
                 with self._changed:
-                    item = self._utterance.chunk(response)
-                    if item or self._inbox.empty():  # a receipt only shows that the server is there
+                    for item in self._utterance.chunks(response):
                         self._inbox.put(item)
+                    if self._inbox.empty():  # a receipt shows that the server is there
+                        self._inbox.put(None)
                     if self._utterance.attempt.over:
                         self._changed.notify_all()
                         return None

@@ -85,8 +85,10 @@ class AsyncStream:
         """One attempt, to its last chunk or its failure."""
         try:
             while (response := await self._call.read()) is not grpc.aio.EOF:
-                if (item := self._utterance.chunk(response)) or self._inbox.empty():
+                for item in self._utterance.chunks(response):
                     self._inbox.put_nowait(item)
+                if self._inbox.empty():
+                    self._inbox.put_nowait(None)
                 if self._utterance.attempt.over:
                     return None
         except grpc.RpcError as error:

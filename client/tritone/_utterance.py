@@ -16,7 +16,7 @@ from .errors import BusyError, InternalError, InvalidError, StreamTimeoutError, 
 
 _KINDS = {error.kind: error for error in (InvalidError, BusyError, StreamTimeoutError, InternalError)}
 _RELOADING = "no available versions", "not at ready state"  # Triton's words for a model that it knows
-_FIRST = "audio"  # the id of the request that all audio answers
+_FIRST = "audio"  # the id of the request that the first audio answers
 _MAX_UNSENT = 64  # fragments; then the caller's source waits
 _BACKOFF_S, _MAX_BACKOFF_S = 0.1, 2.0
 
@@ -45,6 +45,7 @@ class Utterance:
         self._url, self._model, self._retries, self._tries = url, model, retries, 0
         self._unsent: deque[tuple[Inputs, bool]] = deque()  # each with whether it ends the text
         self._sent: list[tuple[Inputs, bool]] | None = []  # for a retry. None once something has been heard
+        self._carrier, self._early = _FIRST, dict[str, deque[Inputs]]()  # whose responses are next, and others'
         try:
             self._options = json.dumps(options, default=_plain_number).encode()
         except (TypeError, ValueError) as error:
@@ -65,7 +66,9 @@ class Utterance:
         if self.marks:
             self.marks -= 1
             inputs = {wire.CONTROL: wire.READ.encode()}
-            return request(self._model, attempt.sequence, inputs, start=attempt.ended, end=attempt.ended)
+            made = request(self._model, attempt.sequence, inputs, start=attempt.ended, end=attempt.ended)
+            made.id = secrets.token_hex(8)
+            return made
         if not self._unsent:  # the first takes a slot before any fragment exists
             return None if attempt.started else self._request(attempt, {}, end=False)
         inputs, end = self._unsent.popleft()
@@ -87,15 +90,21 @@ class Utterance:
         attempt.started, attempt.ended = True, end
         return made
 
-    def chunk(self, response: Any) -> tuple[Chunk, int] | None:
-        """With the number of its marks. None for the receipt of a fragment."""
-        found = outputs(response)
-        if response.infer_response.id != _FIRST or not found:
-            return None
-        news, rate = events(found), int.from_bytes(found[wire.SAMPLE_RATE], "little")
-        chunk = make_chunk(np.frombuffer(found[wire.AUDIO], "<i2"), rate, news)
-        self._sent, self.attempt.over = None, chunk.reason is not None
-        return chunk, count_marks(news)
+    def chunks(self, response: Any) -> list[tuple[Chunk, int]]:
+        """Each with the number of its marks. Triton keeps the order of one request's responses, and no more."""
+        if found := outputs(response):
+            self._early.setdefault(response.infer_response.id, deque()).append(found)
+        chunks = []
+        while waiting := self._early.get(self._carrier):
+            news = events(found := waiting.popleft())
+            if news and news[0]["type"] == wire.MOVED:
+                del self._early[self._carrier]
+                self._carrier = news[0]["to"]
+                continue
+            rate = int.from_bytes(found[wire.SAMPLE_RATE], "little")
+            chunks.append((chunk := make_chunk(np.frombuffer(found[wire.AUDIO], "<i2"), rate, news), count_marks(news)))
+            self._sent, self.attempt.over = None, chunk.reason is not None
+        return chunks
 
     def backoff_s(self, error: TritoneError) -> float | None:
         """Ends the attempt. How long to wait before the next, or None if there is to be none."""

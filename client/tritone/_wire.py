@@ -9,6 +9,7 @@ READ, MARK, MARKS = (
     "mark",
     "marks",
 )  # a CONTROL, the event that it answers, and the parameter that asks for those
+MOVED = "moved"  # an event: the audio goes on in the responses to a `read`
 STATUS, PROBE, DRAIN, RESUME = COMMANDS = "status", "probe", "drain", "resume"  # values of CONTROL for an operator
 WORD, FLUSHED, END = "word", "flushed", "end"  # types of event
 CONTROL_KEY = "TRITONE_CONTROL_KEY"  # the variable that holds the key to the last two, if they have one

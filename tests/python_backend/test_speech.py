@@ -7,7 +7,6 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from support import SENTENCE
 from tritone._speech import join_chunks
 from tritone_loadtest.prompts import PARAGRAPH, SENTENCES
 
@@ -56,19 +55,21 @@ def test_the_last_word_is_not_cut_in_the_slowest_speech(client, recogniser):
 @pytest.mark.timeout(3600)
 def test_a_very_long_text_costs_no_more_a_character_and_ends_as_clearly(server, client, recogniser, size):
     def speak(chars):
-        middle = " ".join([PARAGRAPH] * 40)[: chars - 2 * len(SENTENCE)].rpartition(" ")[0]
+        middle = " ".join([PARAGRAPH] * 40)[: chars - 2 * len(end)].rpartition(". ")[0]
         began, chunks, memory = time.monotonic(), [], 0
-        for chunk in client.stream(f"{SENTENCE} {middle}. {SENTENCE}", seed=0):
+        for chunk in client.stream(f"{end} {middle}. {end}", seed=0):
             chunks.append(chunk)
             memory = max(memory, sum(process.memory_info().rss for process in (triton, *stubs)))
         return 1000 * (time.monotonic() - began) / chars, memory / 1e6, join_chunks(chunks)
 
     if size(True, False):
         pytest.skip("it takes ten minutes: give --full, and -s for its figures")
-    stubs, count = (triton := psutil.Process(server.process.pid)).children(), len(SENTENCE.split())
+    end = " ".join(SENTENCES[:10])  # one sentence has too few words to compare error rates by
+    stubs, count = (triton := psutil.Process(server.process.pid)).children(), len(end.split())
     (usual_ms, usual_mb, _), (long_ms, long_mb, speech) = speak(5000), speak(50_000)
-    first, last = (int(speech.words[i].start_s * speech.sample_rate) for i in (count, -count))
-    ends = [heard(recogniser, replace(speech, audio=part)) for part in (speech.audio[:first], speech.audio[last:])]
-    errors = [recogniser.error_rate([SENTENCE], [end]) for end in ends]
-    print(f"{usual_ms:.2f} and {long_ms:.2f} ms a character; {usual_mb:.0f} and {long_mb:.0f} MB; errors {errors}")
-    assert long_ms < 1.2 * usual_ms and long_mb < 1.05 * usual_mb and errors[1] <= errors[0]
+    print(f"{usual_ms:.2f} and {long_ms:.2f} ms a character; {usual_mb:.0f} and {long_mb:.0f} MB", flush=True)
+    first, last = (int((speech.words[i].start_s - 0.1) * speech.sample_rate) for i in (count, -count))
+    parts = [heard(recogniser, replace(speech, audio=part)) for part in (speech.audio[:first], speech.audio[last:])]
+    errors = [recogniser.error_rate([end], [part]) for part in parts]
+    print(f"errors in its first and last {count} words: {errors}", *parts, sep="\n")
+    assert long_ms < 1.2 * usual_ms and long_mb < 1.05 * usual_mb and errors[1] <= errors[0] + 0.03

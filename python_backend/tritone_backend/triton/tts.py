@@ -9,7 +9,7 @@ import reprlib
 import threading
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import triton_python_backend_utils as pb
@@ -40,12 +40,19 @@ _GRACE_S = 5.0  # a stream that ended early takes its caller's late fragments qu
 @dataclass(eq=False)
 class _Utterance:
     sequence: int | str
-    sender: Any  # of the first request; None once the final flag has gone
+    sender: Any  # of the request that carries its audio; None once the final flag has gone
     stream: Stream | None = None  # None if it was refused
     speaks: bool = True  # or it is an operator's command
     lost: TritoneError | None = None  # why one of its chunks could not be sent
     heard_at: float = field(default_factory=time.monotonic)
     decoder: codecs.IncrementalDecoder = field(default_factory=codecs.getincrementaldecoder("utf-8"))
+
+
+class _Move(NamedTuple):
+    """Triton keeps a request's responses until its last. So a long stream moves on to each `read` in turn."""
+
+    sender: Any
+    request_id: str
 
 
 class TtsModel:
@@ -64,7 +71,7 @@ class TtsModel:
         self._commands = Commands(self._engine, lambda: len(self._speaking))
         self._writing: dict[int | str, _Utterance] = {}  # sequences that Triton has seen no END of
         self._speaking: set[_Utterance] = set()  # those that owe a final flag
-        self._outbox: queue.SimpleQueue[tuple[_Utterance, Output] | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[tuple[_Utterance, Output | _Move] | None] = queue.SimpleQueue()
         self._sending = threading.Thread(target=self._send_loop, daemon=True)
         self._sending.start()
         gc.freeze()  # or each full collection walks every imported module, while all streams wait
@@ -74,7 +81,10 @@ class TtsModel:
         for request in requests:
             sequence, flags, sender = request.correlation_id(), request.flags(), request.get_response_sender()
             if (control := _control(request)) in (wire.CANCEL, wire.READ):
-                self._signal(sequence, control)
+                reader = self._signal(sequence, control)
+                if reader and request.request_id():
+                    self._outbox.put((reader, _Move(sender, request.request_id())))
+                    sender = None
             elif control in wire.COMMANDS and flags == _START | _END:
                 self._command(request, control, _Utterance(sequence, sender, speaks=False))
                 sender = None
@@ -128,10 +138,16 @@ class TtsModel:
         except Exception as error:
             self._engine.finish(utterance.stream, as_ours(error))
 
-    def _signal(self, sequence: int | str, control: str) -> None:
+    def _signal(self, sequence: int | str, control: str) -> _Utterance | None:
+        """Returns the utterance whose mark it answers, if it does."""
         for utterance in self._speaking.copy():
             if utterance.sequence == sequence and (stream := utterance.stream):
-                self._engine.read(stream) if control == wire.READ else self._engine.finish(stream, wire.CANCELLED)
+                if control == wire.CANCEL:
+                    self._engine.finish(stream, wire.CANCELLED)
+                elif stream.marks:
+                    self._engine.read(stream)
+                    return utterance
+        return None
 
     def _command(self, request: Any, command: str, utterance: _Utterance) -> None:
         try:
@@ -152,28 +168,37 @@ class TtsModel:
                     self._watch()
                 if (item := self._outbox.get(timeout=_WATCH_S)) is None:
                     return
-                self._send(*item)
+                utterance, news = item
+                self._move(utterance, news) if isinstance(news, _Move) else self._send(utterance, news)
             except queue.Empty:
                 pass
             except Exception as error:
                 log("a caller could not be reached", logging.ERROR, error)
+
+    def _move(self, utterance: _Utterance, move: _Move) -> None:
+        if utterance.sender is None:
+            move.sender.send(flags=_FINAL)
+        else:
+            last, utterance.sender = utterance.sender, move.sender
+            last.send(self._response(Output(events=[{"type": wire.MOVED, "to": move.request_id}])), flags=_FINAL)
+
+    def _response(self, output: Output) -> Any:
+        if output.error:
+            return pb.InferenceResponse(error=pb.TritonError(str(output.error)))
+        tensors = [pb.Tensor(wire.AUDIO, output.audio), pb.Tensor(wire.SAMPLE_RATE, self._sample_rate)]
+        if output.events:
+            tensors.append(pb.Tensor(wire.EVENTS, np.array([json.dumps(output.events).encode()], object)))
+        return pb.InferenceResponse(tensors)
 
     def _send(self, utterance: _Utterance, output: Output) -> None:
         sender = utterance.sender
         if output.final:
             utterance.sender, utterance.heard_at = None, time.monotonic()
             output = Output(final=True, error=utterance.lost) if utterance.lost else output
-        if output.error:
-            response = pb.InferenceResponse(error=pb.TritonError(str(output.error)))
-        else:
-            tensors = [pb.Tensor(wire.AUDIO, output.audio), pb.Tensor(wire.SAMPLE_RATE, self._sample_rate)]
-            if output.events:
-                tensors.append(pb.Tensor(wire.EVENTS, np.array([json.dumps(output.events).encode()], object)))
-            response = pb.InferenceResponse(tensors)
         if utterance.speaks:
             self._metrics.sent(output, admitted=utterance.stream is not None)
         try:
-            sender.send(response, flags=_FINAL if output.final else 0)
+            sender.send(self._response(output), flags=_FINAL if output.final else 0)
         except Exception as error:  # what follows a lost chunk must not end as complete
             utterance.lost = as_ours(error)
             if utterance.stream:
