@@ -22,10 +22,10 @@ class TritonPythonModel(StageModel):
         super().initialize(args)
         real, fault = self._run, pathlib.Path(args["model_repository"]).parents[1] / "fault"
         def run(operation, arrays):
-            while fault.read_text() == "hang":
+            while (asked := fault.read_text()) == "hang":
                 time.sleep(0.05)
             outputs = real(operation, arrays)
-            return outputs | {"audio": outputs["audio"] * float(fault.read_text() or 1)}
+            return outputs | {"audio": outputs["audio"] * float(asked or 1)}
         self._run = run
 """
 KEY = {"TRITONE_CONTROL_KEY": "sesame"}
