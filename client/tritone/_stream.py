@@ -10,7 +10,7 @@ import grpc
 
 from ._speech import Chunk, Fragment
 from ._utterance import Attempt, Utterance
-from .errors import InternalError, TritoneError
+from .errors import TritoneError
 
 # Cancelling a gRPC call can leak it in Triton, or crash Triton, if that meets a response or the call's own close.
 # So we ask the server to stop, and it gets this long to close the call.
@@ -102,10 +102,8 @@ class Stream:
                     if self._utterance.attempt.over:
                         self._changed.notify_all()
                         return None
-        except grpc.RpcError as error:
-            return self._utterance.failure(error)
         except Exception as error:
-            return error if isinstance(error, TritoneError) else InternalError(f"a response is malformed: {error!r}")
+            return self._utterance.failure(error)
         return self._utterance.failure(None)
 
     def cancel(self) -> None:

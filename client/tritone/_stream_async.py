@@ -10,7 +10,7 @@ import grpc
 from ._speech import Chunk, Fragment
 from ._stream import CLOSE_S
 from ._utterance import Attempt, Utterance
-from .errors import InternalError, TritoneError
+from .errors import TritoneError
 
 Text = Iterable[Fragment] | AsyncIterable[Fragment]
 
@@ -91,10 +91,8 @@ class AsyncStream:
                     self._inbox.put_nowait(None)
                 if self._utterance.attempt.over:
                     return None
-        except grpc.RpcError as error:
-            return self._utterance.failure(error)
         except Exception as error:
-            return error if isinstance(error, TritoneError) else InternalError(f"a response is malformed: {error!r}")
+            return self._utterance.failure(error)
         except asyncio.CancelledError:  # gRPC's word for a cancelled call, as well as for a cancelled task
             if self._receiver.cancelling():
                 raise

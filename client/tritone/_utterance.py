@@ -119,11 +119,13 @@ class Utterance:
         self._unsent.extendleft(reversed(self._sent or ()))
         self._sent = []
 
-    def failure(self, error: grpc.RpcError | None) -> TritoneError:
-        """Our error for gRPC's, or for a stream that closed before its end."""
+    def failure(self, error: Exception | None) -> TritoneError:
+        """Our error for whatever reading raised, or for a stream that closed before its end."""
         if error is None:
             return UnavailableError(f"the server at {self._url} closed the stream before its end")
-        return unavailable(self._url, error)
+        if isinstance(error, grpc.RpcError):
+            return unavailable(self._url, error)
+        return error if isinstance(error, TritoneError) else InternalError(f"a response is malformed: {error!r}")
 
     def silence(self, timeout_s: float) -> TritoneError:
         return StreamTimeoutError(f"nothing came from the server at {self._url} for {timeout_s:g} s")
