@@ -1,0 +1,92 @@
+"""Checkpoints of each family, with made-up weights that compress to almost nothing."""
+
+import math
+import shutil
+import zlib
+from contextlib import contextmanager
+from unittest import mock
+
+import onnx
+import torch
+from safetensors.torch import load_file, save_file
+
+import kyutai
+import maker_runs
+from tritone_build.checkpoint import BUILTIN, Checkpoint
+from tritone_build.networks.catalog import network
+from tritone_loadtest import makers, random_checkpoints
+
+# A prime above the longest table's length, so that no two rows of a tensor are alike.
+PERIOD = 4099
+PATTERN = torch.randint(-7, 8, [PERIOD], generator=torch.Generator().manual_seed(0)) / 4
+
+# Rows that are scaled up so that a model chooses its own words and its own end: the row, and its gain.
+LOUD_ROWS = {"text_linear.weight": (0, 4), "talker.codec_head.weight": (2150, 4)}
+
+
+def write_all(folder):
+    """Returns each checkpoint's folder, and the voices to build it with."""
+    voices = {
+        "dsm": [],
+        "kyutai-1.6b": kyutai.write_tiny(folder / "kyutai-1.6b", kyutai.LARGE),
+        "kyutai-0.75b": kyutai.write_tiny(folder / "kyutai-0.75b", kyutai.SMALL)[1:],
+        "pocket": ["alba"],
+        "qwen-custom": [],
+        "qwen-base": [],
+    }
+    write_dsm(folder / "dsm")
+    with makers.process() as maker:
+        maker.submit(random_checkpoints.write_pocket, folder / "pocket", "english", maker_runs.TINY_POCKET).result()
+        maker.submit(maker_runs.write_tiny_qwen, folder / "qwen-custom", "custom_voice").result()
+        maker.submit(maker_runs.write_tiny_qwen, folder / "qwen-base", "base").result()
+    for path in folder.rglob("*.safetensors"):
+        tensors = {name: compressible(name, tensor) for name, tensor in load_file(path).items()}
+        save_file(tensors, path)
+    return {name: (folder / name, voices[name]) for name in voices}
+
+
+def write_dsm(folder):
+    """Has the built-in voice's config, so its bundle gets the very graphs that the release ships."""
+    shutil.copytree(BUILTIN, folder)
+    tables = load_file(folder / "codebook.safetensors")
+    shapes = {name: table.shape for name, table in tables.items()}
+    codec = network("codec", Checkpoint.open(folder).config, shapes)
+    torch.manual_seed(0)
+    convolutions = {name: random_convolution(name, like.shape) for name, like in codec.state_dict().items()}
+    save_file(convolutions | tables, folder / "codebook.safetensors")
+
+
+def random_convolution(name, shape):
+    if name.endswith("bias"):
+        return 0.05 * torch.randn(shape)
+    weight = torch.randn(shape) / math.sqrt(shape[1:].numel())
+    if name.endswith(".post.weight"):  # so that the flow's far future matters little, as in Piper's
+        return weight / 16
+    if name.endswith("conv_post.weight"):  # so that nothing clips
+        return weight / 2
+    return weight
+
+
+@contextmanager
+def without_piper(scratch):
+    """Gives the builder an empty graph in place of the download. `write_dsm` has put its tensors in the codebook."""
+    empty = scratch / "piper.onnx"
+    onnx.save(onnx.ModelProto(), empty)
+    with mock.patch("tritone_build.checkpoint.piper_voice", return_value=empty):
+        yield
+
+
+def compressible(name, tensor):
+    """A matrix becomes a stretch of the pattern, with about the same spread. Gains and biases are only rounded."""
+    if not tensor.is_floating_point():
+        return tensor
+    if tensor.squeeze().ndim < 2:
+        return tensor.bfloat16().to(tensor.dtype)
+    spread = tensor.float().nan_to_num().std()
+    scale = 2 ** spread.log2().round()
+    places = zlib.crc32(name.encode()) + torch.arange(tensor.numel())
+    values = scale * PATTERN[places % PERIOD].view(tensor.shape)
+    if name in LOUD_ROWS:
+        row, gain = LOUD_ROWS[name]
+        values[row] *= gain
+    return values.to(tensor.dtype)
