@@ -1,6 +1,7 @@
 """Operating our models in a `tritonserver` that our launcher did not start, with faults put into its codec."""
 
 import json
+import locale
 import os
 from contextlib import ExitStack, suppress
 
@@ -11,6 +12,7 @@ import tritonclient.grpc as grpcclient
 from support import SENTENCE, free_ports, has_free_slots, hold_slot, stock_triton, tritone, wait_until
 from tritone import BusyError, Client, InternalError, TritoneError, UnavailableError
 from tritone_backend.bundle import Bundle
+from tritone_backend.triton import loading
 from tritone_loadtest.usage import scrape
 
 FAULTY_CODEC = """
@@ -21,6 +23,8 @@ class TritonPythonModel(StageModel):
     def initialize(self, args):
         super().initialize(args)
         real, fault = self._run, pathlib.Path(args["model_repository"]).parents[1] / "fault"
+        with fault.with_name("encoding").open("w") as file:
+            file.write(file.encoding)
         def run(operation, arrays):
             while (asked := fault.read_text()) == "hang":
                 time.sleep(0.05)
@@ -131,3 +135,14 @@ def test_our_models_reload_alone_even_if_one_is_dead_and_an_end_that_never_comes
     speech = own.client.speak("Your parcel arrives tomorrow.")
     assert speech.reason == "runaway" and speech.duration_s < 25
     wait_until(lambda: scrape(own.metrics)["endings_total.runaway"] == 1 and has_free_slots(own.client, 2))
+
+
+def test_a_model_reads_text_files_as_utf8_as_torchs_compiler_expects(own):
+    assert (own.folder / "encoding").read_text().lower() == "utf-8"
+
+
+def test_a_system_with_no_utf8_locale_keeps_the_one_that_it_has(monkeypatch):
+    before = locale.setlocale(locale.LC_CTYPE)
+    monkeypatch.setattr(loading, "_UTF8_LOCALES", ["absent.UTF-8"])
+    loading.default_to_utf8()
+    assert locale.setlocale(locale.LC_CTYPE) == before

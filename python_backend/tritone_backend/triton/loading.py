@@ -1,6 +1,8 @@
 """What each of our Triton models does first: reads its settings, and refuses those that cannot work."""
 
 import json
+import locale
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +11,12 @@ from ..bundle import Bundle
 from ..runtimes.hardware import choose
 from ..settings import Settings
 
+_UTF8_LOCALES = "C.UTF-8", "en_US.UTF-8"
+
 
 def load(args: dict[str, str], stateful: bool = True) -> tuple[Bundle, Settings, str]:
     """From the arguments of `initialize`. The last result is what our models' names start with."""
+    default_to_utf8()
     if not np.__version__.startswith("1."):
         raise RuntimeError(f"Triton can send empty tensors with numpy {np.__version__}: install 'numpy<2'")
     config, name = json.loads(args["model_config"]), args["model_name"]
@@ -26,3 +31,15 @@ def load(args: dict[str, str], stateful: bool = True) -> tuple[Bundle, Settings,
     beside = Path(args["model_repository"], settings.bundle)  # this is the model's own folder
     bundle = Bundle.open(beside if beside.is_dir() else Path(settings.bundle))
     return bundle, settings, parameters.get("prefix", "")
+
+
+def default_to_utf8() -> None:
+    """Makes UTF-8 the encoding of text files, where the system has a locale for it.
+
+    Triton's stub starts Python in the ASCII locale, whatever the environment says. torch's compiler then fails to
+    read its own templates.
+    """
+    for name in _UTF8_LOCALES:
+        with suppress(locale.Error):
+            locale.setlocale(locale.LC_CTYPE, name)
+            return
