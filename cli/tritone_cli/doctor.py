@@ -86,7 +86,12 @@ def _ports() -> str:
 
 
 def _gpu() -> str:
-    from tritone_backend.runtimes.hardware import choose, gpu_count
+    from tritone_backend.runtimes.hardware import choose, usable_gpus
 
-    choose(Settings(device="cuda"))
-    return f"{gpu_count()}, with TensorRT"
+    try:
+        choose(Settings(device="cuda"))
+    except ValueError as without_tensorrt:
+        if not (find_spec("torch") and usable_gpus("torch")):
+            raise
+        return f"{len(usable_gpus('torch'))}, with --runtime torch alone: {without_tensorrt}"
+    return f"{len(usable_gpus('tensorrt'))}, with TensorRT"

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tritone_backend.bundle import Bundle
-from tritone_backend.runtimes.hardware import choose, gpu_count
+from tritone_backend.runtimes.hardware import choose, why_on_cpu
 from tritone_backend.settings import Settings
 from tritone_build.bundler import build
 
@@ -21,11 +21,13 @@ def bundle_of(args: Namespace) -> Bundle:
     return bundle
 
 
-def settings_for_this_machine(**asked: Any) -> Settings:
+def settings_for_this_machine(**flags: Any) -> Settings:
     with as_usage():
-        settings = choose(Settings(**{name: value for name, value in asked.items() if value is not None}))
-    if not (asked.get("runtime") or asked.get("device") or settings.on_gpu) and gpu_count():
-        print("tritone: running on the CPU. To use this GPU: pip install 'tritone[tensorrt]'", file=sys.stderr)
+        asked = Settings(**{name: value for name, value in flags.items() if value is not None})
+        settings = choose(asked)
+    notice = why_on_cpu(asked)
+    if notice:
+        print(f"tritone: {notice}", file=sys.stderr)
     return settings
 
 

@@ -1,12 +1,12 @@
 """Where compiled engines lie, so that they can be found with no GPU and no TensorRT."""
 
-import ctypes
 import hashlib
 import re
 from pathlib import Path
 
 from ..bundle import Bundle
 from ..cache import home
+from ..runtimes.gpu import driver
 from . import node
 
 
@@ -34,13 +34,7 @@ def cached(bundle: Bundle) -> dict[str, dict[str, Path]]:
 
 def gpus_here() -> list[str]:
     """The names that torch gives too, without the seconds that it takes to import."""
-    try:
-        driver, count, name = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(256)
-    except OSError:
-        return []
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
-        return []
-    return [name.value.decode() for device in range(count.value) if not driver.cuDeviceGetName(name, len(name), device)]
+    return [gpu.name for gpu in driver.gpus()]
 
 
 def _folders(bundle: Bundle) -> list[Path]:

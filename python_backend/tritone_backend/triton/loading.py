@@ -2,13 +2,16 @@
 
 import json
 import locale
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from tritone._wire import MODEL
+
 from ..bundle import Bundle
-from ..runtimes.hardware import choose
+from ..runtimes.hardware import choose, why_on_cpu
 from ..settings import Settings
 
 _UTF8_LOCALES = "C.UTF-8", "en_US.UTF-8"
@@ -27,10 +30,15 @@ def load(args: dict[str, str], stateful: bool = True) -> tuple[Bundle, Settings,
     if stateful and config.get("response_cache", {}).get("enable"):
         raise ValueError(f"{name} keeps its streams' state, which an answer from response_cache would not advance")
     parameters = {key: value["string_value"] for key, value in config.get("parameters", {}).items()}
-    settings = choose(Settings.read(parameters))
+    prefix = parameters.get("prefix", "")
+    asked = Settings.read(parameters)
+    settings = choose(asked)
+    notice = why_on_cpu(asked)
+    if notice and name == prefix + MODEL:  # one model says it for all
+        print(f"tritone: {notice}", file=sys.stderr, flush=True)
     beside = Path(args["model_repository"], settings.bundle)  # this is the model's own folder
     bundle = Bundle.open(beside if beside.is_dir() else Path(settings.bundle))
-    return bundle, settings, parameters.get("prefix", "")
+    return bundle, settings, prefix
 
 
 def default_to_utf8() -> None:

@@ -1,0 +1,1 @@
+"""The runtimes on torch tensors: TensorRT and torch, and what they share."""
