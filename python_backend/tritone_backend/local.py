@@ -16,16 +16,23 @@ from .bundle import Bundle
 from .engine import Engine
 from .profiles import policy
 from .runtimes import load_stages
+from .runtimes.hardware import choose
 from .settings import Settings
 from .stream import Output, Stream
 
 
 class LocalEngine:
-    """The client's methods, for the folder of a built bundle. Any number of threads may use it."""
+    """The client's methods, for the folder of a built bundle. Any number of threads may use it.
+
+    It runs on the CPU unless the settings name a device or a runtime. The other is then chosen as `serve` chooses it,
+    and ValueError says why if they cannot be used here.
+    """
 
     def __init__(self, bundle: Bundle | str | os.PathLike[str], settings: Settings | None = None) -> None:
         bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(Path(bundle)).verify()
         settings = settings or Settings()
+        if settings.device or settings.runtime:
+            settings = choose(settings)
         self._engine = Engine(bundle, load_stages(bundle, settings), settings, policy(settings))
         self._engine.start()
 

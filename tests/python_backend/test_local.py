@@ -6,9 +6,11 @@ import sys
 
 import pytest
 
+import fake_gpu
 from support import SENTENCE, Rig, clip_samples, same_speech
 from tritone import FLUSH, Client, InvalidError
 from tritone_backend import LocalEngine
+from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
 
 # A filter in the kernel kills the process if any of its threads, in Python or not, asks for a socket.
@@ -67,3 +69,30 @@ def test_streams_speak_flush_cancel_and_fail_as_the_clients_do(bundle):
             with pytest.raises(error):
                 engine.speak(text)
         assert engine.speak("Yes.").reason == "complete"  # so the one slot came back each time
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"),
+    [
+        (Settings(device="cuda"), ("tensorrt", "cuda:0")),
+        (Settings(runtime="tensorrt"), ("tensorrt", "cuda:0")),
+        (Settings(runtime="torch"), ("torch", "cuda:0")),
+        (None, ("", "")),  # which is ONNX Runtime on the CPU
+    ],
+)
+def test_it_takes_a_gpu_as_serve_does_but_only_when_asked(bundle, monkeypatch, tmp_path, asked, expected):
+    loaded = []
+
+    def load_on_the_cpu(bundle, settings):
+        loaded.append((settings.runtime, settings.device))
+        return load_stages(bundle, Settings())
+
+    fake_gpu.pretend(monkeypatch, tmp_path)
+    monkeypatch.setattr("tritone_backend.local.load_stages", load_on_the_cpu)
+    LocalEngine(bundle, asked).close()
+    assert loaded == [expected]
+
+
+def test_a_gpu_that_is_not_there_is_an_error_and_not_the_cpu(bundle):
+    with pytest.raises(ValueError, match="cuda:99 needs an NVIDIA GPU"):
+        LocalEngine(bundle, Settings(device="cuda:99"))
