@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 import tritonclient.grpc as triton
 
+import fake_gpu
 from support import SENTENCE, same_speech
 from tritone import Client
 from tritone_backend.settings import Settings
@@ -67,3 +68,33 @@ def test_settings_reach_a_model_by_environment_and_its_parameters_win(monkeypatc
     monkeypatch.delenv("TRITONE_BUNDLE")
     with pytest.raises(ValueError, match="tritone build builtin"):
         Settings.read({})
+
+
+@pytest.mark.parametrize(
+    ("users", "device", "expected"),
+    [
+        (None, "", "'0' as cuda:0"),
+        (None, "cuda:1", "'1' as cuda:0"),
+        ("3,2", "cuda", "'3' as cuda:0"),
+        ("3, 2", "cuda:1", "'2' as cuda:0"),
+        ("GPU-8932f937,MIG-1c4e2b70", "cuda:1", "'MIG-1c4e2b70' as cuda:0"),
+        (None, "cpu", "'' as cpu"),
+        ("3,2", "cpu", "'' as cpu"),
+    ],
+)
+def test_triton_sees_the_chosen_gpu_and_no_other(monkeypatch, tmp_path, users, device, expected):
+    fake_gpu.pretend(monkeypatch, tmp_path, capabilities=[90, 90])
+    fake_gpu.write_script(
+        tmp_path / "tritonserver", """echo "sees '${CUDA_VISIBLE_DEVICES-all}' as $TRITONE_DEVICE" """
+    )
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if users:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", users)
+    with pytest.raises(LaunchError, match=f"sees {expected}"):
+        launch(Settings(device=device)).__enter__()
+
+
+def test_a_gpu_that_is_not_there_is_named_before_triton_starts():
+    with pytest.raises(LaunchError, match=r"^tensorrt on cuda:99 needs an NVIDIA GPU"):
+        launch(Settings(device="cuda:99")).__enter__()

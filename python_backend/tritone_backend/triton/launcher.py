@@ -12,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from tritone import Client, TritoneError
 from tritone._wire import MODEL, VOICES_MODEL
 
 from ..process_group import process_group
+from ..runtimes.hardware import choose
 from ..settings import Settings
 from .binary import LaunchError, find_triton
 
@@ -26,6 +28,7 @@ _START_TIMEOUT_S, _COMPILING_TIMEOUT_S = 300, 3600
 WARM_UP = "This sentence is long enough to run every stage, and each size of chunk, before the first caller does."
 _PING_MS = 20_000  # a caller that has vanished is dropped after two of these
 _SHARED_MEMORY = Path("/dev/shm")
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 class Server:
@@ -78,6 +81,10 @@ def launch(
 
     Without `voices` it lacks the model of that name, and starts sooner.
     """
+    try:
+        settings = choose(settings)
+    except ValueError as error:
+        raise LaunchError(str(error)) from None
     ports = _claim(host, ports or {"grpc": 0})
     prefix = f"tritone_{os.getpid()}_{secrets.token_hex(4)}_"
     with tempfile.TemporaryDirectory(prefix="tritone-") as folder:
@@ -102,7 +109,7 @@ def launch(
             if protocol in ports:
                 bound = _bracket(host) if protocol == "grpc" else host
                 command += [f"--{protocol}-address={bound}", f"--{protocol}-port={ports[protocol]}"]
-        environment |= settings.environment() | {"OPENBLAS_NUM_THREADS": "1"}
+        environment |= _models_environment(settings) | {"OPENBLAS_NUM_THREADS": "1"}
         with _running(command, environment, scratch, prefix) as process:
             server = Server(process, host, ports)
             _await_port(server, _COMPILING_TIMEOUT_S if settings.on_gpu else _START_TIMEOUT_S)
@@ -110,6 +117,16 @@ def launch(
             if warm_up:
                 _warm_up(server)
             yield server
+
+
+def _models_environment(settings: Settings) -> dict[str, str]:
+    """Triton takes a CUDA context on every GPU that it sees. So it sees the chosen one, as cuda:0, or none."""
+    if not settings.on_gpu:
+        return settings.environment() | {_VISIBLE_GPUS: ""}
+    gpu = settings.device.removeprefix("cuda:")
+    if _VISIBLE_GPUS in os.environ:  # then cuda:N counts along that list, of indices or UUIDs
+        gpu = os.environ[_VISIBLE_GPUS].split(",")[int(gpu)].strip()
+    return replace(settings, device="cuda:0").environment() | {_VISIBLE_GPUS: gpu}
 
 
 @contextmanager
