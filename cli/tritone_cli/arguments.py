@@ -21,6 +21,14 @@ class _Pairs(argparse.Action):
         setattr(args, self.dest, (getattr(args, self.dest) or {}) | {key: rest})
 
 
+def _add_inline_flags(command: argparse.ArgumentParser) -> None:
+    either = command.add_mutually_exclusive_group()
+    either.add_argument("--inline-stages", action="store_true", help="host the three stages inside the tts model")
+    either.add_argument(
+        "--no-inline-stages", action="store_true", help="keep each stage a Triton model, whatever the profile"
+    )
+
+
 def parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser(
         prog="tritone", description="Streaming text-to-speech on Triton.", allow_abbrev=False
@@ -87,7 +95,7 @@ def parser() -> argparse.ArgumentParser:
     serve.add_argument(
         "--max-load", type=float, metavar="SHARE", help="of real time, to admit streams up to (default: the profile's)"
     )
-    serve.add_argument("--inline-stages", action="store_true", help="host the three stages inside the tts model")
+    _add_inline_flags(serve)
     for protocol, port in {"grpc": 8001, "http": 8000, "metrics": 8002}.items():
         serve.add_argument(
             f"--{protocol}-port", type=int, default=port, help="0 takes a free one (default: %(default)s)"
@@ -245,7 +253,7 @@ def parser() -> argparse.ArgumentParser:
         sub.add_argument("--voice", help="as for say")
         sub.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     for sub in (bench, load, soak, score):
-        sub.add_argument("--inline-stages", action="store_true", help="as for serve")
+        _add_inline_flags(sub)
         sub.add_argument("--json", type=Path, metavar="FILE", help="also write the results to this file")
     for sub in (serve, bench, load, soak, score):
         sub.add_argument("--profile", choices=PROFILES, help="first audio against streams (default: balanced)")

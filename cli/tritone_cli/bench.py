@@ -118,7 +118,7 @@ def _capacity(args: Namespace) -> dict[str, Any]:
 
 
 def _gateway(args: Namespace) -> dict[str, Any]:
-    medians = gateway_times.median_ms(args.profile or "balanced", args.runs)
+    medians = gateway_times.median_ms(args)
     for way, ms in medians.items():
         print(f"{way:10} median first audible audio {ms:5.1f} ms ({ms - medians['gRPC']:+.1f})")
     return {"first_audio_median_ms": medians}
@@ -170,8 +170,13 @@ def _scorer(args: Namespace) -> Any:
 
 
 def _settings(args: Namespace, bundle: str = "") -> Settings:
-    asked = {"inline_stages": args.inline_stages, "profile": args.profile, "device": args.device or "cpu"}
-    return settings_for_this_machine(bundle=bundle, **asked)
+    return settings_for_this_machine(
+        bundle=bundle,
+        device=args.device or "cpu",
+        profile=args.profile,
+        inline_stages=args.inline_stages,
+        no_inline_stages=args.no_inline_stages,
+    )
 
 
 @contextmanager

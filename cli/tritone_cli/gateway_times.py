@@ -1,11 +1,8 @@
 """`tritone bench --gateway`: first audio by each way in."""
 
-import os
-import re
 import statistics
-import subprocess
-import sys
 import time
+from argparse import Namespace
 from contextlib import ExitStack
 
 from tritone._wire import MODEL
@@ -15,20 +12,16 @@ from tritone_loadtest.listener import listen
 from tritone_loadtest.prompts import SENTENCES
 from tritone_loadtest.traffic import Plan
 
+from .own_server import own_server
 
-def median_ms(profile: str, runs: int) -> dict[str, float]:
+
+def median_ms(args: Namespace) -> dict[str, float]:
     """The ways in take turns on the same sentences and seeds, on a server that is otherwise idle."""
-    ports = [f"--{protocol}-port=0" for protocol in ("grpc", "http", "metrics", "gateway")]
-    command = [sys.executable, "-m", "tritone_cli", "serve", *ports, f"--profile={profile}"]
-    environment = os.environ | {"TRITONE_API_KEYS": ""}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as serve, ExitStack() as stack:
-        stack.callback(serve.terminate)
-        if not (serve.stdout and (found := re.search(r"grpc (\S+),.* http://(\S+)", serve.stdout.readline()))):
-            raise MeasurementError("the server did not start")
-        urls = {"gRPC": found[1], "HTTP": f"http://{found[2]}", "WebSocket": f"ws://{found[2]}"}
+    with own_server(args) as (served, _), ExitStack() as stack:
+        urls = {"gRPC": served.grpc, "HTTP": f"http://{served.gateway}", "WebSocket": f"ws://{served.gateway}"}
         clients = {way: stack.enter_context(client_for(url, MODEL)) for way, url in urls.items()}
         times: dict[str, list[float]] = {way: [] for way in urls}
-        for seed, text in enumerate(SENTENCES[: 8 * runs + 1]):
+        for seed, text in enumerate(SENTENCES[: 8 * args.runs + 1]):
             for way, client in clients.items():
                 heard = listen(client, Plan(0, text, seed), time.monotonic(), 0)[0]
                 if heard.audible_s is None:

@@ -22,7 +22,7 @@ def own_server(args: Namespace, *flags: str) -> Iterator[tuple[Served, dict[str,
     """With the phases of its start."""
     command = [sys.executable, "-P", "-m", str(__package__), "serve", f"--model={args.model}", *flags]
     command += [f"--{name}-port=0" for name in ("grpc", "http", "metrics", "gateway")]
-    command += [f"--profile={args.profile}"] * bool(args.profile) + ["--inline-stages"] * args.inline_stages
+    command += _profile_flags(args)
     keyless, ready, phases = os.environ | {"TRITONE_API_KEYS": ""}, "", dict[str, float]()
     with process_group(command, env=keyless, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as server:
         assert server.stdout
@@ -43,6 +43,17 @@ def own_server(args: Namespace, *flags: str) -> Iterator[tuple[Served, dict[str,
         finally:
             server.send_signal(signal.SIGINT)
             server.wait()
+
+
+def _profile_flags(args: Namespace) -> list[str]:
+    flags = []
+    if args.profile:
+        flags.append(f"--profile={args.profile}")
+    if args.inline_stages:
+        flags.append("--inline-stages")
+    if args.no_inline_stages:
+        flags.append("--no-inline-stages")
+    return flags
 
 
 def _pass_on_trouble(log: Iterable[bytes]) -> None:

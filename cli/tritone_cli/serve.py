@@ -18,6 +18,8 @@ def run(args: Namespace) -> None:
     check_seconds(args, "drain_timeout")
     if args.balancer and (args.local or "://" in args.balancer):
         raise UsageError("--balancer is HOST:PORT, in front of replicas that run Triton, so it cannot go with --local")
+    if args.no_inline_stages and args.local:
+        raise UsageError("--no-inline-stages keeps the stages as Triton models, so it cannot go with --local")
     rules, listening, triton_host = exposure(args)
     with suppress(KeyboardInterrupt), listening, ExitStack() as stack:
         if args.local or not _has_triton():

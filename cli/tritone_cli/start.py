@@ -47,6 +47,7 @@ def _settings(args: Namespace) -> Settings:
         profile=args.profile,
         idle_timeout_s=args.idle_timeout,
         inline_stages=args.inline_stages,
+        no_inline_stages=args.no_inline_stages,
         runtime=args.runtime,
         device=args.device,
         float32=args.float32,

@@ -27,6 +27,7 @@ class Settings:
     read_timeout_s: float = 300.0  # ...for this long
     stall_timeout_s: float = 0.0  # for a stage's call. 0 chooses one for the model's speed
     max_load: float = 0.0  # the share of real time that streams are admitted up to. 0 is the profile's
+    no_inline_stages: bool = False  # keeps the stages as Triton models, whatever the profile
 
     def __post_init__(self) -> None:
         if not 1 <= self.slots <= MAX_SLOTS:
@@ -43,6 +44,8 @@ class Settings:
             raise ValueError(f"the runtime must be one of {', '.join(RUNTIMES)}, not {self.runtime!r}")
         if self.profile not in PROFILES:
             raise ValueError(f"the profile must be one of {', '.join(PROFILES)}, not {self.profile!r}")
+        if self.inline_stages and self.no_inline_stages:
+            raise ValueError("inline_stages and no_inline_stages cannot both be set")
         if not re.fullmatch(r"|cpu|cuda(:[0-9]{1,3})?", self.device):
             raise ValueError(f"the device must be cpu, cuda or cuda:N, not {self.device!r}")
 
@@ -52,6 +55,9 @@ class Settings:
 
     @property
     def inline(self) -> bool:
+        """Whether the stages run inside the `tts` model. With neither setting, the profile decides."""
+        if self.no_inline_stages:
+            return False
         return self.inline_stages or self.profile != "balanced"
 
     def environment(self) -> dict[str, str]:
