@@ -16,7 +16,7 @@ from tritone_backend.bundle import VOICE_FILE, Bundle, BundleError, digest
 from tritone_backend.families.starts import EMBEDDING
 from tritone_backend.stages import Arrays
 from tritone_backend.voices import DEFAULT_VOICE as DEFAULT
-from tritone_backend.voices import MAX_VOICES, Store, unknown_voice
+from tritone_backend.voices import MAX_VOICES, Store, find_name, unknown_voice
 
 from .hub import download
 from .parts import MIMI, Preset, Voice
@@ -46,7 +46,8 @@ def find_voices(sources: Sequence[str], config: dict[str, Any], presets: Mapping
     """Each is a preset, a local file, a stored voice, or a path in Kyutai's voice repository. None is every preset."""
     if presets and not sources:
         return [voice for preset in presets.values() if (voice := preset())]
-    sources = sources or [DEFAULT]
+    stored = Store(config.get("weights_sha256", "")).names()
+    sources = [_spelling(source, presets, stored) for source in sources or [DEFAULT]]
     names = [source if source in presets else voice_name(source) for source in sources]
     if len(names) > MAX_VOICES:
         raise BundleError(f"a bundle takes at most {MAX_VOICES:,} voices")
@@ -56,6 +57,13 @@ def find_voices(sources: Sequence[str], config: dict[str, Any], presets: Mapping
         return [replace(_find(source, config, presets), name=name) for name, source in zip(names, sources, strict=True)]
     except InvalidError as error:
         raise BundleError(*error.args) from None
+
+
+def _spelling(source: str, presets: Mapping[str, Preset], stored: list[str]) -> str:
+    """A voice's name as the voice has it, whatever the letter case. A file or a path on the hub stays as it is."""
+    if Path(source).is_file():
+        return source
+    return find_name(source, [*presets, DEFAULT], stored) or source
 
 
 def _find(source: str, config: dict[str, Any], presets: Mapping[str, Preset]) -> Voice:

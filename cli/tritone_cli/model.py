@@ -9,6 +9,7 @@ from typing import Any
 from tritone_backend.bundle import Bundle
 from tritone_backend.runtimes.hardware import choose, why_on_cpu
 from tritone_backend.settings import Settings
+from tritone_backend.voices import find_name
 from tritone_build.bundler import build
 
 from .errors import UsageError
@@ -16,8 +17,9 @@ from .errors import UsageError
 
 def bundle_of(args: Namespace) -> Bundle:
     bundle = build(args.model, codebooks=args.codebooks, voices=args.voice)
-    if missing := [voice for voice in args.voice if bundle.family == "dsm" and voice not in bundle.voices]:
-        raise UsageError(f"this model cannot take the voice {missing[0]!r}: its voices are {', '.join(bundle.voices)}")
+    for voice in args.voice:
+        if bundle.family == "dsm" and not find_name(voice, bundle.voices):
+            raise UsageError(f"this model cannot take the voice {voice!r}: its voices are {', '.join(bundle.voices)}")
     return bundle
 
 

@@ -88,7 +88,7 @@ class Speaker:
         self.client, self.model, self._speaking = client, model, balancer or client
         self.draining, self.answers = False, 0
         self._refused: list[str] | None = None  # options that the model does not take
-        self._voices: set[str] = set()
+        self._voices: set[str] = set()  # their names, casefolded
         self._listed_at, self._listing = 0.0, asyncio.create_task(self._list_voices())
 
     async def start(self) -> None:
@@ -121,14 +121,20 @@ class Speaker:
         """Another service's request as our options. Its own voices become the default, and hints may be dropped."""
         if time.monotonic() - self._listed_at > _VOICES_FRESH_S and self._listing.done():
             self._listing = asyncio.create_task(self._list_voices())  # for later requests: this one does not wait
-        if not voice or (isinstance(voice, str) and voice not in self._voices and _FOREIGN_VOICE.fullmatch(voice)):
+        if not voice or self._is_foreign(voice):
             voice = None
         given, refused = options | {"voice": voice}, self._refused or ()
         return {name: value for name, value in given.items() if value is not None and name not in refused}
 
+    def _is_foreign(self, voice: Any) -> bool:
+        if not isinstance(voice, str) or voice.casefold() in self._voices:
+            return False
+        return bool(_FOREIGN_VOICE.fullmatch(voice))
+
     async def voices(self) -> list[Any]:
         voices = await self.client.voices()
-        self._voices, self._listed_at = {voice.name for voice in voices}, time.monotonic()
+        self._voices = {voice.name.casefold() for voice in voices}
+        self._listed_at = time.monotonic()
         return voices
 
     async def _list_voices(self) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import reprlib
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,12 +23,28 @@ DEFAULT_VOICE = "default"  # a model's first, unless one has this name
 MAX_VOICES = 1000  # in a bundle, and stored for a model
 REMOVED = "the voice was removed while the stream was open"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_STORED_FILE = re.compile(re.escape(VOICE_FILE.format("NAME")).replace("NAME", f"({_NAME.pattern})"))
 _STORED = 1 << 32  # keys from here on are of stored voices; those below are places in the bundle
 _NAMES_SHOWN, _LOCK_WAIT_S = 40, 30
 
 
 class VoiceRemovedError(InvalidError):
     pass
+
+
+def find_name(name: str, *groups: Collection[str]) -> str | None:
+    """The name in these groups that a caller means, in any letter case.
+
+    An exact match wins. Otherwise the first group with a match decides, and two matches in it are as good as none.
+    """
+    if any(name in group for group in groups):
+        return name
+    folded = name.casefold()
+    for group in groups:
+        matches = {known for known in group if known.casefold() == folded}
+        if matches:
+            return matches.pop() if len(matches) == 1 else None
+    return None
 
 
 class Store:
@@ -40,8 +57,12 @@ class Store:
         self._whole: dict[str, int | None] = {}  # each name's key, when its hash was last checked
 
     def names(self) -> list[str]:
-        names = (path.stem.partition(".")[2] for path in self.folder.glob(VOICE_FILE.format("*")))
-        return sorted(filter(_NAME.fullmatch, names))
+        try:
+            files = os.listdir(self.folder)  # noqa: PTH208 (requests come here, and a glob is slower)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return []
+        matches = map(_STORED_FILE.fullmatch, files)
+        return sorted(match[1] for match in matches if match)
 
     def path(self, name: str) -> Path:
         if not _NAME.fullmatch(name):
@@ -79,9 +100,12 @@ class Store:
         return path
 
     def check_room(self, name: str) -> None:
-        if self.path(name).exists():
-            raise InvalidError(f"there is a voice named {name} already: remove it first, or choose another name")
-        if len(self.names()) >= MAX_VOICES:
+        self.path(name)  # which checks the name
+        names = self.names()
+        for taken in names:
+            if taken.casefold() == name.casefold():
+                raise InvalidError(f"there is a voice named {taken} already: remove it first, or choose another name")
+        if len(names) >= MAX_VOICES:
             raise InvalidError(f"this model has the limit of {MAX_VOICES:,} stored voices: remove one first")
 
     def add(self, name: str, tensors: Arrays, family: str) -> None:
@@ -108,6 +132,7 @@ class Store:
 class Voices:
     def __init__(self, bundle: Bundle) -> None:
         self.bundle, self.store = bundle, Store(bundle.config.get("weights_sha256", ""))
+        self._own = [*bundle.voices, DEFAULT_VOICE]
         self._names: dict[int, str] = {}  # of stored voices, by key
 
     def listing(self) -> list[Voice]:
@@ -116,8 +141,15 @@ class Voices:
         stored = (Voice(name, False, None) for name in self.store.names() if name not in own)
         return [*(Voice(name, True, licences.get(name)) for name in own), *stored]
 
+    def spelling(self, name: str) -> str:
+        """The name as the voice has it, whatever the letter case. One that names no voice comes back as it is."""
+        if name in self._own:
+            return name
+        return find_name(name, self._own, self.store.names()) or name
+
     def key(self, name: str) -> int:
         """What the stages know the voice by. Raises InvalidError for one that is not there, or cannot be used."""
+        name = self.spelling(name)
         if name in self.bundle.voices:
             return self.bundle.voices.index(name)
         if name == DEFAULT_VOICE:
@@ -138,15 +170,17 @@ class Voices:
         raise VoiceRemovedError(REMOVED)
 
     def check_new(self, name: str) -> None:
-        if name in (DEFAULT_VOICE, *self.bundle.voices):
-            raise InvalidError(f"{name} is the name of one of the model's own voices: choose another")
+        for own in self._own:
+            if own.casefold() == name.casefold():
+                raise InvalidError(f"{own} is the name of one of the model's own voices: choose another")
         self.store.check_room(name)
 
     def remove(self, name: str) -> None:
+        name = self.spelling(name)
         try:
             self.store.path(name).unlink()
         except (FileNotFoundError, InvalidError) as error:
-            if name in (DEFAULT_VOICE, *self.bundle.voices):
+            if name in self._own:
                 raise InvalidError(f"{name} is one of the model's own voices, which cannot be removed") from None
             raise error if isinstance(error, InvalidError) else self._unknown(name) from None
 
