@@ -33,6 +33,7 @@ from .parts import (
 _CONFIGS = "generation_config.json", "speech_tokenizer/config.json"
 _FILES = "vocab.json", "merges.txt", "speech_tokenizer/model.safetensors", "model.safetensors"
 _KINDS = "base", "custom_voice", "voice_design"
+_DEFAULT_SPEAKER = "aiden"  # native in English. The config lists a speaker of Chinese first
 _SAMPLING = {"temperature": 0.9, "top_k": 50, "subtalker_temperature": 0.9, "subtalker_top_k": 50}
 _SAMPLING |= {"repetition_penalty": 1.05, "max_new_tokens": 2048}
 # Qwen's own pattern. From a local folder its package takes Mistral's by mistake.
@@ -102,7 +103,9 @@ class QwenCheckpoint:
         return stages | {"encoder": encoder, "speaker": under(tensors, "speaker_encoder.")}
 
     def presets(self) -> dict[str, Preset]:
-        names = self.config["talker_config"].get("spk_id") or ()
+        """The default comes first."""
+        speakers = self.config["talker_config"].get("spk_id") or ()
+        names = sorted(speakers, key=lambda name: name != _DEFAULT_SPEAKER)
         return {
             name: partial(Voice, name, "", "Apache-2.0", partial(self._speaker, name)) for name in names
         } or NO_VOICE

@@ -5,7 +5,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from kyutai import write_clip
-from support import tritone
+from support import Rig, same_frames, tritone
 from tritone_backend.bundle import BundleError
 from tritone_build.bundler import build
 from tritone_build.voices import find_voices
@@ -65,3 +65,9 @@ def test_weights_of_another_model_are_named(tiny_large, tiny_small, tmp_path):
     shutil.copy(next(tiny_small.folder.glob("dsm_*")), next(folder.glob("dsm_*")))
     with pytest.raises(BundleError, match="do not fit its config"):
         build(str(folder), voices=[str(tiny_large.voices[0])])
+
+
+def test_qwens_default_voice_is_aiden_and_the_others_keep_their_order(tiny_custom):
+    assert tiny_custom.bundle.voices[:3] == ["aiden", "serena", "vivian"]
+    rig = Rig(tiny_custom.bundle)
+    assert same_frames(rig.say("Hello."), rig.say("Hello.", voice="Aiden"))
