@@ -22,7 +22,7 @@ from tritone_backend.delivery.layout import is_pushed
 from tritone_backend.runtimes import graph as onnx_graph
 
 from .checkpoint import BUILTIN, Checkpoint
-from .hub import check_download
+from .hub import checked_digest
 from .models import AnyCheckpoint, find_checkpoint
 from .parts import Voice, Weights
 from .voices import find_voices, saved_presets
@@ -44,9 +44,7 @@ def build(model: str, *, codebooks: int | None = None, voices: Sequence[str] = (
         return _voiced([saved.files, saved.config], lambda: saved, found)
     checkpoint = find_checkpoint(model, codebooks)
     with ThreadPoolExecutor() as threads:
-        digests = list(threads.map(digest, checkpoint.files))
-    for path, sha256 in zip(checkpoint.files, digests, strict=True):
-        check_download(path, sha256)
+        digests = list(threads.map(checked_digest, checkpoint.files))
     key, ours = [FORMAT, checkpoint.config, _exporter(), *digests], {"tokenizer_name": checkpoint.tokenizer_name}
     if checkpoint.family == "dsm":
         return _cached(key, partial(_assemble, checkpoint, ours))

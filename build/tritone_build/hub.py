@@ -40,11 +40,22 @@ def download_if_there(repo: str, file: str, revision: str) -> Path | None:
         return None
 
 
-def check_download(path: Path, sha256: str) -> None:
-    """The hub's cache names a large file by its SHA-256, and never checks it. `sha256` is what the file has now."""
-    blob = path.resolve()
-    if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name) and blob.name != sha256:
-        raise BundleError(f"{path} is damaged: delete {blob}, and it will be downloaded again")
+def checked_digest(path: Path) -> str:
+    """The file's SHA-256. The hub's cache names a large file by that, but never checks it, so this does."""
+    sha256 = digest(path)
+    if _published_sha256(path) not in (None, sha256):
+        raise BundleError(f"{path} is damaged: delete {path.resolve()}, and it will be downloaded again")
+    return sha256
+
+
+def _published_sha256(path: Path) -> str | None:
+    """A snapshot's file links to `blobs/SHA256`. With Xet that is a link too, to a file named by another hash."""
+    while True:
+        if path.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", path.name):
+            return path.name
+        if not path.is_symlink():
+            return None
+        path = path.parent / path.readlink()
 
 
 def _advice(error: Exception) -> str:

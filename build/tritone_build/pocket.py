@@ -12,13 +12,13 @@ import numpy as np
 import yaml
 from tokenizers import Tokenizer
 
-from tritone_backend.bundle import Bundle, BundleError, digest
+from tritone_backend.bundle import Bundle, BundleError
 from tritone_backend.families.pocket import CONTEXT, LONGEST_VOICE
 from tritone_backend.stages import Arrays
 from tritone_backend.text.languages import NAMES
 
 from . import pocket_published as published
-from .hub import download, download_if_there
+from .hub import checked_digest, download, download_if_there
 from .parts import MIMI, NO_VOICE, Preset, Voice, Weights, damaged, read_safetensors, read_text, require_files, under
 
 WEIGHTS, TOKENIZER = "model.safetensors", "tokenizer.json"
@@ -123,7 +123,9 @@ class PocketCheckpoint:
 
     def _preset(self, name: str) -> Voice | None:
         path = self.embeddings[name]()
-        return Voice(name, digest(path), published.VOICES.get(name), partial(_read_caches, path)) if path else None
+        return (
+            Voice(name, checked_digest(path), published.VOICES.get(name), partial(_read_caches, path)) if path else None
+        )
 
 
 def _default_first(voices: Any, model: str) -> list[str]:

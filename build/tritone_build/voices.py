@@ -18,7 +18,7 @@ from tritone_backend.stages import Arrays
 from tritone_backend.voices import DEFAULT_VOICE as DEFAULT
 from tritone_backend.voices import MAX_VOICES, Store, find_name, unknown_voice
 
-from .hub import download
+from .hub import checked_digest, download
 from .parts import MIMI, Preset, Voice
 
 _REPO, _DEFAULT_PATH = "kyutai/tts-voices", "unmute-prod-website/default_voice.wav"
@@ -84,8 +84,9 @@ def _find(source: str, config: dict[str, Any], presets: Mapping[str, Preset]) ->
         raise BundleError(unknown_voice(source, known))
     else:
         raise BundleError(f"unknown voice {source!r}: it is neither a file here nor a path in {_REPO}")
+    sha256 = checked_digest(path)
     make = _embedding(path, config["conditioners"][EMBEDDING]["tensor"]["dim"]) if embedded else _clone(path)
-    return Voice(source, digest(path), licence, make)
+    return Voice(source, sha256, licence, make)
 
 
 def _as_it_is(name: str, path: Path, licence: str | None) -> Voice:

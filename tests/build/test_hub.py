@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 import pytest
 from huggingface_hub import constants
+from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
 from tritone_backend.bundle import BundleError, digest
 from tritone_build.bundler import build
@@ -90,3 +91,33 @@ def test_pocket_goes_on_without_its_gate_leaves_out_absent_presets_and_then_need
 def test_a_refusal_says_what_to_do(hub, model, advice):
     with pytest.raises(BundleError, match=advice):
         build(f"some/{model}", voices=["actors/nobody.wav"])
+
+
+def move_to_xets_store(path, cache):
+    """As `huggingface_hub` does after a download through Xet."""
+    blob = path.resolve()
+    size = blob.stat().st_size
+    assert publish_blob_to_shared_store(blob_path=str(blob), xet_hash="ab" * 32, cache_dir=cache, expected_size=size)
+    assert path.resolve() == cache / "blobs" / "ab" / ("ab" * 32)
+
+
+@pytest.mark.parametrize("xet", [False, True], ids=["plain", "xet"])
+@pytest.mark.parametrize("file", ["dsm_*", "ada.wav*"], ids=["weights", "voice"])
+def test_a_damaged_download_is_named_with_no_network_and_the_advice_mends_it(hub, tmp_path, monkeypatch, file, xet):
+    def built():
+        return build("some/model", voices=["actors/ada.wav"])
+
+    whole = built()
+    (path,) = tmp_path.glob(f"*/snapshots/**/{file}")
+    if xet:
+        move_to_xets_store(path, tmp_path)
+        assert built() == whole
+    path.chmod(0o600)
+    path.write_bytes(path.read_bytes()[:-4] + b"flip")
+
+    with monkeypatch.context() as offline:
+        offline.setattr(constants, "HF_HUB_OFFLINE", True)
+        with pytest.raises(BundleError, match=f"{path.name} is damaged: delete {path.resolve()},"):
+            built()
+    path.resolve().unlink()
+    assert built() == whole
