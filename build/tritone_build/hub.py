@@ -10,6 +10,10 @@ from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 from tritone_backend.bundle import BundleError, digest
 
 
+class DownloadError(BundleError):
+    """A file is not in the cache, and the hub did not give it."""
+
+
 def fetch(repo: str, file: str, sha256: str) -> Path:
     """The file's local path. A copy that is already there and right needs no network."""
     cached = try_to_load_from_cache(repo, file)
@@ -26,7 +30,7 @@ def download(repo: str, file: str, revision: str | None = None, *, again: bool =
     try:
         return Path(hf_hub_download(repo, file, revision=revision, force_download=again))
     except Exception as error:  # the hub's errors share no base class
-        raise BundleError(f"could not download {file} from {repo} on the model hub: {_advice(error)}") from error
+        raise DownloadError(f"could not download {file} from {repo} on the model hub: {_advice(error)}") from error
 
 
 def download_if_there(repo: str, file: str, revision: str) -> Path | None:
@@ -38,6 +42,12 @@ def download_if_there(repo: str, file: str, revision: str) -> Path | None:
         if isinstance(cached(), str | None):
             raise
         return None
+
+
+def cached_commit(repo: str, file: str) -> str | None:
+    """The commit of the main branch from which the cache has this top-level file, if it has."""
+    cached = try_to_load_from_cache(repo, file)
+    return Path(cached).parent.name if isinstance(cached, str) else None
 
 
 def checked_digest(path: Path) -> str:

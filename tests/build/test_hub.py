@@ -1,7 +1,9 @@
 """Models by hub id, through the real `huggingface_hub`, from a small hub on this machine that can refuse."""
 
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from logging.handlers import BufferingHandler
 from urllib.parse import unquote
 
 import pytest
@@ -9,8 +11,10 @@ from huggingface_hub import constants
 from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
 from tritone_backend.bundle import BundleError, digest
+from tritone_build import models
 from tritone_build.bundler import build
 from tritone_build.models import find_checkpoint
+from tritone_cli.models import _MODELS
 
 COMMIT = "1234567890" * 4
 REFUSALS = {
@@ -121,3 +125,34 @@ def test_a_damaged_download_is_named_with_no_network_and_the_advice_mends_it(hub
             built()
     path.resolve().unlink()
     assert built() == whole
+
+
+LARGE = "kyutai/tts-1.6b-en_fr"
+LARGE_COMMIT = "f65439609986c392cb12df63938abcc550c3fb15"
+
+
+@pytest.mark.parametrize("repo", [row[0] for row in _MODELS if row[0].startswith(("Qwen/", "kyutai/tts"))])
+def test_a_listed_model_comes_from_one_fixed_commit_and_then_the_hub_is_not_asked(hub, repo):
+    files = find_checkpoint(repo).files
+    (commit,) = set(hub)
+    assert re.fullmatch("[0-9a-f]{40}", commit) and commit != COMMIT
+    hub.clear()
+    assert find_checkpoint(repo).files == files
+    assert hub == []
+
+
+def test_a_revision_overrules_the_fixed_commit(hub):
+    assert find_checkpoint(f"{LARGE}@main").folder.name == COMMIT
+    assert find_checkpoint(LARGE).folder.name == LARGE_COMMIT
+
+
+def test_with_no_network_a_model_that_was_cached_from_its_main_branch_opens_with_a_warning(hub, monkeypatch):
+    cached = find_checkpoint(f"{LARGE}@main")
+    warnings = BufferingHandler(10)
+    monkeypatch.setattr(models._log, "handlers", [warnings])
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert find_checkpoint(LARGE) == cached
+    assert f"going on with commit {COMMIT}" in warnings.buffer[0].getMessage()
+    for absent in (f"{LARGE}@{LARGE_COMMIT}", "kyutai/tts-0.75b-en-public"):
+        with pytest.raises(BundleError, match="could not download"):
+            find_checkpoint(absent)
