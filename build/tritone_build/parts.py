@@ -35,7 +35,7 @@ class Voice:
 
 
 Preset = Callable[[], Voice | None]
-"""Fetches a voice. None if its publisher turns out not to have it."""
+"""Fetches a voice. None if its publisher turns out not to have it; BundleError if it fails its checks."""
 
 NO_VOICE: dict[str, Preset] = {DEFAULT_VOICE: partial(Voice, DEFAULT_VOICE, "", None, lambda _: {})}
 """For a model with no presets: it is told of no speaker, and makes one up."""

@@ -12,7 +12,7 @@ import numpy as np
 import yaml
 from tokenizers import Tokenizer
 
-from tritone_backend.bundle import Bundle, BundleError
+from tritone_backend.bundle import BundleError
 from tritone_backend.families.pocket import CONTEXT, LONGEST_VOICE
 from tritone_backend.stages import Arrays
 from tritone_backend.text.languages import NAMES
@@ -123,9 +123,11 @@ class PocketCheckpoint:
 
     def _preset(self, name: str) -> Voice | None:
         path = self.embeddings[name]()
-        return (
-            Voice(name, checked_digest(path), published.VOICES.get(name), partial(_read_caches, path)) if path else None
-        )
+        if path is None:
+            return None
+        sha256 = checked_digest(path)
+        _read_caches(path, self.config)  # checked now, while it can still be left out of the bundle
+        return Voice(name, sha256, published.VOICES.get(name), lambda _: _read_caches(path, self.config))
 
 
 def _default_first(voices: Any, model: str) -> list[str]:
@@ -155,14 +157,14 @@ def _checked(config: Any, source: object) -> dict[str, Any]:
     return {"family": "pocket", "context": CONTEXT, "flow_lm": model, "mimi": mimi} | text
 
 
-def _read_caches(path: Path, bundle: Bundle) -> Arrays:
+def _read_caches(path: Path, config: dict[str, Any]) -> Arrays:
     """The backbone's keys and values, as the package saves them. Past their length they hold NaN."""
-    tensors, c = read_safetensors(path), bundle.config["flow_lm"]["transformer"]
+    tensors, c = read_safetensors(path), config["flow_lm"]["transformer"]
     try:
         layers = [under(tensors, f"transformer.layers.{i}.self_attn/") for i in range(c["num_layers"])]
         length = int(layers[0]["offset"].read()[0]) if "offset" in layers[0] else layers[0]["current_end"].shape[0]
         caches = np.stack([layer["cache"].read()[:, 0, :length] for layer in layers], 1).astype(np.float32)
-    except (KeyError, IndexError, ValueError) as error:
+    except (KeyError, IndexError, TypeError, ValueError) as error:
         raise BundleError(f"{path} is not a voice for this Pocket TTS model: {error!r}") from error
     padded = "pad" in layers[0] and layers[0]["pad"].read().any()
     shape = 2, c["num_layers"], length, c["num_heads"], c["d_model"] // c["num_heads"]

@@ -1,7 +1,8 @@
 """Finds and reads the voices that go into a bundle."""
 
+import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from tritone_backend.stages import Arrays
 from tritone_backend.voices import DEFAULT_VOICE as DEFAULT
 from tritone_backend.voices import MAX_VOICES, Store, find_name, unknown_voice
 
-from .hub import checked_digest, download
+from .hub import DownloadError, checked_digest, download
 from .parts import MIMI, Preset, Voice
 
 _REPO, _DEFAULT_PATH = "kyutai/tts-voices", "unmute-prod-website/default_voice.wav"
@@ -29,6 +30,7 @@ _LICENCES = {  # by how a path in that repository starts
     "CC-BY-4.0": ("alba-mackenna/", "vctk/", "cml-tts/"),
     "CC-BY-NC-4.0": ("expresso/", "ears/", "unmute-prod-website/ex04_narration_longform_00001.wav"),
 }
+_log = logging.getLogger(__name__)
 
 
 def voice_name(source: str) -> str:
@@ -45,7 +47,7 @@ def saved_presets(bundle: Bundle) -> dict[str, Preset]:
 def find_voices(sources: Sequence[str], config: dict[str, Any], presets: Mapping[str, Preset] = {}) -> list[Voice]:
     """Each is a preset, a local file, a stored voice, or a path in Kyutai's voice repository. None is every preset."""
     if presets and not sources:
-        return [voice for preset in presets.values() if (voice := preset())]
+        return list(_usable(presets))
     stored = Store(config.get("weights_sha256", "")).names()
     sources = [_spelling(source, presets, stored) for source in sources or [DEFAULT]]
     names = [source if source in presets else voice_name(source) for source in sources]
@@ -59,6 +61,24 @@ def find_voices(sources: Sequence[str], config: dict[str, Any], presets: Mapping
         raise BundleError(*error.args) from None
 
 
+def _usable(presets: Mapping[str, Preset]) -> Iterator[Voice]:
+    """One that fails its checks is left out, with a warning. Raises if that leaves none."""
+    found = False
+    for name, preset in presets.items():
+        try:
+            voice = preset()
+        except DownloadError:  # a fault of the network, and not of this voice
+            raise
+        except (BundleError, OSError) as error:
+            _log.warning("tritone: the preset %s is left out: %s", name, error)
+            continue
+        if voice:
+            found = True
+            yield voice
+    if not found:
+        raise BundleError("none of this model's presets can be used: mend them, or give --voice")
+
+
 def _spelling(source: str, presets: Mapping[str, Preset], stored: list[str]) -> str:
     """A voice's name as the voice has it, whatever the letter case. A file or a path on the hub stays as it is."""
     if Path(source).is_file():
@@ -68,9 +88,12 @@ def _spelling(source: str, presets: Mapping[str, Preset], stored: list[str]) -> 
 
 def _find(source: str, config: dict[str, Any], presets: Mapping[str, Preset]) -> Voice:
     store, local, licence = Store(config.get("weights_sha256", "")), Path(source).is_file(), None
-    preset = presets.get(source) or (next(iter(presets.values()), None) if source == DEFAULT else None)
-    if preset and (voice := preset()):
-        return voice
+    if source in presets:
+        voice = presets[source]()
+        if voice:
+            return voice
+    elif presets and source == DEFAULT:
+        return next(_usable(presets))
     if not local and store.key(source):
         return _as_it_is(source, store.checked(source), None)
     embedded = config.get("cross_attention")

@@ -46,7 +46,8 @@ def against_maker(model: str, runs: int) -> dict[str, Any]:
     model, weights = _available(model)
     checkpoint, cores = find_checkpoint(model), os.sched_getaffinity(0)
     if isinstance(checkpoint, pocket.PocketCheckpoint):
-        voice, bundle = next(iter(checkpoint.embeddings.values()))(), build(model)
+        bundle = build(model)
+        voice = checkpoint.embeddings[bundle.voices[0]]()
         theirs = {"package": False, "package, int8": True}
         adapters = {k: (makers.pocket, checkpoint.source, *checkpoint.files, voice, v) for k, v in theirs.items()}
         alone = {min(cores)}

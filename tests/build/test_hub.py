@@ -7,11 +7,12 @@ from logging.handlers import BufferingHandler
 from urllib.parse import unquote
 
 import pytest
+import yaml
 from huggingface_hub import constants
 from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
 from tritone_backend.bundle import BundleError, digest
-from tritone_build import models
+from tritone_build import models, pocket_published
 from tritone_build.bundler import build
 from tritone_build.models import find_checkpoint
 from tritone_cli.models import _MODELS
@@ -69,7 +70,12 @@ def test_a_model_and_a_voice_come_by_name_from_one_commit_and_then_need_no_netwo
     assert build("some/model@v1", voices=["actors/ada.wav"]) == built
 
 
-def test_pocket_goes_on_without_its_gate_leaves_out_absent_presets_and_then_needs_no_network(hub, monkeypatch):
+def test_pocket_goes_on_without_its_gate_leaves_out_absent_presets_and_then_needs_no_network(
+    hub, tiny_pocket, monkeypatch
+):
+    tiny_config = yaml.safe_load((tiny_pocket.folder / "config.yaml").read_bytes())
+    monkeypatch.setattr(pocket_published, "config", lambda name: tiny_config)  # which the hub's presets fit
+
     def found():
         checkpoint = find_checkpoint("kyutai/pocket-tts/french_24l")
         return checkpoint.files, [voice.name for preset in checkpoint.presets().values() if (voice := preset())]

@@ -2,7 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 from kyutai import write_clip
 from support import Rig, same_frames, tritone
@@ -71,3 +71,37 @@ def test_qwens_default_voice_is_aiden_and_the_others_keep_their_order(tiny_custo
     assert tiny_custom.bundle.voices[:3] == ["aiden", "serena", "vivian"]
     rig = Rig(tiny_custom.bundle)
     assert same_frames(rig.say("Hello."), rig.say("Hello.", voice="Aiden"))
+
+
+def with_nan(path):
+    tensors = load_file(path)
+    for name, tensor in tensors.items():
+        if name.endswith("/cache"):
+            tensors[name] = tensor * np.nan
+    save_file(tensors, path)
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:-9])
+
+
+def of_another_model(path):
+    save_file({"speaker": np.ones(3)}, path)
+
+
+@pytest.mark.parametrize("spoil", [with_nan, cut_short, of_another_model])
+def test_a_preset_that_fails_its_checks_is_left_out_unless_it_was_named_or_is_the_last(tiny_pocket, tmp_path, spoil):
+    folder = shutil.copytree(tiny_pocket.folder, tmp_path / "copy")
+    spoil(folder / "embeddings" / "alba.safetensors")
+    assert build(str(folder)).voices == ["jean"]
+    assert build(str(folder), voices=["default"]).files == build(str(folder)).files
+
+    from_the_cache = tritone("build", folder, text=True)
+    assert from_the_cache.returncode == 0
+    assert from_the_cache.stderr.count("the preset alba is left out") == 1
+
+    with pytest.raises(BundleError, match=r"alba\.safetensors"):
+        build(str(folder), voices=["jean", "alba"])
+    spoil(folder / "embeddings" / "jean.safetensors")
+    with pytest.raises(BundleError, match="none of this model's presets"):
+        build(str(folder))
