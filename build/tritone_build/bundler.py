@@ -120,7 +120,7 @@ def _code(*patterns: str) -> list[str]:
 
 def _exporter() -> list[str]:
     """Changes with the code and graphs that turn a checkpoint into a bundle."""
-    return _code("*.py", "networks/*.py", "builtin/*.onnx")
+    return _code("*.py", "checkpoints/*.py", "networks/*.py", "builtin/*.onnx")
 
 
 def _cached(key: Any, assemble: Callable[[Path], None]) -> Bundle:

@@ -9,18 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from tritone_backend.bundle import Bundle, BundleError
 from tritone_backend.families.qwen import CONTEXT
 from tritone_backend.stages import Arrays
 
+from .checkpoints import mimi
 from .parts import (
     MIMI,
     NO_VOICE,
     Preset,
-    Stored,
     Voice,
     Weights,
     damaged,
@@ -40,22 +39,6 @@ _SAMPLING |= {"repetition_penalty": 1.05, "max_new_tokens": 2048}
 _PIECES = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-_AS_KYUTAI_NAMES_MIMI = {
-    r"^encoder\.layers(.*)\.conv\.": r"encoder.model\1.conv.conv.",
-    r"^downsample\.conv": "downsample.conv.conv.conv",
-    r"^encoder_transformer": "encoder_transformer.transformer",
-    "input_layernorm": "norm1",
-    "post_attention_layernorm": "norm2",
-    r"mlp\.fc": "linear",
-    "self_attn_layer_scale": "layer_scale_1",
-    "mlp_layer_scale": "layer_scale_2",
-    r"\.o_proj": ".out_proj",
-    "semantic_residual_vector_quantizer": "rvq_first",
-    "acoustic_residual_vector_quantizer": "rvq_rest",
-    r"layers\.(\d+)\.codebook": r"vq.layers.\1._codebook",
-    "embed_sum": "embedding_sum",
-    "initialized": "_initialized",
-}
 
 
 @dataclass(frozen=True)
@@ -99,7 +82,8 @@ class QwenCheckpoint:
         stages = {"temporal": talker, "depth": talker, "codec": decoder}
         if self.config["tts_model_type"] != "base":
             return stages
-        encoder = _as_mimi(under(codec, "encoder."), self.config["codec"]["encoder_config"]["head_dim"])
+        head_dim = self.config["codec"]["encoder_config"]["head_dim"]
+        encoder = mimi.from_transformers(under(codec, "encoder."), head_dim)
         return stages | {"encoder": encoder, "speaker": under(tensors, "speaker_encoder.")}
 
     def presets(self) -> dict[str, Preset]:
@@ -122,24 +106,3 @@ def _read_json(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise damaged(path, error) from error
-
-
-def _as_mimi(weights: Weights, head_dim: int) -> Weights:
-    """From the layout of the `transformers` package, which keeps the lanes that RoPE pairs in two halves."""
-    renamed = {}
-    for name, stored in weights.items():
-        for pattern, replacement in _AS_KYUTAI_NAMES_MIMI.items():
-            name = re.sub(pattern, replacement, name)
-        renamed[name] = stored
-
-    def packed(*parts: Stored) -> NDArray[Any]:
-        q, k, v = (part.read() for part in parts)
-        return np.concatenate(
-            [*(x.reshape(-1, 2, head_dim // 2, x.shape[1]).swapaxes(1, 2).reshape(x.shape) for x in (q, k)), v]
-        )
-
-    for layer in [name.removesuffix("q_proj.weight") for name in renamed if name.endswith("q_proj.weight")]:
-        parts = [renamed.pop(name) for kind in "qkv" if (name := f"{layer}{kind}_proj.weight") in renamed]
-        shape = sum(part.shape[0] for part in parts), parts[0].shape[1]
-        renamed[f"{layer}in_proj_weight"] = Stored(shape, partial(packed, *parts))
-    return renamed

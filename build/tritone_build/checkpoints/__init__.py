@@ -1,0 +1,1 @@
+"""Loaders of checkpoints in their makers' layouts."""
