@@ -12,8 +12,9 @@ from tritone_backend.cloning import add_voice
 from tritone_backend.settings import Settings
 from tritone_backend.triton.launcher import launch
 from tritone_backend.voices import Voices
+from tritone_bench import random_checkpoints
 from tritone_build.bundler import build
-from tritone_loadtest import makers, random_checkpoints
+from tritone_loadtest import makers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -34,7 +35,9 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection_modifyitems(items):
     """Two processes share the tests, in groups, so that the tiny models and the shared server are each made once."""
     for item in items:
-        tiny = any(name.startswith(("tiny", "any_bundle", "prompted", "model")) for name in item.fixturenames)
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        names = [*item.fixturenames, *(value for value in parameters if isinstance(value, str))]
+        tiny = any(name.startswith(("tiny", "any_bundle", "prompted")) for name in names)
         group = "models" if tiny else "server" if "server" in item.fixturenames else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
 

@@ -1,4 +1,4 @@
-"""Random checkpoints in the format of Kyutai's two models: at full size, or tiny and written by `moshi`."""
+"""Random checkpoints in the format of Kyutai's two models, tiny and written by `moshi`."""
 
 import copy
 import io
@@ -11,58 +11,17 @@ import torch
 from safetensors.torch import save_file
 
 from support import clip_samples
-from tritone_build.networks.catalog import network
+from tritone_bench.published import kyutai_config
 from tritone_loadtest.prompts import SENTENCES
 
 LARGE, SMALL = "tts-1.6b-en_fr", "tts-0.75b-en-public"
-
-
-def published_config(name):
-    large = name == LARGE
-    n_q, (sig, epoch) = (32, ("1e68beda", 240)) if large else (16, ("d6ef30c7", 1000))
-
-    def table(dim, values):
-        return {
-            "type": "lut",
-            "lut": {"n_bins": len(values), "dim": dim, "tokenizer": "noop", "possible_values": values},
-        }
-
-    conditioners = {"speaker_wavs": {"type": "tensor", "tensor": {"dim": 512}}}
-    conditioners |= {"cfg": table(16, [str(i / 2) for i in range(2, 9)]), "control": table(2048, ["ok"])}
-    fuser = {"cross_attention_pos_emb": large, "cross_attention_pos_emb_scale": 1, "prepend": []}
-    fuser |= {"sum": ["control", "cfg"] * large, "cross": ["speaker_wavs"] * large}
-    depth = {"dim": 1024, "num_heads": 16, "num_layers": 4, "dim_feedforward": 3072, "low_rank_embeddings": 128}
-    depth |= {"multi_linear": True, "pos_emb": "none", "weights_per_step": True}
-    depth["weights_per_step_schedule"] = [k if k < 8 else 7 + k // 8 for k in range(n_q)]
-    return {
-        **{"model_type": "tts", "model_id": {"sig": sig, "epoch": epoch}},
-        **{"moshi_name": f"dsm_tts_{sig}@{epoch}.safetensors", "tokenizer_name": "tokenizer_spm_8k_en_fr_audio.model"},
-        "mimi_name": "tokenizer-e351c8d8-checkpoint125.safetensors",
-        **{"card": 2048, "n_q": n_q, "dep_q": n_q, "delays": [0, 0] + [2] * (n_q - 1)},
-        **{"text_card": 8000, "text_card_out": None if large else 5, "existing_text_padding_id": 3},
-        **{"dim": 2048 if large else 1024, "num_layers": 16 if large else 24, "num_heads": 16, "hidden_scale": 4.125},
-        **{"context": 500, "max_period": 10_000, "causal": True, "positional_embedding": "rope"},
-        **{"layer_scale": None, "gating": "silu", "norm": "rms_norm_f32", "demux_second_stream": True},
-        **{f"depformer_{key}": value for key, value in depth.items()},
-        **{"cross_attention": large, "conditioners": conditioners if large else {}, "fuser": fuser},
-        "tts_config": {"audio_delay": 1.28, "second_stream_ahead": 2},
-        "lm_gen_config": {"temp": 0.6, "text_temp": 0.6},
-    }
-
-
-def write_full_size(folder, name):
-    """Returns the files of two voices."""
-    config = published_config(name)
-    files = {"temporal": config["moshi_name"], "codec": config["mimi_name"]}
-    shapes = {file: network(stage, config | {"mimi": {}}, {}).state_dict() for stage, file in files.items()}
-    return _write(folder, config, shapes)
 
 
 def write_tiny(folder, name):
     """Delays, schedules, strides and codebook counts are the published ones. No two sizes are alike."""
     from moshi.models import loaders
 
-    config, mimi = published_config(name), copy.deepcopy(loaders._mimi_config)
+    config, mimi = kyutai_config(name == LARGE), copy.deepcopy(loaders._mimi_config)
     config |= {"card": 40, "text_card": 90, "dim": 48, "num_heads": 3, "num_layers": 2, "context": 21}
     config |= {"depformer_dim": 32, "depformer_num_heads": 4, "depformer_dim_feedforward": 96}
     config |= {"depformer_num_layers": 1, "depformer_low_rank_embeddings": 10}

@@ -6,7 +6,8 @@ from unittest import mock
 import numpy as np
 import torch
 
-from tritone_loadtest import makers, random_checkpoints
+from tritone_bench import published, random_checkpoints
+from tritone_loadtest import makers
 
 # Strides, codebook counts and ids are the published ones. No two sizes are alike, and every window is short.
 TINY_POCKET = {
@@ -41,7 +42,7 @@ def write_tiny_qwen(folder, kind):
     encoder |= {"vector_quantization_hidden_dimension": 10, "intermediate_size": 44}
     changes = {"model": {"talker_config": talker, "speaker_encoder_config": speaker}}
     changes["codec"] = {"decoder_config": decoder | {"intermediate_size": 28}, "encoder_config": encoder}
-    configs = random_checkpoints.merged(random_checkpoints.qwen_configs("1b7", kind), changes)
+    configs = published.merged(published.qwen_configs("1b7", kind), changes)
     random_checkpoints.write_qwen(folder, configs, ending=5)
 
 

@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from kyutai import LARGE, SMALL
 from tritone_backend.bundle import STATE
-from tritone_backend.families.prompted import PIECE
 from tritone_backend.runtimes import graph
+from tritone_backend.stages import prefill_chunk
+from tritone_backend.voices import Voices
 
-POCKET, QWEN = "kyutai/pocket-tts", "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
-FULL_SIZE = LARGE, SMALL, POCKET, QWEN  # the models that the GPU tests take
-
-
-def hub_id(name):
-    return f"kyutai/{name}" if name in (LARGE, SMALL) else name
+HUB_IDS = {  # the models that the GPU tests take
+    "qwen-1.7b": "Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice",
+    "qwen-0.6b": "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice",
+    "kyutai-1.6b": "kyutai/tts-1.6b-en_fr",
+    "kyutai-0.75b": "kyutai/tts-0.75b-en-public",
+    "pocket": "kyutai/pocket-tts",
+}
 
 
 def random_inputs(bundle, stage, count, random, length=None):
@@ -35,21 +36,30 @@ def busy_calls(bundle, stage, slots, count):
 
     The last slot is in every call, so its window wraps in the end.
     """
-    random, started = np.random.default_rng(0), set()
+    random, read = np.random.default_rng(0), {}  # how many positions each row has
     for _ in range(count):
         size = min(random.choice([0, 1, 5, slots]), slots - 1)
         rows = np.array([*sorted(random.choice(slots - 1, size, replace=False)), slots - 1])
-        fresh = [row not in started or (row < slots - 1 and random.random() < 0.02) for row in rows]
-        started.update(rows)
+        fresh = [row not in read or (row < slots - 1 and random.random() < 0.02) for row in rows]
+        for row, is_fresh in zip(rows, fresh, strict=True):
+            read[row] = 1 if is_fresh else read[row] + 1
         arrays = random_inputs(bundle, stage, len(rows), random)
         if stage != "depth":
             arrays |= {"rows": rows, "fresh": np.array(fresh, np.int64)}
         if bundle.family != "dsm":
             arrays["voices"] = np.array([[row % 2, -1] for row in rows])
         yield arrays
-        if "count" in arrays and random.random() < 0.2:  # a prompt's piece, for one of them
-            piece = random_inputs(bundle, stage, 1, random, int(random.integers(2, PIECE + 1)))
-            yield piece | {"rows": rows[:1], "fresh": np.zeros(1, np.int64)}
+        if "count" not in arrays or random.random() > 0.3:
+            continue
+        longest = prefill_chunk(bundle)
+        heard = max(len(Voices(bundle).tensors(key).get("codes", ())) for key in (0, 1))  # a clip takes positions too
+        with_room = [row for row in rows if heard + read[row] + longest <= bundle.config["context"]][:3]
+        if with_room:  # prompts of different lengths, beside idle rows
+            counts = random.integers(1, longest + 1, (len(with_room), 1))
+            piece = random_inputs(bundle, stage, len(with_room), random, int(counts.max()))
+            yield piece | {"rows": np.array(with_room), "fresh": np.zeros(len(with_room), np.int64), "count": counts}
+            for row, positions in zip(with_room, counts[:, 0], strict=True):
+                read[row] += positions
 
 
 def outputs(stage, calls):

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -23,10 +23,11 @@ from tritone_backend.runtimes import graph as onnx_graph
 
 from .checkpoint import BUILTIN, Checkpoint
 from .hub import checked_digest
-from .models import AnyCheckpoint, find_checkpoint
-from .parts import Voice, Weights
+from .models import find_checkpoint
+from .parts import Model, Voice, Weights
 from .voices import find_voices, saved_presets
 
+_FORMAT_2_FAMILIES = "kyutai", "qwen"
 _EXPORTER = "export.py", "tracing.py", "networks/*.py"
 
 
@@ -45,12 +46,38 @@ def build(model: str, *, codebooks: int | None = None, voices: Sequence[str] = (
     checkpoint = find_checkpoint(model, codebooks)
     with ThreadPoolExecutor() as threads:
         digests = list(threads.map(checked_digest, checkpoint.files))
-    key, ours = [FORMAT, checkpoint.config, _exporter(), *digests], {"tokenizer_name": checkpoint.tokenizer_name}
     if checkpoint.family == "dsm":
-        return _cached(key, partial(_assemble, checkpoint, ours))
-    ours["weights_sha256"] = digests[-1]  # which stored voices are filed under
+        return _cached(_key(checkpoint, digests), partial(_assemble, checkpoint, {}))
+    ours = {"weights_sha256": digests[-1]}  # which stored voices are filed under
     found = find_voices(voices, checkpoint.config | ours, checkpoint.presets())
-    return _voiced(key, partial(_cached, key, partial(_assemble, checkpoint, ours)), found)
+    return build_model(checkpoint, digests, found, ours)
+
+
+def build_model(model: Model, contents: Any, voices: list[Voice], ours: dict[str, str]) -> Bundle:
+    """`contents` names its weights and tokenizer, for the cache. `ours` joins its config."""
+    key = _key(model, contents)
+    return _voiced(key, partial(_cached, key, partial(_assemble, model, ours)), voices)
+
+
+def blank_bundle(model: Model, stages: Iterable[str], folder: Path) -> Bundle:
+    """The model's bundle, with none of its files yet."""
+    operations = {stage: ["step"] for stage in stages}
+    if model.config.get("cross_attention"):
+        operations["temporal"].insert(0, "prefill")
+    if model.family == "kyutai":
+        operations["depth"].append("first")
+    return Bundle(
+        folder,
+        family=model.family,
+        sample_rate=model.codec["sample_rate"],
+        frame_samples=model.codec["frame_samples"],
+        lookahead_frames=model.codec["lookahead_frames"],
+        voices=["default"] * (model.family == "dsm"),
+        stages={stage: {name: f"{stage}.{name}.onnx" for name in names} for stage, names in operations.items()},
+        config=model.config | {"tokenizer_name": model.tokenizer_name},
+        files={},
+        format=2 if model.family in _FORMAT_2_FAMILIES else 1,
+    )
 
 
 def save(bundle: Bundle, folder: Path) -> None:
@@ -136,30 +163,23 @@ def _cached(key: Any, assemble: Callable[[Path], None]) -> Bundle:
         return Bundle.open(side.rename(target))
 
 
-def _assemble(checkpoint: AnyCheckpoint, ours: dict[str, str], folder: Path) -> None:
-    """`ours` joins the checkpoint's config."""
-    config, codec, weights = checkpoint.config, checkpoint.codec, checkpoint.weights()
-    (folder / checkpoint.tokenizer_name).write_bytes(checkpoint.tokenizer())
-    jobs = [("temporal", "prefill")] * bool(config.get("cross_attention")) + [(stage, "step") for stage in weights]
-    stages: dict[str, dict[str, str]] = {stage: {} for stage in weights}
+def _key(model: Model, contents: Any) -> list[Any]:
+    return [FORMAT, model.config, _exporter(), contents]
+
+
+def _assemble(model: Model, ours: dict[str, str], folder: Path) -> None:
+    weights = model.weights()
+    bundle = blank_bundle(model, weights, folder)
+    (folder / model.tokenizer_name).write_bytes(model.tokenizer())
+    jobs = [(stage, operation) for stage, operations in bundle.stages.items() for operation in operations]
     for stage, operation in tqdm(jobs, "Building the bundle", unit="graph", disable=None):
-        graph = folder / stages[stage].setdefault(operation, f"{stage}.{operation}.onnx")
-        graph.write_bytes(graph_bytes(config, stage, operation, weights[stage]))
+        graph = bundle.graph(stage, operation)
+        graph.write_bytes(graph_bytes(model.config, stage, operation, weights[stage]))
         fill_weights(graph, weights[stage])
     paths = sorted(folder.iterdir())
     with ThreadPoolExecutor() as threads:
         files = dict(zip((path.name for path in paths), threads.map(digest, paths), strict=True))
-    Bundle(
-        folder,
-        family=checkpoint.family,
-        sample_rate=codec["sample_rate"],
-        frame_samples=codec["frame_samples"],
-        lookahead_frames=codec["lookahead_frames"],
-        voices=["default"] * (checkpoint.family == "dsm"),
-        stages=stages,
-        config=config | ours,
-        files=files,
-    ).write_manifest()
+    replace(bundle, config=bundle.config | ours, files=files).write_manifest()
 
 
 def _voiced(key: Any, plain: Callable[[], Bundle], voices: list[Voice]) -> Bundle:

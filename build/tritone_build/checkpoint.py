@@ -16,12 +16,13 @@ from .hub import fetch
 from .parts import MIMI, Preset, Stored, Weights, damaged, read_safetensors, require_files
 
 BUILTIN = Path(__file__).with_name("builtin")
+_STEPS_A_CALL = 8  # for Kyutai's forced steps: a word's tokens and the padding after them nearly always fit
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path
-    config: dict[str, Any]  # its own; for one of Kyutai's, also our keys `mimi`, `branches` and `codebooks`
+    config: dict[str, Any]  # its own; for one of Kyutai's, also those of `kyutai_keys`
 
     tokenizer_name = "tokenizer.model"  # in a bundle
 
@@ -34,7 +35,7 @@ class Checkpoint:
         try:
             config = json.loads(path.read_bytes())
             if "codec" not in config["tts_config"]:
-                config |= _kyutai_keys(config, codebooks)
+                config |= kyutai_keys(config, codebooks)
                 if name := config.get("mimi_config_name"):
                     get(name)
                     config["mimi"] = json.loads((path := folder / name).read_bytes())
@@ -116,10 +117,10 @@ def piper_settings(codec: dict[str, Any]) -> Path:
     return fetch(codec["repo"], codec["file"] + ".json", codec["settings_sha256"])
 
 
-def _kyutai_keys(config: dict[str, Any], codebooks: int | None) -> dict[str, Any]:
+def kyutai_keys(config: dict[str, Any], codebooks: int | None) -> dict[str, Any]:
     """A model with neither distilled guidance nor speakers to attend to is guided by a second branch."""
     most = config["dep_q"]
     if codebooks is not None and not 2 <= codebooks <= most:
         raise BundleError(f"the number of codebooks must be from 2 to {most} for this model, not {codebooks}")
     branches = 1 if config["cross_attention"] or "cfg" in config["conditioners"] else 2
-    return {"mimi": {}, "branches": branches, "codebooks": codebooks or most}
+    return {"mimi": {}, "branches": branches, "codebooks": codebooks or most, "prefill_chunk": _STEPS_A_CALL}

@@ -8,16 +8,12 @@ import math
 from typing import Any
 
 import onnx
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from tritone_backend.bundle import BundleError
 
 from .checkpoint import BUILTIN, Checkpoint
-from .networks.catalog import METHODS, network
-from .networks.dsm import VOICE_POSITIONS
-from .networks.layers import Tensors
-from .networks.vits import VitsCodec
+from .networks.catalog import METHODS, empty_state, example_inputs, network
 from .parts import Weights
 from .tracing import trace
 
@@ -29,7 +25,9 @@ def export(config: dict[str, Any], stage: str, operation: str, weights: Weights)
     """The graph, whose weights are to be in STAGE.OPERATION.weights."""
     module = checked_network(config, stage, weights)
     open_ended = getattr(module, "open_ended", ())
-    model = trace(module, METHODS[stage][operation], *_examples(config, stage, operation, module), open_ended)
+    inputs = example_inputs(module, stage, operation, _ROWS)
+    state = {} if operation == "prefill" else empty_state(module, stage, _ROWS)
+    model = trace(module, METHODS[stage][operation], inputs, state, open_ended)
     _refer_to_weights(model.graph, dict(module.named_parameters()), f"{stage}.{operation}.weights")
     return model.SerializeToString()
 
@@ -49,36 +47,6 @@ def checked_network(config: dict[str, Any], stage: str, weights: Weights) -> Any
             f"(it has {there}, and needs {wanted}): take both from the same model"
         )
     return module
-
-
-def _examples(config: dict[str, Any], stage: str, operation: str, module: Any) -> tuple[Tensors, Tensors]:
-    """Inputs and state, for their names and shapes."""
-    if hasattr(module, "example"):
-        return module.example(stage, _ROWS), {} if stage == "depth" else module.state(_ROWS)
-
-    def ints(*shape: int) -> Tensor:
-        return torch.zeros(_ROWS, *shape, dtype=torch.int64)
-
-    def floats(*shape: int) -> Tensor:
-        return torch.zeros(_ROWS, *shape)
-
-    if stage == "encoder":
-        return {"audio": floats(module.frame_samples)}, module.state(_ROWS, encoder=True)
-    codebooks, branches = config.get("codebooks", config["dep_q"]), config.get("branches", 1)
-    if stage == "codec":
-        frames = module.lookahead_frames + 2 if isinstance(module, VitsCodec) else 1
-        return {"codes": ints(frames, codebooks)}, module.state(_ROWS)
-    if stage == "depth":
-        frame = {"hidden": floats(branches, config["dim"]), "text": ints(1), "temperature": floats(1)}
-        return frame | {"uniform": floats(codebooks)} | ({"guidance": floats(1)} if branches == 2 else {}), {}
-    if operation == "prefill":
-        width = config["conditioners"]["speaker_wavs"]["tensor"]["dim"]
-        return {"speaker_wavs": floats(VOICE_POSITIONS, width), "speaker_mask": ints(VOICE_POSITIONS)}, {}
-    step = {"last_text": ints(branches), "last_codes": ints(config["n_q"] * branches), "text_choices": ints(2)}
-    step |= {"text_temperature": floats(1), "text_uniform": floats(1)}
-    if summed := module.config.fuser.get("sum"):
-        step["conditions"] = ints(len(summed))
-    return step, module.state(_ROWS)
 
 
 def _refer_to_weights(graph: onnx.GraphProto, parameters: dict[str, nn.Parameter], file: str) -> None:

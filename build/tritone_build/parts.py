@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import ml_dtypes  # noqa: F401 (teaches numpy bfloat16)
 from numpy.typing import NDArray
@@ -24,6 +24,27 @@ class Stored(NamedTuple):
 
 
 Weights = dict[str, Stored]
+
+
+class Model(Protocol):
+    """What a bundle is made from."""
+
+    @property
+    def family(self) -> str: ...
+
+    @property
+    def config(self) -> dict[str, Any]: ...
+
+    @property
+    def codec(self) -> dict[str, Any]: ...
+
+    @property
+    def tokenizer_name(self) -> str: ...
+
+    def tokenizer(self) -> bytes: ...
+
+    def weights(self) -> dict[str, Weights]:
+        """For each stage."""
 
 
 @dataclass(frozen=True)

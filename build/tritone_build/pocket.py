@@ -81,7 +81,7 @@ class PocketCheckpoint:
         files = {voice: f"{folder}/embeddings/{voice}.safetensors" for voice in _default_first(published.VOICES, name)}
         get = partial(download_if_there, published.OPEN, revision=later or published.VOICES_REVISION)
         embeddings: Any = {voice: partial(get, file) for voice, file in files.items()}
-        return cls(_checked(published.config(name), name), [tokenizer, weights], embeddings, model.folder or name)
+        return cls(checked_config(published.config(name), name), [tokenizer, weights], embeddings, model.folder or name)
 
     @classmethod
     def open(cls, folder: Path) -> "PocketCheckpoint":
@@ -97,7 +97,7 @@ class PocketCheckpoint:
         paths = {path.stem: path for path in sorted(folder.glob("embeddings/*.safetensors"))}
         embeddings: Any = {voice: paths[voice].absolute for voice in _default_first(paths, folder.name)}
         source = configs[0] if configs else published.MODELS[folder.name].folder or folder.name
-        return cls(_checked(config, source), [folder / TOKENIZER, folder / WEIGHTS], embeddings, source)
+        return cls(checked_config(config, source), [folder / TOKENIZER, folder / WEIGHTS], embeddings, source)
 
     def tokenizer(self) -> bytes:
         path, rows = self.files[0], self.config["flow_lm"]["lookup_table"]["n_bins"]
@@ -135,7 +135,7 @@ def _default_first(voices: Any, model: str) -> list[str]:
     return sorted(voices, key=lambda voice: (voice != default, voice))
 
 
-def _checked(config: Any, source: object) -> dict[str, Any]:
+def checked_config(config: Any, source: object) -> dict[str, Any]:
     """What shapes the networks and the text, without the paths."""
     try:
         for path, only in _ONLY.items():

@@ -16,10 +16,12 @@ from tritone_backend.families.qwen import CONTEXT
 from tritone_backend.stages import Arrays
 
 from .checkpoints import mimi
+from .networks.packing import packed
 from .parts import (
     MIMI,
     NO_VOICE,
     Preset,
+    Stored,
     Voice,
     Weights,
     damaged,
@@ -57,9 +59,7 @@ class QwenCheckpoint:
         generation, codec = (_read_json(folder / name) for name in _CONFIGS)
         if (generation.get("top_p", 1), generation.get("subtalker_top_p", 1)) != (1, 1):
             raise BundleError(f"{folder / _CONFIGS[0]} has a top_p other than 1, which is not implemented")
-        sampling = {key: generation.get(key, default) for key, default in _SAMPLING.items()}
-        ours = {"family": "qwen", "context": CONTEXT, "generation": sampling, "codec": codec}
-        return cls(config | ours, [folder / name for name in _FILES])
+        return cls(config | our_keys(generation, codec), [folder / name for name in _FILES])
 
     def tokenizer(self) -> bytes:
         vocabulary, path = _read_json(self.files[0]), self.files[1]
@@ -79,6 +79,7 @@ class QwenCheckpoint:
         codec, tensors = map(read_safetensors, self.files[2:])
         talker = {n.removeprefix("talker."): t for n, t in tensors.items() if not n.startswith("speaker_encoder.")}
         decoder = {n.removeprefix("decoder."): t for n, t in codec.items() if not n.startswith("encoder.")}
+        talker, decoder = packed(talker, _stacked), packed(decoder, _stacked)
         stages = {"temporal": talker, "depth": talker, "codec": decoder}
         if self.config["tts_model_type"] != "base":
             return stages
@@ -99,6 +100,17 @@ class QwenCheckpoint:
         tensors = {"speaker": table.read()[talker["spk_id"][name]].astype(np.float32)}
         dialect = talker["spk_is_dialect"].get(name)
         return tensors | ({"dialect": np.array([talker["codec_language_id"][dialect]])} if dialect else {})
+
+
+def our_keys(generation: dict[str, Any], codec: dict[str, Any]) -> dict[str, Any]:
+    """What a bundle adds to the checkpoint's config, from its two other configs."""
+    sampling = {key: generation.get(key, default) for key, default in _SAMPLING.items()}
+    return {"family": "qwen", "context": CONTEXT, "generation": sampling, "codec": codec}
+
+
+def _stacked(parts: list[Stored]) -> Stored:
+    shape = sum(part.shape[0] for part in parts), *parts[0].shape[1:]
+    return Stored(shape, lambda: np.concatenate([part.read() for part in parts]))
 
 
 def _read_json(path: Path) -> dict[str, Any]:

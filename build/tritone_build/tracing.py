@@ -18,7 +18,7 @@ from torch.onnx import symbolic_helper
 
 from tritone_backend.bundle import CACHE, NEXT, STATE
 
-from .networks.layers import NEWER, Tensors
+from .networks.attention import NEWER, Tensors
 
 _TRACED_OPSET, _OPSET, _IR_VERSION = 20, 24, 10  # 24 is the first with TensorScatter
 

@@ -15,10 +15,11 @@ from typing import Any
 
 from tritone_backend.bundle import BundleError
 from tritone_backend.cache import entry, making
+from tritone_bench import published, random_checkpoints
 from tritone_build import pocket, pocket_published
 from tritone_build.bundler import build
 from tritone_build.models import find_checkpoint
-from tritone_loadtest import makers, random_checkpoints
+from tritone_loadtest import makers
 from tritone_loadtest.errors import MeasurementError
 from tritone_loadtest.prompts import SENTENCES
 from tritone_loadtest.tables import as_text, table
@@ -102,7 +103,8 @@ def random_checkpoint(model: str) -> Path:
         ending = {"default_eos_threshold": -1e9, "model_recommended_frames_after_eos": _FORCED_FRAMES - 6}
         job = random_checkpoints.write_pocket, pocket_published.MODELS[name].folder or name, ending
     elif named := _QWEN_ID.fullmatch(model):
-        configs = random_checkpoints.qwen_configs("b".join(named.groups()), "custom_voice")
+        configs = published.qwen_configs("b".join(named.groups()), "custom_voice")
+        configs["model"]["muted_frames"] = 1  # real weights leave the first frame silent
         job = random_checkpoints.write_qwen, configs | {"generation": {"max_new_tokens": _FORCED_FRAMES + 1}}, 0
     else:
         raise UsageError(f"{model} could not be downloaded, and has no stand-in with random weights")

@@ -195,7 +195,7 @@ def parser() -> argparse.ArgumentParser:
     )
     instead.add_argument("--gateway", action="store_true", help="instead, time first audio by gRPC, HTTP and WebSocket")
     instead.add_argument("--cold-start", action="store_true", help="instead, time serve's start, phase by phase")
-    instead.add_argument("--simulate", action="store_true", help="instead, simulate the scheduler on an H100")
+    instead.add_argument("--simulate", action="store_true", help="instead, simulate the engine on a GPU")
     instead.add_argument(
         "--runtimes",
         nargs="*",
@@ -206,6 +206,7 @@ def parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--model", default="builtin", help="Pocket TTS or Qwen3-TTS, against its maker's package; in some modes, any"
     )
+    bench.add_argument("--costs", type=Path, metavar="FILE", help="for --simulate: the results of `./run gpu-check`")
     bench.set_defaults(voice=[])
     for sub in (serve, bench):
         sub.add_argument("--device", default="", help="cpu, cuda or cuda:N (default: the first GPU, if there is one)")

@@ -13,6 +13,7 @@ from tritone import Client
 from tritone_backend.runtimes.hardware import has_tensorrt
 from tritone_backend.settings import Settings
 from tritone_backend.triton.launcher import Server, launch
+from tritone_bench import loads, simulation
 from tritone_build.checkpoint import BUILTIN, Checkpoint, piper_settings, piper_voice
 from tritone_loadtest import bench, peers
 from tritone_loadtest.capacity import capacity
@@ -20,7 +21,7 @@ from tritone_loadtest.errors import MeasurementError
 from tritone_loadtest.summary import COLUMNS
 from tritone_loadtest.tables import as_text, table
 
-from . import against_maker, cold_start, gateway_times, overhead, simulation, step_times
+from . import against_maker, cold_start, gateway_times, overhead, step_times
 from .errors import UsageError, check_outputs
 from .model import bundle_of, settings_for_this_machine
 
@@ -31,6 +32,8 @@ def run(args: Namespace) -> None:
         if not low <= value <= high:
             raise UsageError(f"--{name} must be from {low} to {high}, not {value}")
     check_outputs(args.json)
+    if args.costs and not args.simulate:
+        raise UsageError("--costs is for --simulate: give that too")
     modes = {_runtimes: args.runtimes is not None, _capacity: args.capacity, _overhead: args.overhead}
     modes |= {_gateway: args.gateway, _simulate: args.simulate, _cold_start: args.cold_start}
     mode = next((mode for mode, asked in modes.items() if asked), _peers)
@@ -137,10 +140,11 @@ def _overhead(args: Namespace) -> dict[str, Any]:
 
 
 def _simulate(args: Namespace) -> dict[str, Any]:
-    runs, label = simulation.simulations(args.seconds), "A SIMULATION of Kyutai's 1.6B on an H100, from estimated costs"
-    rows = ("requests", "refused", "first_audio_median_ms", "first_audio_p95_ms", "underruns", "real_time_factor")
-    print(label, as_text(table(runs, {key: COLUMNS[key] for key in rows})), sep="\n")
-    return {"simulation": label, "costs_ms": simulation.COSTS_MS, "runs": runs}
+    results = simulation.simulations(args.seconds, args.costs)
+    for model in results.values():
+        for profile, runs in model["runs"].items():
+            print(f"{model['simulation']}, with --profile {profile}", as_text(table(runs, loads.ROWS)), "", sep="\n")
+    return {"simulation": "A SIMULATION of a GPU server", "host_ms": simulation.HOST_MS, "models": results}
 
 
 def _runtimes(args: Namespace) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from tritone_backend.bundle import STAGES, Bundle
 from tritone_backend.runtimes import load_stage
+from tritone_backend.runtimes.gpu.plans import bindings, compile_stage
 from tritone_backend.runtimes.hardware import gpu_count
-from tritone_backend.runtimes.plans import bindings, compile_stage
 from tritone_backend.settings import Settings
 from tritone_build.bundler import save
 from tritone_build.repository import destinations, write_repository

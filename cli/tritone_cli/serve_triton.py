@@ -35,7 +35,7 @@ def serve_triton(args: Namespace, start: Start, host: str, first: GatewayProcess
     def start_triton() -> Iterator[Watch]:
         with launch(start.settings, host, ports) as server, closing(Watch(server, timeout_s)) as watch:
             ports.update(server.ports)  # a restart takes the same
-            server.on_line = pass_on  # a good start logs only that there is no GPU
+            server.follow(pass_on)
             start.ends.update(load=server.loaded_at, warm_up=time.monotonic())
             yield watch
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tritone_backend.bundle import Bundle
 from tritone_backend.logs import log, log_as_json
+from tritone_backend.runtimes.gpu import driver
 from tritone_backend.runtimes.hardware import slots_within
 from tritone_backend.settings import Settings
 from tritone_backend.triton.launcher import address
@@ -61,7 +62,8 @@ def _settings(args: Namespace) -> Settings:
     bundle, slots = bundle_of(args), settings.slots
     if args.gpu_memory:
         with as_usage():
-            most = slots_within(bundle, args.gpu_memory * 1e9)
+            gpu = driver.gpu_at(settings.device)
+            most = slots_within(bundle, args.gpu_memory * 1e9, gpu.capability)
         if (slots := args.slots or most) > most:
             raise UsageError(f"only {most} slots of this model fit in {args.gpu_memory:g} GB, not {slots}")
     return replace(settings, bundle=str(bundle.folder), slots=slots)

@@ -49,10 +49,10 @@ def _load(way: str, bundle: Bundle, name: str, device: str) -> PooledStage:
 
         return OnnxStage(bundle, name, max(BATCHES))
     if way == "tensorrt":
-        from tritone_backend.runtimes.tensorrt import TensorRtStage
+        from tritone_backend.runtimes.gpu.tensorrt import TensorRtStage
 
         return TensorRtStage(bundle, name, max(BATCHES), device)
-    from tritone_backend.runtimes.torch import TorchStage
+    from tritone_backend.runtimes.gpu.torch import TorchStage
 
     return TorchStage(bundle, name, max(BATCHES), device, fused=way != "eager", graphs=way == "graphed")
 

@@ -5,16 +5,20 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tritone import BusyError, Client, Speech, TritoneError
+from tritone import BusyError, Speech, TritoneError
 
 from .playback import Arrival, play
 from .traffic import Plan
 
+if TYPE_CHECKING:
+    from tritone import Client
+
 COMPLETE, BARGED_IN, REFUSED = "complete", "barged in", "refused"
+STALLED = "stalled for too long"
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Record:
         return self.outcome not in (COMPLETE, BARGED_IN, REFUSED)
 
 
-def listen(client: Client, plan: Plan, due_at: float, words_a_second: float, **options: Any) -> tuple[Record, Speech]:
+def listen(client: "Client", plan: Plan, due_at: float, words_a_second: float, **options: Any) -> tuple[Record, Speech]:
     """`due_at` is on the clock of `time.monotonic`."""
     lag_s, outcome, rate = time.monotonic() - due_at, BARGED_IN, 1
     text = _paced(plan.text, due_at, words_a_second) if plan.paced else plan.text
@@ -56,15 +60,20 @@ def listen(client: Client, plan: Plan, due_at: float, words_a_second: float, **o
             barge_in.cancel()
     except TritoneError as error:
         outcome = REFUSED if isinstance(error, BusyError) else str(error)
-    ended_s, heard = time.monotonic() - due_at, play(arrivals, rate)
-    if outcome in (COMPLETE, BARGED_IN) and heard.broken:
-        outcome = "stalled for too long"
-    elif outcome == COMPLETE and heard.audible_s is None:
+    record = heard(plan, arrivals, rate, outcome, time.monotonic() - due_at, lag_s)
+    audio = np.concatenate([np.zeros(0, np.int16), *(audio for _, audio in arrivals)])
+    return record, Speech(audio, rate, [], record.outcome)
+
+
+def heard(plan: Plan, arrivals: list[Arrival], rate: int, outcome: str, ended_s: float, lag_s: float) -> Record:
+    """Plays a request's chunks as they arrived."""
+    played = play(arrivals, rate)
+    if outcome in (COMPLETE, BARGED_IN) and played.broken:
+        outcome = STALLED
+    elif outcome == COMPLETE and played.audible_s is None:
         outcome = "nothing was audible"
     chunks = [(at, len(audio) / rate) for at, audio in arrivals]
-    audio = np.concatenate([np.zeros(0, np.int16), *(audio for _, audio in arrivals)])
-    record = Record(plan.due_s, plan.text, outcome, ended_s, lag_s, heard.audible_s, heard.underruns, chunks, plan.seed)
-    return record, Speech(audio, rate, [], outcome)
+    return Record(plan.due_s, plan.text, outcome, ended_s, lag_s, played.audible_s, played.underruns, chunks, plan.seed)
 
 
 def _paced(text: str, due_at: float, words_a_second: float) -> Iterator[str]:

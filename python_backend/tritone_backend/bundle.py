@@ -9,7 +9,9 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-FORMAT = 1
+# Format 2 has graphs that a reader of format 1 cannot run: packed projections for Qwen3-TTS, and several steps a
+# call for Kyutai's models. A bundle has the lowest format that holds it.
+FORMAT = 2
 MANIFEST = "manifest.json"
 STAGES = "temporal", "depth", "codec"  # those that speak. A model that clones also has an "encoder", or two
 VOICE_FILE = "voice.{}.safetensors"  # by its place in `voices`, for a model that is told its voice
@@ -42,6 +44,7 @@ class Bundle:
     stages: dict[str, dict[str, str]]  # stage: operation: graph file
     config: dict[str, Any]  # the family's own settings
     files: dict[str, str]  # name: SHA-256
+    format: int = 1
 
     @property
     def frame_s(self) -> float:
@@ -54,7 +57,7 @@ class Bundle:
 
     @property
     def manifest(self) -> dict[str, Any]:
-        return {"format": FORMAT} | {key: value for key, value in asdict(self).items() if key != "folder"}
+        return {"format": self.format} | {key: value for key, value in asdict(self).items() if key != "folder"}
 
     @property
     def sha256(self) -> str:
@@ -100,6 +103,11 @@ class Bundle:
         return self
 
 
+def is_kv_cache(state: str) -> bool:
+    """Whether the state of this name is [rows, heads, positions, lanes], and filled up to the row's `position`."""
+    return state.startswith(("key", "value"))
+
+
 def parse_manifest(content: bytes, source: str) -> Any:
     if len(content) > MAX_MANIFEST_BYTES:
         raise BundleError(f"{source} is larger than {MAX_MANIFEST_BYTES >> 20} MiB")
@@ -122,11 +130,12 @@ def expect(holds: object, source: str, what: str, rule: str, value: Any) -> None
 
 
 def check_format(manifest: Any, known: int, source: str) -> None:
+    """`known` is the latest format. Every one before it is read too."""
     expect(isinstance(manifest, dict), source, "a manifest", "a JSON object", manifest)
     if "format" not in manifest:
         raise BundleError(f"{source} lacks the key 'format'")
     expect(type(found := manifest["format"]) is int, source, "format", "a whole number", found)
-    if found != known:
+    if not 1 <= found <= known:
         raise BundleError(f"{source} has format {found}; this Tritone reads {known}: upgrade it")
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 
 from .bundle import BundleError
 
@@ -24,7 +23,11 @@ _FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 def home() -> Path:
-    return Path(os.environ.get("TRITONE_HOME") or user_cache_path("tritone")).resolve()
+    if os.environ.get("TRITONE_HOME"):
+        return Path(os.environ["TRITONE_HOME"]).resolve()
+    from platformdirs import user_cache_path  # the GPU check runs where this is missing
+
+    return user_cache_path("tritone").resolve()
 
 
 def entry(kind: str, *key: Any) -> Path:
@@ -51,6 +54,7 @@ def making(target: Path) -> Iterator[Path]:
 @contextmanager
 def locked(target: Path) -> Iterator[None]:
     """One process at a time. The system frees the lock of one that dies."""
+    target.parent.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(target.with_suffix(".lock"), _LOCK_WAIT_S):
             yield
@@ -123,10 +127,20 @@ def cached_bytes(target: Path, make: Callable[[], Any]) -> bytes:
     with making(target) as partial:
         if (content := read_checked(target)) is None:  # whoever held the lock may have made it
             content = bytes(make())
-            with partial.open("wb") as file:
-                file.writelines([hashlib.sha256(content).digest(), content])
-            partial.replace(target)
+            _write_checked(partial, target, content)
         return content
+
+
+def store_checked(target: Path, content: bytes) -> None:
+    """Replaces an entry, as `cached_bytes` would store it."""
+    with making(target) as partial:
+        _write_checked(partial, target, content)
+
+
+def _write_checked(partial: Path, target: Path, content: bytes) -> None:
+    with partial.open("wb") as file:
+        file.writelines([hashlib.sha256(content).digest(), content])
+    partial.replace(target)
 
 
 def read_checked(path: Path) -> bytes | None:

@@ -13,10 +13,9 @@ from tritone import _wire as wire
 from .bundle import Bundle
 from .clips import Wave, read_clip
 from .families import pocket, qwen
-from .families.prompted import PIECE
 from .families.starts import PREFIX
 from .runtimes.onnx import OnnxStage
-from .stages import Arrays
+from .stages import PREFILL_CHUNK, Arrays
 from .text.words import SURROGATE
 from .voices import Voices
 
@@ -80,7 +79,8 @@ def _for_pocket(bundle: Bundle, samples: Wave) -> Arrays:
     spoken[-size:] *= np.linspace(1, 0, size, dtype=np.float32)
     latents = np.pad(_encode(bundle, np.pad(spoken, (0, 4 * size))), ((1, 0), (0, 0)))
     ids = np.array([pocket.VOICE_START] + [pocket.VOICE_FRAME] * (len(latents) - 1))
-    stage, pieces = OnnxStage(bundle, "temporal", 1), (slice(i, i + PIECE) for i in range(0, len(ids), PIECE))
+    stage = OnnxStage(bundle, "temporal", 1)
+    pieces = (slice(i, i + PREFILL_CHUNK) for i in range(0, len(ids), PREFILL_CHUNK))
     calls = ({"ids": ids[None, p], "latents": latents[None, p], "count": np.array([[len(ids[p])]])} for p in pieces)
     _in_turn(stage, calls)
     layers = range(len(stage.pool) // 2)

@@ -127,7 +127,7 @@ class Engine:
     def write(self, stream: Stream, text: str, *, flush: bool = False, end: bool = False) -> None:
         with self._lock, self._blame(stream):
             if self._is_live(stream) and not stream.text_ended:
-                stream.write(text, self._clock())
+                stream.write(text, self._clock(), closes=flush or end)
                 if flush:
                     stream.flush(acknowledge=True)
                 if end:
@@ -159,10 +159,10 @@ class Engine:
         with self._lock:
             now = self._clock()
             unfinished = sum(self._prepare(stream, now) for stream in list(self._streams.values()))
-            batch = self._scheduler.pick_step(list(self._streams.values()), now)
+            batch, call = self._scheduler.pick_step(list(self._streams.values()), now)
             if any(stream.ready for stream in self._streams.values()):
                 self._lock.notify_all()
-            if not batch or (call := batch[0].call) is None:
+            if call is None:
                 if wait and not self._closed.is_set():
                     self._lock.wait(0.0005 if unfinished else _TICK_S if self._streams else None)
                 return bool(unfinished)
@@ -171,7 +171,7 @@ class Engine:
             inputs = self._family.inputs(call, takes, [stream.slot for stream in batch])
             outputs = self.vitals.call(call.stage, call.operation, inputs)
             with self._lock:
-                if not call.alone and self._counts(batch, now):
+                if not call.is_prompt and self._counts(batch, now):
                     self._scheduler.note_step(self._clock() - now)
                 self._end_marked(batch, outputs)
                 self._family.advance(takes, outputs)

@@ -29,9 +29,13 @@ def log_as_json() -> None:
     atexit.register(flush)
 
 
+def is_ours(line: bytes) -> bool:
+    return line.startswith(b'{"time"')
+
+
 def pass_on(line: bytes) -> None:
     """A line of Triton's output, which may be one of ours already."""
-    if line.startswith(b'{"time"'):
+    if is_ours(line):
         with suppress(queue.Full):
             _lines.put_nowait(line)
     elif text := line.decode(errors="replace").strip():

@@ -31,7 +31,7 @@ class Options:
     second_voice: str | None = None
     language: str | None = None  # as a code, once it is checked. None is the model's own, or its guess
     instruction: str | None = None  # how to speak, or what voice to make up
-    whole_text: bool = False  # the model reads each passage to its end before it speaks
+    whole_text: bool | None = None  # each passage is read to its end before it is spoken. None is the model's choice
     normalize: bool = True
     pronunciations: dict[str, str] = field(default_factory=dict)
     speed: float = 1
@@ -47,6 +47,7 @@ class Options:
                 raise InvalidError(problem)
         given = {key: value for key, value in values.items() if value is not None}
         for key in given.keys() & _VOICES:
+            given[key] = voices.spelling(given[key])
             voices.key(given[key])
         given["language"] = language_code(given.get("language"))
         return cls(**given)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from .bundle import Bundle
 from .scheduler import Policy
 from .settings import Settings
+from .shapes import CHUNK_FRAMES, MAX_PROMPT_ROWS, batches, chunk_batches
 
 _MAX_LANES = 8
 _CPU = {
@@ -13,11 +14,13 @@ _CPU = {
     "balanced": Policy(max_chunk_frames=8, lead_frames=48, chunk_share=0.5),
     "throughput": Policy(max_chunk_frames=16, lead_frames=96, first_chunk_frames=8, chunk_share=0.5, max_load=0.95),
 }
-# Chosen in the simulation. A GPU's cost for each frame falls as its batches fill, so it may admit past a load of 1.
+# Chosen in the simulation, so that a flood causes no underrun, also on a GPU that is several times slower.
 _GPU = {
-    "latency": Policy(ramp_s=0.04, max_chunk_frames=4),
-    "balanced": Policy(ramp_s=0.04, max_chunk_frames=8, lead_frames=48, max_load=1.5),
-    "throughput": Policy(ramp_s=0.04, max_chunk_frames=16, lead_frames=96, first_chunk_frames=4, max_load=2),
+    "latency": Policy(ramp_s=0.03, ramp_steps=3, lead_frames=16),
+    "balanced": Policy(ramp_s=0.04, ramp_steps=3, lead_frames=48),
+    "throughput": Policy(
+        ramp_s=0.04, ramp_steps=3, lead_frames=96, first_chunk_frames=4, chunk_share=0.5, max_load=0.9
+    ),
 }
 
 Int8 = tuple[str, str] | None
@@ -51,5 +54,11 @@ def int8_kind(settings: Settings, bundle: Bundle, stage: str) -> Int8:
 
 
 def gpu_policy(profile: str, slots: int) -> Policy:
-    """A GPU decodes many streams in the time of one."""
-    return replace(_GPU[profile], codec_batch=slots)
+    """A GPU reads many prompts, and decodes many streams or frames, in about the time of one."""
+    return replace(
+        _GPU[profile],
+        waits_out_silence=True,
+        shares_a_device=True,
+        prompt_batch=batches(slots, MAX_PROMPT_ROWS)[-1],
+        chunk_shapes=tuple((frames, chunk_batches(slots, frames)[-1]) for frames in CHUNK_FRAMES),
+    )

@@ -6,19 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from operator import attrgetter, itemgetter
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 _URGENT, _NEW, _RELAXED = range(3)
 _SLOT = attrgetter("slot")
 _FORGETTING = 0.995  # a frame: the codec's cost is an average over the last few hundred
 _ENOUGH_FRAMES = 50  # for such an average to say what the machine can do
+_SLOW_STEP = 0.2  # of a frame
 _RECOVERY_S = 1.0  # a half-life
 
 
 class Call(NamedTuple):
     stage: str
     operation: str
-    alone: bool = False  # it has a length of its own, so no other stream can join it
+    is_prompt: bool = False  # it reads several positions of each stream
 
 
 @dataclass(eq=False)
@@ -31,21 +32,35 @@ class Work:
     call: Call | None = None  # the model step that it can take now
     ready: int = 0  # frames that the codec could decode now
     decoding: bool = False  # a codec call has its row
+    joins: tuple[Call, ...] = ()  # beside `call`, those that could take its step as well
+    silent: int = 0  # of its next frames for the codec, those that are known to hold no speech
 
 
 @dataclass(frozen=True)
 class Policy:
     ramp_s: float = 0.15  # what a newcomer's first few chunks may take, during which it goes first
+    ramp_steps: int = 0  # and this many steps more, at their measured cost
     first_chunk_frames: int = 1
     max_chunk_frames: int = 8
     lead_frames: int = 0  # a stream joins others' steps until this many of its frames wait for the codec
     chunk_share: float = 0.25  # of what a listener has in hand, which the making of its next chunk may take
+    waits_out_silence: bool = False  # a newcomer's silent frames wait for its first chunk, and share its call
+    prompt_batch: int = 1  # most streams in one call of a prompt
     codec_batch: int = 1  # most streams in one codec call
+    # The chunks that the codec is prepared for, as frames and the most streams, shortest first. Without them, any.
+    chunk_shapes: tuple[tuple[int, int], ...] = ()
     codec_lanes: int = 1  # codec calls at once
     max_load: float = 0.7  # of the codec's time, and of the steps': on shared cores, each slows the other
+    shares_a_device: bool = False  # the codec and the steps take turns, so `max_load` is of their sum
 
 
 W = TypeVar("W", bound=Work)
+
+
+class _Queued(NamedTuple, Generic[W]):
+    stream: W
+    rank: int  # its class: urgent, new or relaxed
+    frames: int  # the size of its next chunk
 
 
 class Scheduler:
@@ -54,17 +69,24 @@ class Scheduler:
         self._codec_s = self._codec_frames = self._step_s = 0.0
         self._least_s = math.inf, math.inf  # the lowest costs so far, of the codec's frame and of a step
 
-    def pick_step(self, streams: Sequence[W], now: float) -> list[W]:
-        """The stream that is most pressed, and all that make the same call, by slot.
+    def pick_step(self, streams: Sequence[W], now: float) -> tuple[list[W], Call | None]:
+        """The stream that is most pressed, and all that can share its call, by slot. Also that call.
 
         So newcomers' text-only steps run back to back, unless a listener is about to run dry. A stream
         asks for no step once its next chunk is ready, but joins others': a row costs far less than a call.
         """
-        queue, lead = self._queue(streams, now), self._policy.lead_frames
-        first, call = next(((s, s.call) for s, _, frames in queue if s.call and s.ready < frames), (None, None))
-        if not (first and call) or call.alone:
-            return [first] if first else []
-        return sorted((s for s, _, frames in queue if s.call == call and s.ready < max(frames, lead)), key=_SLOT)
+        policy, queue = self._policy, self._queue(streams, now)
+        call = next((s.call for s, _, frames in queue if s.call and s.ready < frames), None)
+        if call is None:
+            return [], None
+        batch = []
+        for stream, rank, frames in queue:
+            # A newcomer's first chunk may turn out silent, so it never sits out a step to wait for the codec.
+            lead = policy.max_chunk_frames if rank == _NEW else 0
+            shares = stream.call == call or (stream.call and call in stream.joins)
+            if shares and stream.ready < max(frames, lead, policy.lead_frames):
+                batch.append(stream)
+        return sorted(batch[: policy.prompt_batch] if call.is_prompt else batch, key=_SLOT), call
 
     def pick_chunk(self, streams: Sequence[W], now: float) -> tuple[list[W], int]:
         """Streams to decode, by slot, and the number of frames.
@@ -74,13 +96,35 @@ class Scheduler:
         """
         free = [s for s in streams if not s.decoding]
         queue, spare = self._queue(free, now), len(streams) - len(free) < self._policy.codec_lanes - 1
-        pressed = takewhile(lambda entry: spare or entry[1] == queue[0][1], queue)
-        first, frames = next(((s, min(n, s.ready)) for s, _, n in pressed if s.ready >= n or not s.call), (None, 0))
-        if first is None:
+        pressed = takewhile(lambda entry: spare or entry.rank == queue[0].rank, queue)
+        chosen = next((entry for entry in pressed if entry.stream.ready >= entry.frames or not entry.stream.call), None)
+        if chosen is None:
             return [], 0
-        # Others join if the chunk suits them. Small ones cost more a frame, and as much to send.
-        others = (s for s, _, n in queue if s is not first and s.ready >= frames and 2 * frames >= min(n, s.ready))
-        return sorted([first, *islice(others, self._policy.codec_batch - 1)], key=_SLOT), frames
+        frames, most = self._chunk_shape(min(chosen.frames, chosen.stream.ready))
+
+        def can_join(entry: _Queued[W]) -> bool:
+            """Small chunks cost more a frame, and as much to send. And each row makes a newcomer wait longer."""
+            ready = entry.stream.ready
+            suits = ready >= frames and 2 * frames >= min(entry.frames, ready)
+            can_wait = chosen.rank == _NEW and entry.rank == _RELAXED
+            return entry is not chosen and suits and not can_wait
+
+        others = (entry.stream for entry in queue if can_join(entry))
+        return sorted([chosen.stream, *islice(others, most - 1)], key=_SLOT), frames
+
+    def _chunk_shape(self, frames: int) -> tuple[int, int]:
+        """The longest chunk within these frames that takes one launch, and the most streams that it holds."""
+        fitting = [shape for shape in self._policy.chunk_shapes if shape[0] <= frames]
+        return fitting[-1] if fitting else (frames, self._policy.codec_batch)
+
+    def _first_chunk(self, newcomer: Work) -> int:
+        policy = self._policy
+        if not policy.waits_out_silence:
+            return policy.first_chunk_frames
+        frames = policy.first_chunk_frames + newcomer.silent
+        if self._step_s > _SLOW_STEP * self._frame_s:  # then one frame could run out before the next is made
+            frames *= 2
+        return self._chunk_shape(frames)[0]
 
     def note_step(self, seconds: float) -> None:
         self._step_s += 0.02 * (seconds - self._step_s)
@@ -103,7 +147,8 @@ class Scheduler:
         Each counts as its speed. The first always has room, so the measurements go on.
         """
         codec_s = (streams + speed) * self._codec_frame_s / self._policy.codec_lanes
-        return not streams or max(codec_s, self._step_s) <= self._policy.max_load * self._frame_s
+        busy_s = codec_s + self._step_s if self._policy.shares_a_device else max(codec_s, self._step_s)
+        return not streams or busy_s <= self._policy.max_load * self._frame_s
 
     @property
     def frame_cost_s(self) -> float:
@@ -114,8 +159,8 @@ class Scheduler:
     def _codec_frame_s(self) -> float:
         return self._codec_s / max(self._codec_frames, 1)
 
-    def _queue(self, streams: Sequence[W], now: float) -> list[tuple[W, int, int]]:
-        """The streams that have work, most pressed first, each with its class and its next chunk's size."""
+    def _queue(self, streams: Sequence[W], now: float) -> list[_Queued[W]]:
+        """The streams that have work, most pressed first."""
         policy, working = self._policy, [s for s in streams if s.call or s.ready]
         new = sorted((s for s in working if s.deadline is None), key=lambda s: s.arrived)
         playing = sorted(((s.deadline - now, s) for s in working if s.deadline is not None), key=itemgetter(0))
@@ -123,8 +168,9 @@ class Scheduler:
         # Urgent: a newcomer's start, then a chunk for this listener and each before it, would be too late.
         chunk_s = policy.max_chunk_frames * self._codec_frame_s
         turn_s = chunk_s / policy.codec_lanes
-        needs = enumerate(playing[: bisect_left(playing, policy.ramp_s + len(playing) * turn_s, key=itemgetter(0))], 1)
-        urgent = max((n for n, (in_hand, _) in needs if in_hand < policy.ramp_s + n * turn_s), default=0)
+        ramp_s = policy.ramp_s + policy.ramp_steps * self._step_s
+        needs = enumerate(playing[: bisect_left(playing, ramp_s + len(playing) * turn_s, key=itemgetter(0))], 1)
+        urgent = max((n for n, (in_hand, _) in needs if in_hand < ramp_s + n * turn_s), default=0)
         # A chunk may take a share of what its listener has in hand. But small chunks cost more a frame, so
         # when several listeners are nearly dry, only larger ones can catch up.
         frame_cost_s = max(self._codec_frame_s + self._step_s, self._frame_s / 8)
@@ -135,5 +181,5 @@ class Scheduler:
             frames = largest
             if in_hand < plenty_s:
                 frames = min(2 ** (max(int(in_hand / plenty_s * largest), least).bit_length() - 1), largest)
-            queue.append((s, _URGENT if n < urgent else _RELAXED, frames))
-        return [*queue[:urgent], *((s, _NEW, policy.first_chunk_frames) for s in new), *queue[urgent:]]
+            queue.append(_Queued(s, _URGENT if n < urgent else _RELAXED, frames))
+        return [*queue[:urgent], *(_Queued(s, _NEW, self._first_chunk(s)) for s in new), *queue[urgent:]]

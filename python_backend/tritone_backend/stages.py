@@ -6,6 +6,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from .bundle import Bundle
+
+PREFILL_CHUNK = 32  # most positions in one call, so that streams which are playing get turns within a long prompt
+
 Arrays = dict[str, NDArray[Any]]
 """Each is int64 or float32, with a row per stream."""
 
@@ -16,7 +20,15 @@ A stage with state also takes `rows`, the streams' slots in ascending order, and
 for a row that must forget its past first. With `voices`, such a row then starts from its voices' state.
 Where its voice has been removed, the row is marked in the output `voiceless`; where its outputs are
 not numbers, in `garbled`.
+
+Where `keep` is not 0, the row's state after the call is kept under that key. A fresh row starts from
+it where `resume` has the key. If the stage has dropped it since, the row is marked in `forgotten`.
 """
+
+
+def prefill_chunk(bundle: Bundle) -> int:
+    """The most positions in one call of a temporal stage that takes several."""
+    return bundle.config.get("prefill_chunk", PREFILL_CHUNK)
 
 
 @dataclass(frozen=True)

@@ -83,13 +83,16 @@ class Stream(Work):
         self._trimmed = 0  # samples
         self._held: Samples | None = NO_AUDIO  # None once the first audio has left
 
-    def write(self, text: str, now: float) -> None:
+    def write(self, text: str, now: float, closes: bool) -> None:
+        """`closes` is whether a flush or the text's end comes with it."""
         self._chars += len(text)
         if self._chars > wire.MAX_TEXT_CHARS:
             raise InvalidError(wire.TOO_LONG)
         if SURROGATE.search(text):
             raise InvalidError("the text is not valid UTF-8: it holds a lone surrogate")
-        self.segments[-1].words.append(text)
+        words = self.segments[-1].words
+        words.came_at_once = closes and words.blank
+        words.append(text)
         self.active_at = now
         if text.strip():
             self.text_at, self._first_text_at = now, min(self._first_text_at, now)
@@ -145,6 +148,8 @@ class Stream(Work):
             segment.take = self._last_take = family.begin(self.options, random, self._last_take)
         take, more = segment.take, segment.take.read(segment.words)
         self.call = take.call()
+        self.joins = take.joins
+        self.silent = max(take.silent_frames - segment.decoded, 0)
         self.ready = max(len(take.frames) - (0 if take.done else self._bundle.lookahead_frames), 0)
         if not take.done or take.frames or self.decoding:
             self._waiting = not (more or self.call or self.ready or self.decoding)
@@ -178,6 +183,9 @@ class Stream(Work):
         if not -np.inf < low <= high < np.inf:
             raise InternalError("the codec returned samples that are not numbers")
         take, bundle = self.take, self._bundle
+        muted = take.muted_frames - (self._frames - self._take_start)
+        if muted > 0:
+            scaled[: muted * bundle.frame_samples] = 0
         self._frames += len(wave) // bundle.frame_samples
         if max(-low, high) > 32767:
             scaled = scaled.clip(-32767, 32767)

@@ -1,11 +1,14 @@
 """Changes speech's speed and keeps its pitch, with FFmpeg's filter, whose state lasts from chunk to chunk."""
 
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
-import av
 import numpy as np
 from numpy.typing import NDArray
+
+with suppress(ModuleNotFoundError):  # the GPU check runs where this is missing, at the usual speed
+    import av
 
 Samples = NDArray[np.int16]
 _SLOWEST = 0.5  # for one filter. Above 2 it would skip samples
@@ -33,7 +36,7 @@ class Tempo:
         rest, self._graph = self._through(None) if self._graph else np.zeros(0, np.int16), None
         return rest
 
-    def _through(self, frame: av.AudioFrame | None) -> Samples:
+    def _through(self, frame: "av.AudioFrame | None") -> Samples:
         self._graph.push(frame)
         parts = [np.zeros(0, np.int16)]
         while True:

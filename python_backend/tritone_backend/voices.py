@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from platformdirs import user_data_path
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
@@ -51,8 +50,7 @@ class Store:
     """A folder with a file for each voice that was cloned for one set of weights. Processes can share it."""
 
     def __init__(self, weights_sha256: str) -> None:
-        home = os.environ.get("TRITONE_HOME") or user_data_path("tritone")  # not the cache, which may be emptied
-        root = os.environ.get("TRITONE_VOICES") or Path(home, "voices")
+        root = os.environ.get("TRITONE_VOICES") or _data_folder() / "voices"
         self.folder, self._model = Path(root, weights_sha256[:16] or "none"), weights_sha256
         self._whole: dict[str, int | None] = {}  # each name's key, when its hash was last checked
 
@@ -186,6 +184,15 @@ class Voices:
 
     def _unknown(self, name: str) -> InvalidError:
         return InvalidError(unknown_voice(name, [voice.name for voice in self.listing()]))
+
+
+def _data_folder() -> Path:
+    """Not the cache, which may be emptied."""
+    if os.environ.get("TRITONE_HOME"):
+        return Path(os.environ["TRITONE_HOME"])
+    from platformdirs import user_data_path  # the GPU check runs where this is missing
+
+    return user_data_path("tritone")
 
 
 def _digest(tensors: Arrays) -> str:

@@ -166,7 +166,7 @@ def test_a_bundle_that_an_earlier_release_saved_still_speaks(release, bundle, tm
     command = [sys.executable, "-m", "tritone_cli", "build", "builtin", "-o", "saved"]
     subprocess.run(command, cwd=tmp_path, env=environment, check=True)
     saved, expected = build(str(tmp_path / "saved")), Rig(bundle).say(SENTENCE).speech
-    assert saved.files != bundle.files or release == "9b32557"  # whose graphs are still the current ones
+    assert saved.files != bundle.files
     for runtime in ("onnx", "torch"):
         stages = load_stages(saved, Settings(slots=4, runtime=runtime, device="cpu"))
         assert same_speech(Rig(saved, stages=stages).say(SENTENCE).speech, expected)
@@ -184,8 +184,8 @@ def test_a_manifest_opens_as_an_editor_saves_it_but_not_from_a_newer_format(bund
     for encoding in ("utf-8-sig", "utf-16"):
         (tmp_path / "manifest.json").write_text(text, encoding, newline="\r\n")
         assert Bundle.open(tmp_path).files == bundle.files
-    (tmp_path / "manifest.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(BundleError, match="format 2; this Tritone reads 1"):
+    (tmp_path / "manifest.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(BundleError, match="format 3; this Tritone reads 2"):
         Bundle.open(tmp_path)
 
 

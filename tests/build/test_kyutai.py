@@ -11,8 +11,9 @@ import torch
 import kyutai
 from support import SHARED, Recording, decibels
 from tritone_backend.runtimes import onnx as onnx_runtime
-from tritone_backend.runtimes import torch as torch_runtime
+from tritone_backend.runtimes.gpu import torch as torch_runtime
 from tritone_backend.voices import Voices
+from tritone_bench.published import kyutai_config
 from tritone_build.checkpoint import BUILTIN
 from tritone_build.export import checked_network
 from tritone_build.networks.dsm import Dsm
@@ -30,6 +31,7 @@ class Run:
     word_steps: list
     frames: list
     wave: np.ndarray
+    steps: list | None = None  # for each row of `text_logits`. A call of several steps has the last one's
 
 
 @cache
@@ -74,13 +76,15 @@ def our_run(monkeypatch):
         caller = rig.open(temperature=0, normalize=False, **options).write(
             ("<turn/>" if speakers else " ").join(turns), end=True
         )
-        rig.turn()
-        take, starts = caller.stream.take, {}
+        starts, steps = {}, []
         while rig.turn():
-            starts |= dict(take.starts)
+            if caller.ending is None and caller.stream.segments:
+                starts |= dict(caller.stream.take.starts)
+                if len(steps) < len(ours.calls["temporal"]):
+                    steps.append(caller.stream.take.feed.fed - 1)
         assert caller.ending == "complete"
-        logits = (ours.outputs(stage, "logits") for stage in ("temporal", "depth"))
-        return Run(*logits, list(starts), caller.frames, ours.wave)
+        audio_logits = [outputs["logits"][0] for _, outputs in ours.calls["depth"]]
+        return Run(ours.outputs("temporal", "logits"), audio_logits, list(starts), caller.frames, ours.wave, steps)
 
     return run
 
@@ -88,8 +92,12 @@ def our_run(monkeypatch):
 def assert_equal_runs(ours, theirs):
     assert (ours.word_steps, ours.frames) == (theirs.word_steps, theirs.frames)
     # With the same ids on every step, each side's logits are those of teacher forcing by the other.
-    np.testing.assert_allclose(ours.text_logits, theirs.text_logits, atol=2e-4)
-    np.testing.assert_allclose(ours.audio_logits, theirs.audio_logits, atol=2e-4)
+    np.testing.assert_allclose(ours.text_logits, theirs.text_logits[ours.steps], atol=2e-4)
+    # Depth runs from the end of the delay. On its first two steps, all codebooks but one are still delayed.
+    assert ours.steps[-len(ours.audio_logits) :] == list(range(16, len(theirs.text_logits)))
+    assert [len(found) for found in ours.audio_logits[:3]] == [1, 1, len(ours.frames[0])]
+    for found, expected in zip(ours.audio_logits, theirs.audio_logits, strict=True):
+        np.testing.assert_allclose(found, expected[: len(found)], atol=2e-4)
     assert decibels(theirs.wave, ours.wave) > 80
 
 
@@ -113,9 +121,9 @@ def test_fewer_codebooks_equal_moshis(few_codebooks, our_run):
 def test_the_voices_the_text_and_the_guidance_all_matter(tiny, our_run):
     changes = [{"voice": "ada"}, {"guidance": 1.5}, {"turns": [TURNS[0].replace("It", "So")]}]
     changes += [{"second_voice": "bo"}] * tiny.bundle.config["cross_attention"]
-    plain = our_run(tiny.bundle, turns=TURNS[:1]).audio_logits[0, 0]
+    plain = our_run(tiny.bundle, turns=TURNS[:1]).audio_logits[0][0]
     for change in changes:
-        other = our_run(tiny.bundle, **{"turns": TURNS[:1]} | change).audio_logits[0, 0]
+        other = our_run(tiny.bundle, **{"turns": TURNS[:1]} | change).audio_logits[0][0]
         assert np.abs(plain - other).max() > 0.01, change
 
 
@@ -169,7 +177,7 @@ def test_the_built_in_voice_loads_in_moshi(moshi):
 @pytest.mark.parametrize("name", [kyutai.LARGE, kyutai.SMALL])
 def test_the_loaders_take_exactly_the_published_tensors(name):
     config = json.loads((SHARED / f"kyutai-{name}" / "config.json").read_bytes())
-    assert kyutai.published_config(name) == config
+    assert kyutai_config(name == kyutai.LARGE) == config
     for stage, file in {"temporal": f"kyutai-{name}", "codec": "kyutai-mimi"}.items():
         listed = json.loads((SHARED / "tensors" / f"{file}.json").read_bytes())["tensors"]
         weights = {name: Stored(tensor["shape"], None) for name, tensor in listed.items()}

@@ -14,6 +14,7 @@ from support import SENTENCE, SHARED, Recording, assert_refused_with, clip_sampl
 from tritone_backend.bundle import BundleError
 from tritone_backend.families.pocket import PocketFamily
 from tritone_backend.voices import Voices
+from tritone_bench.published import merged
 from tritone_build import pocket, pocket_published
 from tritone_build.bundler import build
 from tritone_build.export import checked_network
@@ -73,8 +74,8 @@ def test_each_published_model_has_the_packages_files_sizes_and_text(maker, tiny_
     assert theirs["weights_path"] == f"hf://{pocket_published.GATED}/{folder}/model.safetensors@{model.gated}"
     assert theirs["weights_path_without_voice_cloning"].endswith(f"{folder}/model.safetensors@{model.open}")
     assert theirs["flow_lm"]["lookup_table"]["tokenizer_path"].endswith(f"{folder}/tokenizer.json@{model.tokenizer}")
-    ours = pocket._checked(pocket_published.config(name), name)
-    assert maker_runs.random_checkpoints.merged(theirs := pocket._checked(theirs, name), ours) == theirs
+    ours = pocket.checked_config(pocket_published.config(name), name)
+    assert merged(theirs := pocket.checked_config(theirs, name), ours) == theirs
 
     texts = ['"Oui?", dit-il; «non» – ¿qué: [sí]—', "élan, ", 'so (he said) "well,"', "it’s 3.5", "done.)", "wait - -"]
     family = PocketFamily(Voices(replace(tiny_pocket.bundle, config=tiny_pocket.bundle.config | ours)))
@@ -86,14 +87,16 @@ def test_each_published_model_has_the_packages_files_sizes_and_text(maker, tiny_
 @pytest.mark.parametrize("name", ["english_2026-01", "english_drifting_26-09", "english_7m_2026-10"])
 def test_the_other_layouts_are_refused(name):
     with pytest.raises(BundleError, match="is implemented"):
-        pocket._checked(makers.pocket_config(name), name)
+        pocket.checked_config(makers.pocket_config(name), name)
 
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="the published tensor lists are not beside the checkout")
 @pytest.mark.parametrize(("name", "listing"), [("english", "pocket-tts-6l"), ("german_24l", "pocket-tts-24l")])
 def test_the_loader_takes_exactly_the_published_tensors(name, listing, monkeypatch):
     monkeypatch.setattr(pocket, "read_safetensors", lambda _: listed_tensors(listing))
-    checkpoint = pocket.PocketCheckpoint(pocket._checked(pocket_published.config(name), name), [None, None], {}, name)
+    checkpoint = pocket.PocketCheckpoint(
+        pocket.checked_config(pocket_published.config(name), name), [None, None], {}, name
+    )
     stages = checkpoint.weights()
     networks = [checked_network(checkpoint.config, stage, stages[stage]) for stage in ("temporal", "codec", "encoder")]
     assert sum(len(network.state_dict()) for network in networks) == len(listed_tensors(listing))
@@ -123,7 +126,7 @@ def test_a_preset_in_the_older_layout_with_nan_past_its_end_is_the_same_voice(co
     assert build(str(copy)).files == tiny_pocket.bundle.files
     save_file({name: tensor[..., :8] for name, tensor in older.items()}, path)
     with pytest.raises(BundleError, match=r"alba\.safetensors must hold this model's"):
-        build(str(copy))
+        build(str(copy), voices=["alba"])
 
 
 def test_files_as_an_editor_saves_them_give_the_same_bundle(copy, tiny_pocket):

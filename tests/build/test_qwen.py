@@ -12,12 +12,12 @@ from support import SHARED, Recording, assert_refused_with, clip_samples, decibe
 from tritone_backend.cloning import add_voice
 from tritone_backend.families.qwen import tokenizer
 from tritone_backend.runtimes import onnx as onnx_runtime
-from tritone_backend.runtimes import torch as torch_runtime
+from tritone_backend.runtimes.gpu import torch as torch_runtime
 from tritone_backend.voices import Voices
+from tritone_bench.published import merged, qwen_configs
 from tritone_build import qwen
 from tritone_build.bundler import build
 from tritone_build.export import checked_network
-from tritone_loadtest.random_checkpoints import merged, qwen_configs
 
 TEXT = "It's an iPhone, and 42 café tables，请 stay on the line"
 INSTRUCTION = "A low, slow voice that is about to laugh, but holds it back."
@@ -85,7 +85,7 @@ def test_the_voice_the_text_the_language_the_instruction_and_the_mode_all_matter
         {"text": "So" + TEXT},
         {"language": "fr"},
         {"instruction": "Loud."},
-        {"whole_text": True},
+        {"whole_text": False},
     ]
     for change in changes:
         assert np.abs(plain - our_run(tiny_custom.bundle, **change)[1][0]).max() > 0.01, change

@@ -9,13 +9,13 @@ import soxr
 import torch
 from transformers import MimiModel
 
-from kyutai import LARGE, published_config
 from support import decibels
 from tritone_backend import LocalEngine
 from tritone_backend.bundle import Bundle
 from tritone_backend.runtimes import load_stage
 from tritone_backend.runtimes.onnx import OnnxStage
 from tritone_backend.settings import Settings
+from tritone_bench.published import kyutai_config
 from tritone_build.bundler import fill_weights, graph_bytes
 from tritone_build.checkpoints.mimi import from_transformers
 from tritone_build.hub import download
@@ -85,7 +85,7 @@ def weights():
 def codec_bundle(home, weights, tmp_path_factory):
     """The codec and the encoder of a bundle of Kyutai's 1.6B. The export checks each tensor's name and shape."""
     folder = tmp_path_factory.mktemp("mimi")
-    config = published_config(LARGE) | {"mimi": {}, "branches": 1, "codebooks": 32}
+    config = kyutai_config(large=True) | {"mimi": {}, "branches": 1, "codebooks": 32}
     stages = {}
     for stage in ("codec", "encoder"):
         graph = folder / f"{stage}.step.onnx"

@@ -9,7 +9,8 @@ from tritone_build.recipe import corpus
 from tritone_loadtest.prompts import PARAGRAPH, SENTENCES
 
 
-def test_the_recipe_learns_and_writes_a_checkpoint_that_steps_as_it_trained(tmp_path, monkeypatch):
+def test_the_recipe_learns_and_writes_a_checkpoint_that_steps_as_it_trained(tmp_path, monkeypatch, request):
+    request.addfinalizer(lambda: torch.set_flush_denormal(False))  # which the recipe turns on for its process
     seen = {}
 
     def train(student, examples, steps, save):

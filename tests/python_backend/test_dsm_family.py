@@ -60,7 +60,7 @@ def test_codebooks_with_an_acoustic_delay_are_fed_and_regrouped_as_kyutai_does(b
     take.read(words)
     fed = []
     while take.call():  # a word on step 0 and the end on step 5; a code tells the step that made it
-        fed.append(take.last_codes.tolist())
+        fed.append(take.feed.pending.pop()[1].tolist())
         take.advance(take.step == 5, np.full(3, take.step) if take.call().stage == "frame" else None)
     start = 1024
     assert fed[:4] == [[start] * 3, [-1, start, start], [-1, start, start], [-1] * 3]

@@ -30,7 +30,7 @@ def test_the_longest_pauses_are_kept_and_are_no_runaway(tiny):
 
 def test_a_voice_whose_state_was_dropped_is_worked_out_again(tiny, monkeypatch):
     expected = Rig(tiny.bundle).say("Hello.", voice="bo")
-    monkeypatch.setattr(pooled, "READY_VOICES", dict.fromkeys(pooled.READY_VOICES, 1))
+    monkeypatch.setattr(pooled, "KEPT_ROWS", dict.fromkeys(pooled.KEPT_ROWS, 1))
     rig = Rig(tiny.bundle)
     neighbour = rig.open().write("A neighbour speaks on.", end=True)
     for _ in range(25):

@@ -92,7 +92,7 @@ def test_triton_sees_the_chosen_gpu_and_no_other(monkeypatch, tmp_path, users, d
     if users:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", users)
     with pytest.raises(LaunchError, match=f"sees {expected}"):
-        launch(Settings(device=device)).__enter__()
+        launch(Settings(runtime="torch", device=device)).__enter__()
 
 
 def test_a_gpu_that_is_not_there_is_named_before_triton_starts():

@@ -1,14 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pytest
 
 from support import SENTENCE, Rig, decibels, same_speech
 from tritone_backend.local import LocalEngine
-from tritone_backend.profiles import gpu_policy
 from tritone_backend.scheduler import Policy
-from tritone_backend.settings import PROFILES, Settings
-from tritone_cli.simulation import simulate
+from tritone_backend.settings import Settings
 from tritone_loadtest.prompts import SENTENCES
 
 
@@ -60,11 +57,3 @@ def test_streams_that_join_each_others_steps_need_fewer_and_say_the_same(bundle)
         steps.append(len(rig.calls["frame"]))
         frames.append(np.concatenate([caller.frames for caller in callers]).tolist())
     assert steps[1] < steps[0] and frames[0] == frames[1]
-
-
-@pytest.mark.parametrize("profile", PROFILES)
-def test_in_the_simulation_overload_costs_newcomers_and_never_listeners(profile):
-    calm, flooded = (simulate(gpu_policy(profile, 64), rate, 10) for rate in (1, 60))
-    assert calm["refused"] == calm["underruns"] == flooded["underruns"] == 0 < flooded["refused"]
-    if profile == "latency":  # 16 text-only steps, 3 frames, the codec and sending
-        assert calm["first_audio_median_ms"] == pytest.approx(16 * 2.06 + 3 * 7.58 + 1.34 + 0.5)

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from support import SENTENCE, Rig, same_frames, same_speech
 from tritone import InvalidError
-from tritone_backend.families.prompted import PIECE
 from tritone_backend.families.qwen import CONTEXT
 from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
+from tritone_backend.stages import PREFILL_CHUNK
 from tritone_backend.text.passages import Passage, Sizes
 from tritone_backend.text.words import Words
 from tritone_cli.engine_runs import int8_error
@@ -63,7 +63,7 @@ def test_passages_do_not_depend_on_the_fragments_and_lose_no_letter(fragments, c
 
 def test_a_long_text_letter_by_letter_equals_the_whole_and_has_each_word_in_order(prompted):
     rig = Rig(prompted)
-    whole, caller = rig.say(LONG), rig.open()
+    whole, caller = rig.say(LONG, whole_text=False), rig.open()
     assert sum(call["fresh"][0] for call in rig.calls["codec"]) > 1, "it took several passages"
     for letter in LONG:
         caller.write(letter)
@@ -92,15 +92,16 @@ def test_a_long_prompt_lets_a_listener_who_is_nearly_dry_go_between_its_pieces(t
     playing = rig.open().write(SENTENCE * 3, end=True)
     while not playing.outputs:
         rig.turn()
+    before_it = len(rig.calls["temporal"])
     rig.open(instruction="Speak up, please. " * 20).write(SENTENCE, end=True)
     while rig.now < 2:
         before = len(rig.calls["temporal"])
         rig.turn()
         rig.now += 0.06 if len(rig.calls["temporal"]) > before else 0.005
         assert playing.stream.deadline > rig.now - 0.06
-        if len(rig.calls["temporal"]) == 3:
+        if len(rig.calls["temporal"]) == before_it + 3:
             break
-    assert [call["text"].shape for call in rig.calls["temporal"]] == [(1, PIECE)] * 3
+    assert [call["text"].shape for call in rig.calls["temporal"][before_it:]] == [(1, PREFILL_CHUNK)] * 3
 
 
 @pytest.mark.parametrize("text", ["", " \n", "?!", "- - -"])
@@ -153,7 +154,7 @@ def test_what_a_model_cannot_do_is_invalid(bundle, tiny_pocket, tiny_qwen, tiny_
         (tiny_custom.bundle, {"instruction": "\udce9"}, "must be text"),
         (tiny_custom.bundle, {"language": "nl"}, "not speak dutch: it has auto, chinese, english"),
         (tiny_custom.bundle, {"language": 3}, "must be text"),
-        (tiny_custom.bundle, {"voice": "nobody"}, "the voices are serena, vivian"),
+        (tiny_custom.bundle, {"voice": "nobody"}, "the voices are aiden, serena, vivian"),
     ]:
         with pytest.raises(InvalidError, match=cause):
             Rig(model).open(**options)

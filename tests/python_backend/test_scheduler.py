@@ -1,5 +1,6 @@
 import pytest
 
+from tritone_backend.profiles import gpu_policy
 from tritone_backend.scheduler import Call, Policy, Scheduler, Work
 
 TEXT, FRAME = Call("temporal", "step"), Call("frame", "step")
@@ -24,16 +25,47 @@ def test_the_order_is_running_dry_then_newcomers_then_deadlines(scheduler):
 
 def test_a_newcomers_delay_runs_first_unless_a_listener_is_running_dry(scheduler):
     newcomer, rich, poor = Work(1, NOW, call=TEXT), listener(2, 3, ready=0), listener(0, 0.1, ready=0)
-    assert scheduler.pick_step([rich, newcomer], NOW) == [newcomer]
-    assert scheduler.pick_step([rich, newcomer, poor], NOW) == [poor, rich]
+    assert scheduler.pick_step([rich, newcomer], NOW) == ([newcomer], TEXT)
+    assert scheduler.pick_step([rich, newcomer, poor], NOW) == ([poor, rich], FRAME)
 
 
 def test_a_stream_that_waits_for_text_is_frozen_and_holds_nobody_up(scheduler):
     waiting, rich = listener(0, -5, call=None, ready=0), listener(1, 3)
     assert scheduler.pick_chunk([waiting, rich], NOW) == ([rich], 8)
-    assert scheduler.pick_step([waiting, rich], NOW) == []  # its chunk is ready
+    assert scheduler.pick_step([waiting, rich], NOW) == ([], None)  # its chunk is ready
     rich.ready = 7
-    assert scheduler.pick_step([waiting, rich], NOW) == [rich]
+    assert scheduler.pick_step([waiting, rich], NOW) == ([rich], FRAME)
+
+
+def test_a_newcomer_whose_frame_waits_for_the_codec_does_not_sit_out_a_step(scheduler):
+    rich, newcomer = listener(0, 3, ready=0), Work(1, NOW, None, FRAME, ready=1)
+    assert scheduler.pick_step([rich, newcomer], NOW) == ([rich, newcomer], FRAME)
+
+
+def test_a_step_rides_in_a_call_that_does_more_unless_it_is_frozen(scheduler):
+    poor, newcomer = listener(0, 0.05, ready=0), Work(1, NOW, call=TEXT, joins=(FRAME,))
+    frozen = Work(2, NOW, 101, call=None, ready=1, joins=(FRAME,))
+    assert scheduler.pick_step([poor, newcomer, frozen], NOW) == ([poor, newcomer], FRAME)
+
+
+@pytest.mark.parametrize("most", [1, 3])
+def test_the_oldest_newcomers_share_a_prompts_call(most):
+    prompt = Call("frame", "step", is_prompt=True)
+    newcomers = [Work(slot, NOW - slot, call=prompt) for slot in range(5)]
+    assert Scheduler(0.08, Policy(prompt_batch=most)).pick_step(newcomers, NOW) == (newcomers[-most:], prompt)
+
+
+def test_on_a_gpu_a_chunk_has_a_shape_that_is_one_launch():
+    scheduler = Scheduler(0.08, gpu_policy("balanced", 64))
+    for ready, expected in ((3, (40, 2)), (7, (32, 4)), (9, (8, 8))):
+        batch, frames = scheduler.pick_chunk([listener(slot, 3, None, ready) for slot in range(40)], NOW)
+        assert (len(batch), frames) == expected
+
+
+def test_a_newcomers_first_chunk_is_shared_only_with_those_who_cannot_wait():
+    scheduler = Scheduler(0.08, gpu_policy("latency", 8))
+    newcomers = [Work(slot, NOW, None, FRAME, ready=2, silent=1) for slot in (0, 1)]
+    assert scheduler.pick_chunk([*newcomers, listener(2, 3, ready=2)], NOW) == (newcomers, 2)
 
 
 def test_no_long_chunk_starts_just_before_a_pressed_stream_has_one(scheduler):

@@ -4,6 +4,7 @@ import ast
 import re
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,10 @@ from tritone_backend.bundle import BundleError, digest
 from tritone_backend.delivery.layout import Location
 from tritone_backend.delivery.pull import pull
 from tritone_backend.delivery.push import push
-from tritone_backend.runtimes import device, graph, plans, tensorrt
+from tritone_backend.runtimes import graph, hardware
+from tritone_backend.runtimes.gpu import device, engines, launch, plans, precompile, tensorrt
+from tritone_backend.runtimes.gpu.driver import Gpu, Version
+from tritone_backend.settings import Settings
 from tritone_build.bundler import fill_weights, graph_bytes
 from tritone_build.checkpoint import BUILTIN, Checkpoint
 
@@ -65,7 +69,7 @@ def test_a_temporal_step_copies_no_cache(tmp_path):
 
 def test_an_engine_is_cached_by_gpu_version_graph_and_weights(bundle, monkeypatch):
     def place(bundle=bundle, gpu="H100", sizes=(1, 8)):
-        return tensorrt.engine_entry(bundle, bundle.graph("temporal"), gpu, sizes)
+        return engines.engine_entry(bundle, bundle.graph("temporal"), gpu, sizes)
 
     def changed(name):
         return replace(bundle, files=bundle.files | {name: "0"})
@@ -79,7 +83,8 @@ def test_an_engine_is_cached_by_gpu_version_graph_and_weights(bundle, monkeypatc
 
 def test_a_replica_that_pulled_its_gpus_engine_compiles_nothing(bundle, tmp_path, monkeypatch):
     def plan(bundle, gpu):
-        return tensorrt.cached_plan(bundle, bundle.graph("depth"), gpu, [(1, 1)], "bfloat16")
+        with engines.stage_plans(bundle, "depth", 1, gpu, "bfloat16") as found:
+            return found.by_operation["step"]
 
     monkeypatch.setenv("TRITONE_HOME", str(tmp_path / "job"))
     compiled = plan(bundle, "NVIDIA L4")
@@ -89,6 +94,35 @@ def test_a_replica_that_pulled_its_gpus_engine_compiles_nothing(bundle, tmp_path
     pulled = pull(str(tmp_path / "root"), "NVIDIA-L4")
     assert plan(pulled, "NVIDIA L4") == compiled
     assert plan(pulled, "NVIDIA H100") == b"compiled again"
+
+
+def test_a_new_engine_is_kept_only_once_it_has_passed_its_check(bundle, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITONE_HOME", str(tmp_path))
+    monkeypatch.setattr(plans, "compile_graph", lambda *_: plans.Plan(b"compiled", 0))
+    stage_plans = partial(engines.stage_plans, bundle, "depth", 1, "NVIDIA L4", "bfloat16")
+    with pytest.raises(BundleError), stage_plans():
+        raise BundleError("it does not agree with eager torch")
+    for is_new in (True, False):
+        with stage_plans() as found:
+            assert found == ({"step": b"compiled"}, is_new)
+
+
+def test_only_the_stages_that_lack_engines_are_compiled_before_a_start(bundle, tmp_path, monkeypatch, capsys):
+    def load_stage(bundle, stage, settings):
+        with engines.stage_plans(bundle, stage, settings.slots, gpu.name, hardware.precision(stage, gpu.capability)):
+            loaded.append(stage)
+
+    gpu, loaded = Gpu("Tesla T4", Version(7, 5), Version(13, 0)), []
+    settings = Settings(slots=2, runtime="tensorrt", device="cuda:0")
+    monkeypatch.setenv("TRITONE_HOME", str(tmp_path))
+    monkeypatch.setattr(plans, "compile_graph", lambda *_: plans.Plan(b"compiled", 0))
+    monkeypatch.setattr(precompile.driver, "gpu_at", lambda device: gpu)
+    monkeypatch.setattr(precompile, "load_stage", load_stage)
+    load_stage(bundle, "depth", settings)
+    for _ in range(2):
+        precompile.precompile(bundle, settings)
+    assert loaded == ["depth", "temporal", "codec"]
+    assert "compiling the codec stage for the Tesla T4 (2 of 2)" in capsys.readouterr().err
 
 
 def test_a_failure_is_given_its_first_cause():
@@ -104,11 +138,10 @@ def test_every_attribute_that_the_runner_uses_is_in_the_bindings():
     owners = {"trt": trt, "torch": torch, "builder": trt.Builder, "network": trt.INetworkDefinition}
     owners |= {"parser": trt.OnnxParser, "config": trt.IBuilderConfig, "profile": trt.IOptimizationProfile}
     owners |= {"engine": trt.ICudaEngine, "context": trt.IExecutionContext, "self._runtime": trt.Runtime}
-    owners |= {"bindings()": trt, "self._engines['step']": trt.ICudaEngine, "layer": trt.IAttentionInputLayer}
-    owners |= {"layer.attention": trt.IAttention, "stream": torch.cuda.Stream, "self._stream": torch.cuda.Stream}
-    owners |= {"self.graph": torch.cuda.CUDAGraph}
+    owners |= {"bindings()": trt, "layer": trt.IAttentionInputLayer, "layer.attention": trt.IAttention}
+    owners |= {"self.stream": torch.cuda.Stream, "self.graph": torch.cuda.CUDAGraph, "measured": trt.ITimingCache}
     used, seen = [], set()
-    for module in (plans, tensorrt, device):
+    for module in (plans, tensorrt, device, launch):
         tree = ast.parse(Path(module.__file__).read_text("utf-8"))
         used += [(ast.unparse(node.value), node.attr) for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
     for owner, name in sorted(used):

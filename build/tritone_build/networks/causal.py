@@ -8,11 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from .layers import Attend, Tails, Tensors, write_ring
-
-Rotate = Callable[[Tensor], Tensor]
+from .attention import Attend, Entries, Mask, Rotary, Tensors, cache_state, causal_mask, last_real, open_caches
+from .layers import Tails
 
 
 class Conv(nn.Module):
@@ -25,6 +23,11 @@ class Conv(nn.Module):
         self.conv: Any = nn.Conv1d(inputs, outputs, kernel, **options)
         self.down, self.dilation, self.reach = down, dilation, (kernel // down - 1) * dilation
         self.state_size = self.reach * down * inputs
+        # With few outputs, it is less work to shift the products than the inputs.
+        self._shifts_products = self.reach > 0 and outputs < inputs and down == 1
+
+    def lay_out(self) -> None:
+        _store_in_order(self.conv.weight, (1, 2, 0) if self._shifts_products else (2, 1, 0))
 
     def forward(self, x: Tensor, tails: Tails, repeat_first: Tensor | None = None) -> Tensor:
         """Rows marked in `repeat_first` take their first position, not zeros, for the time before it."""
@@ -37,7 +40,7 @@ class Conv(nn.Module):
             if repeat_first is not None:
                 before = torch.where(repeat_first.unsqueeze(2), torch.cat([x[:, :1]] * self.down, 2), joined[:, :1])
                 joined = torch.cat([before, folded], 1)
-            if conv.out_channels < conv.in_channels and self.down == 1:  # then it is less work to shift the products
+            if self._shifts_products:
                 products = (joined @ conv.weight.permute(1, 2, 0).flatten(1)).split(conv.out_channels, dim=2)
                 shifts = range(0, self.reach + 1, self.dilation)
                 return sum((y[:, i : i - self.reach or None] for i, y in zip(shifts, products, strict=True)), conv.bias)
@@ -55,6 +58,17 @@ class Up(nn.Module):
         super().__init__()
         self.name, self.stride, self.state_size = name, stride, (strides - 1) * inputs
         self.add_module(name, nn.ConvTranspose1d(inputs, outputs, strides * stride, **options))
+        self._laid_out: Tensor | None = None
+
+    def lay_out(self) -> None:
+        """The product's weights are [taps, inputs, stride, outputs]. No view gives that, so they are copied."""
+        conv = getattr(self, self.name)
+        if conv.groups == 1:
+            self._laid_out = self._as_product(conv.weight)
+            conv.weight = None
+
+    def _as_product(self, weight: Tensor) -> Tensor:
+        return weight.unflatten(2, (-1, self.stride)).permute(2, 0, 3, 1).flatten(2).flatten(0, 1)
 
     def forward(self, x: Tensor, tails: Tails) -> Tensor:
         conv = getattr(self, self.name)
@@ -63,10 +77,23 @@ class Up(nn.Module):
             new, old = conv.weight[:, 0].T.split(self.stride)
             y = taps[0].unsqueeze(2) * new + taps[1].unsqueeze(2) * old
         else:
-            weight = conv.weight.unflatten(2, (-1, self.stride)).permute(2, 0, 3, 1).flatten(2).flatten(0, 1)
+            weight = self._as_product(conv.weight) if self._laid_out is None else self._laid_out
             y = torch.cat(taps, 2) @ weight
         y = y.flatten(1).unflatten(1, (-1, conv.out_channels))
         return y if conv.bias is None else y + conv.bias
+
+
+def _store_in_order(weight: Tensor, axes: tuple[int, ...]) -> None:
+    """Keeps a weight's shape, and orders its memory so that permuting it to `axes` copies nothing."""
+    back = [axes.index(axis) for axis in range(len(axes))]
+    weight.data = weight.permute(axes).contiguous().permute(back)
+
+
+def lay_out(network: nn.Module) -> None:
+    """Reorders a loaded network's convolution weights, which torch would otherwise do on each call."""
+    for part in network.modules():
+        if isinstance(part, Conv | Up):
+            part.lay_out()
 
 
 def tails_state(module: nn.Module, rows: int) -> Tensors:
@@ -80,47 +107,36 @@ def counting(x: Tensor) -> Tensor:
     return torch.arange(x.shape[1], device=x.device)
 
 
-def sliding(tails: Tails, positions: Tensor, window: int, rotate: Rotate) -> Attend:
-    """Attention to the last `window` positions, which are kept as tails. One serves every layer."""
+def sliding(tails: Tails, positions: Tensor, window: int, rotate: Rotary, reach: Tensor | None = None) -> Attend:
+    """Attention to the last `window` positions, which are kept as tails. One serves every layer.
+
+    `reach` [B, T] gives each position a window of its own, which is no longer than that.
+    """
     held = torch.cat([positions[:, :1] + torch.arange(1 - window, 0, device=positions.device), positions], 1)
     ages = positions[:, None, :, None] - held[:, None, None]
-    visible = (held[:, None, None] >= 0) & (ages >= 0) & (ages < window)
+    recent = ages < (window if reach is None else reach[:, None, :, None])
+    mask = Mask((held[:, None, None] >= 0) & (ages >= 0) & recent, torch.float32)
 
     def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         keys, values = (tails.join(new, window - 1, time=2) for new in (rotate(k), v))
-        return F.scaled_dot_product_attention(rotate(q), keys, values, visible)
+        return mask.attend(rotate(q), keys, values)
 
     return attend
 
 
 class Growing:
-    """A prompt and its continuation in caches that never wrap. Of each row's positions, the first `count` are real.
+    """A call of a transformer whose caches never wrap. Of each row's positions in `x`, the first `count` are real."""
 
-    The others are padding. They are written too, but only where the row's next positions will overwrite them.
-    """
-
-    def __init__(self, t: Tensors, x: Tensor, rotary: Callable[[Tensor], Rotate]) -> None:
-        self._t, self._steps = t, counting(x)
+    def __init__(self, t: Tensors, x: Tensor, layers: int, rotary: Callable[[Tensor], Rotary], groups: int = 1) -> None:
+        self._t = t
+        self._steps = counting(x)
         positions = t["position"] + self._steps
-        self._rotate = rotary(positions)
-        self._visible = torch.arange(int(t["key0"].shape[2]), device=x.device) <= positions[:, None, :, None]
-        self.state = {"position": t["position"] + t["count"]}
+        mask = causal_mask(positions, int(t["key0"].shape[2]), x.dtype, groups)
+        self.caches = open_caches(t, layers, Entries(t["position"], self._steps), mask, rotary(positions))
 
-    @staticmethod
-    def zeros(rows: int, layers: int, heads: int, context: int, head_dim: int) -> Tensors:
-        shape = rows, heads, context, head_dim
-        caches = {f"{name}{i}": torch.zeros(shape) for i in range(layers) for name in ("key", "value")}
-        return caches | {"position": torch.zeros(rows, 1, dtype=torch.int64)}
-
-    def layer(self, i: int) -> Attend:
-        def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            t, index = self._t, self._t["position"].squeeze(1)
-            self.state[f"key{i}"] = keys = write_ring(t[f"key{i}"], self._rotate(k), index)
-            self.state[f"value{i}"] = values = write_ring(t[f"value{i}"], v, index)
-            return F.scaled_dot_product_attention(self._rotate(q), keys, values, self._visible, enable_gqa=True)
-
-        return attend
+    @property
+    def state(self) -> Tensors:
+        return {"position": self._t["position"] + self._t["count"]} | cache_state(self.caches)
 
     def last(self, x: Tensor) -> Tensor:
-        """Each row's last real position, [B, 1, C]."""
-        return (x * (self._steps + 1 == self._t["count"]).unsqueeze(2).to(x.dtype)).sum(1, keepdim=True)
+        return last_real(x, self._steps, self._t["count"])

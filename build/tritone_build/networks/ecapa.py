@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .layers import Tensors, nest
+from .attention import Tensors
+from .layers import nest
 
 _PUBLISHED = {  # its config.json leaves these out
     "mel_dim": 128,
@@ -60,7 +61,7 @@ class Ecapa(nn.Module):
     def state(self, rows: int) -> Tensors:
         return {}
 
-    def example(self, stage: str, rows: int) -> Tensors:
+    def example(self, method: str, rows: int) -> Tensors:
         return {"mel": torch.zeros(rows, 20, self.bins)}
 
     def encode(self, t: Tensors) -> Tensors:

@@ -1,19 +1,18 @@
 """Parts that the networks share, with parameters named and shaped as in Kyutai's weight files."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-NEWER = "newer"  # while tracing, the domain of operators that the tracer does not know
+from .attention import Attend, Tensors
+
 COLDEST = 1e-8  # temperature 0 means greedy
 
-Tensors = dict[str, Tensor]
-Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
-"""Mixes queries, keys and values, each [B, H, T, D]. Caches and masks live in here, not in a layer."""
+Fusible = list[tuple[nn.Module, str]]
+"""The functions of a network that are worth compiling, each as its owner and its name there."""
 
 
 def nest(module: nn.Module, *names: str) -> Any:
@@ -50,14 +49,29 @@ class Attention(nn.Module):
         self.in_proj_weight = nn.Parameter(torch.randn(sets * 3 * dim, dim) / math.sqrt(3 * dim))
         self.out_proj = nn.Linear(dim, sets * dim, bias=False)
 
-    def project(self, x: Tensor, first: int, count: int) -> tuple[Tensor, ...]:
-        """[B, T, dim] to `count` times [B, H, T, D]. Queries are block 0, keys 1, values 2."""
-        y = F.linear(x, self.in_proj_weight[first * self.dim : (first + count) * self.dim])
-        return y.unflatten(2, (count * self.heads, -1)).transpose(1, 2).split(self.heads, dim=1)
+    def weights(self, weight_set: int = 0) -> tuple[Tensor, Tensor]:
+        """Those that make the queries, keys and values, and those that merge the heads."""
+        start = weight_set * self.dim
+        return self.in_proj_weight[3 * start : 3 * (start + self.dim)], self.out_proj.weight[start : start + self.dim]
 
-    def merge(self, y: Tensor, weight_set: int = 0) -> Tensor:
-        weight = self.out_proj.weight[weight_set * self.dim : (weight_set + 1) * self.dim]
-        return F.linear(y.transpose(1, 2).flatten(2), weight)
+    def forward(self, x: Tensor, attend: Attend, weights: tuple[Tensor, Tensor]) -> Tensor:
+        return _merged(attend(*self._heads(x, weights[0], 3)), weights[1])
+
+    def keys_and_values(self, x: Tensor) -> tuple[Tensor, ...]:
+        return self._heads(x, self.in_proj_weight[self.dim :], 2)
+
+    def across(self, x: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """Attention from `x` to another sequence."""
+        (queries,) = self._heads(x, self.in_proj_weight[: self.dim], 1)
+        return _merged(F.scaled_dot_product_attention(queries, keys, values), self.out_proj.weight)
+
+    def _heads(self, x: Tensor, weight: Tensor, count: int) -> tuple[Tensor, ...]:
+        """[B, T, dim] to `count` times [B, H, T, D]."""
+        return F.linear(x, weight).unflatten(2, (count * self.heads, -1)).transpose(1, 2).split(self.heads, dim=1)
+
+
+def _merged(heads: Tensor, weight: Tensor) -> Tensor:
+    return F.linear(heads.transpose(1, 2).flatten(2), weight)
 
 
 class Gating(nn.Module):
@@ -87,12 +101,21 @@ class Layer(nn.Module):
     def forward(
         self, x: Tensor, attend: Attend, weight_set: int = 0, voice: tuple[Tensor, Tensor] | None = None
     ) -> Tensor:
-        mixed = attend(*self.self_attn.project(self.norm1(x), 3 * weight_set, 3))
-        x = x + self.self_attn.merge(mixed, weight_set)
-        if voice is not None:
-            (query,) = self.cross_attention.project(self.norm_cross(x), 0, 1)
-            x = x + self.cross_attention.merge(F.scaled_dot_product_attention(query, *voice))
         gating = self.gating[weight_set] if isinstance(self.gating, nn.ModuleList) else self.gating
+        return self.block(x, attend, self.self_attn.weights(weight_set), gating, voice)
+
+    def block(
+        self,
+        x: Tensor,
+        attend: Attend,
+        weights: tuple[Tensor, Tensor],
+        gating: nn.Module,
+        voice: tuple[Tensor, Tensor] | None,
+    ) -> Tensor:
+        """The same function for every set of weights."""
+        x = x + self.self_attn(self.norm1(x), attend, weights)
+        if voice is not None:
+            x = x + self.cross_attention.across(self.norm_cross(x), *voice)
         return x + gating(self.norm2(x))
 
 
@@ -121,40 +144,6 @@ class Embedding(nn.Module):
 
     def _rows(self, ids: Tensor) -> Tensor:
         return F.embedding(ids.clamp(min=0), self.weight) * (ids >= 0).unsqueeze(-1).to(self.weight.dtype)
-
-
-def rotary(positions: Tensor, head_dim: int, max_period: float, halves: bool = False) -> Callable[[Tensor], Tensor]:
-    """RoPE for positions [B, T] and tensors [B, H, T, D]. A pair is two adjacent lanes, or one in each half."""
-    lanes, half = torch.arange(head_dim, device=positions.device), head_dim // 2
-    sign, pair = (2 * (lanes >= half).long() - 1, lanes % half) if halves else (2 * (lanes % 2) - 1, lanes // 2)
-    # The first lane of each pair turns backwards, which puts the minus sign into its sine.
-    # The power is in float64 because in float32 its last bit depends on the CPU.
-    rates = sign * (float(max_period) ** (pair.double() / -half)).float()
-    angles = positions[:, None, :, None].float() * rates
-    cos, sin, partner = angles.cos(), angles.sin(), lanes - sign * (half if halves else 1)
-    return lambda x: (x.float() * cos + x.float().index_select(3, partner) * sin).to(x.dtype)
-
-
-class _Scatter(torch.autograd.Function):
-    @staticmethod
-    def forward(_: Any, cache: Tensor, new: Tensor, index: Tensor) -> Tensor:
-        return cache.clone()  # a trace needs only the shape
-
-    @staticmethod
-    def symbolic(g: Any, cache: Any, new: Any, index: Any) -> Any:
-        return g.op(f"{NEWER}::TensorScatter", cache, new, index, axis_i=2, mode_s="linear").setType(cache.type())
-
-
-def write_ring(cache: Tensor, new: Tensor, index: Tensor) -> Tensor:
-    """Writes `new` [B, H, T, D] into `cache` [B, H, S, D] from each row's `index`, which leaves room for it.
-
-    Exported as TensorScatter, which ONNX Runtime and TensorRT both do in place.
-    """
-    if torch.jit.is_tracing():
-        return _Scatter.apply(cache, new, index)
-    rows, steps = (torch.arange(new.shape[axis], device=index.device) for axis in (0, 2))
-    cache[rows[:, None], :, index[:, None] + steps] = new.transpose(1, 2)  # torch.compile keeps this one in place
-    return cache
 
 
 class Tails:
@@ -197,3 +186,9 @@ def sample(logits: Tensor, temperature: Tensor, top_k: int, uniform: Tensor) -> 
     cumulative = (values / temperature).softmax(-1).cumsum(-1)
     rank = (cumulative[:, :-1] < uniform).long().sum(-1, keepdim=True)
     return ids.gather(1, rank)
+
+
+def frame_outputs(codes: list[Tensor], logits: list[Tensor]) -> Tensors:
+    """A depth transformer's results. Sampling turns NaN into a code like any other, so `logit_sum` shows it."""
+    joined = torch.cat(logits, 1)
+    return {"codes": torch.cat(codes, 1), "logits": joined, "logit_sum": joined.flatten(1).sum(1, keepdim=True)}

@@ -1,4 +1,4 @@
-"""Kyutai's Mimi codec, streaming, a frame at a time. Parameters are named as in its weight file."""
+"""Kyutai's Mimi codec, with carried state. Parameters are named as in its weight file."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .layers import Attend, Attention, Chain, Scale, Tails, Tensors, nest, rotary, write_ring
+from .attention import Attend, Entries, Mask, Rotary, Tensors, cache_state, empty_caches, open_caches, rotary
+from .causal import counting, sliding
+from .layers import Attention, Chain, Scale, Tails, nest
 
 _POSITIONS = 2  # of the transformers, in a frame
 _WHOLE_CLIP = 750  # positions: 30 s
@@ -88,7 +90,7 @@ class _Layer(nn.Module):
         self.layer_scale_1, self.layer_scale_2 = Scale(c.dimension), Scale(c.dimension)
 
     def forward(self, x: Tensor, attend: Attend) -> Tensor:
-        x = x + self.layer_scale_1(self.self_attn.merge(attend(*self.self_attn.project(self.norm1(x), 0, 3))))
+        x = x + self.layer_scale_1(self.self_attn(self.norm1(x), attend, self.self_attn.weights()))
         return x + self.layer_scale_2(self.linear2(F.gelu(self.linear1(self.norm2(x)))))
 
 
@@ -146,8 +148,12 @@ class SplitQuantizer(nn.Module):
 class Mimi(nn.Module):
     """`step` and `encode` are functions of named tensors, with a row per stream."""
 
-    def __init__(self, c: MimiConfig, decodes: bool = True) -> None:
+    open_ended = ("codes",)
+
+    def __init__(self, c: MimiConfig, decodes: bool = True, codebooks: int | None = None) -> None:
+        """`codebooks` is how many it is given to decode."""
         super().__init__()
+        self.codebooks = codebooks or c.n_q
         self.config, self.frame_samples = c, _POSITIONS * math.prod(c.ratios)
         width, dim = c.n_filters, c.dimension
         encoder: list[nn.Module] = [_Conv(1, width, 7)]
@@ -168,48 +174,58 @@ class Mimi(nn.Module):
             del self.upsample, self.decoder_transformer, self.decoder
 
     def state(self, rows: int, encoder: bool = False) -> Tensors:
-        """Kyutai decodes in a ring as long as the window, so the first position of a frame sees one key fewer.
-        But they encode a voice whole, and to equal that the encoder's ring is a frame longer.
-        """
         c = self.config
-        chains = nn.ModuleList([self.encoder, self.downsample] if encoder else [self.upsample, self.decoder])
-        tails = torch.zeros(rows, sum(part.state_size for part in chains.modules() if isinstance(part, _Conv)))
-        shape = rows, c.num_heads, c.context + _POSITIONS * encoder, c.dimension // c.num_heads
-        rings = {f"{name}{i}": torch.zeros(shape) for i in range(c.num_layers) for name in ("key", "value")}
-        return rings | {"tails": tails, "position": torch.zeros(rows, 1, dtype=torch.int64)}
+        if encoder:
+            # Kyutai encodes a voice whole. To equal that, the ring is a frame longer than the window.
+            rings = empty_caches(rows, c.num_layers, c.num_heads, c.context + _POSITIONS, c.dimension // c.num_heads)
+            return rings | {"tails": torch.zeros(rows, _tails_size(self.encoder, self.downsample))}
+        windows = c.num_layers * 2 * c.dimension * (c.context - 1)
+        tails = torch.zeros(rows, _tails_size(self.upsample, self.decoder) + windows)
+        return {"tails": tails, "position": torch.zeros(rows, 1, dtype=torch.int64)}
+
+    def example(self, method: str, rows: int) -> Tensors:
+        if method == "encode":
+            return {"audio": torch.zeros(rows, self.frame_samples)}
+        return {"codes": torch.zeros(rows, 3, self.codebooks, dtype=torch.int64)}
 
     def step(self, t: Tensors) -> Tensors:
-        """`codes` [B, 1, Q] to `audio` [B, samples]."""
-        tails, x = Tails(t["tails"]), self.quantizer.decode(t["codes"])
-        x, state = self._transform(self.decoder_transformer, self.upsample["convtr"](x, tails), t)
-        return state | {"audio": self.decoder(x, tails).squeeze(1), "tails": torch.cat(tails.kept, 1)}
+        """`codes` [B, frames, Q] to `audio` [B, samples]."""
+        tails = Tails(t["tails"])
+        x = self.upsample["convtr"](self.quantizer.decode(t["codes"]), tails).transpose(1, 2)
+        positions = t["position"] + counting(x)
+        # Kyutai decodes a frame at a time in a ring as long as the window, so its first position sees one key fewer.
+        reach = self.config.context - 1 + positions % _POSITIONS
+        attend = sliding(tails, positions, self.config.context, self._rotary(positions), reach)
+        for layer in self.decoder_transformer["transformer"]["layers"]:
+            x = layer(x, attend)
+        audio = self.decoder(x.transpose(1, 2), tails).squeeze(1)
+        return {"audio": audio, "tails": torch.cat(tails.kept, 1), "position": positions[:, -1:] + 1}
 
     def encode(self, t: Tensors) -> Tensors:
-        """`audio` [B, samples] to `codes` [B, n_q]."""
+        """One frame's `audio` [B, samples] to its `codes` [B, n_q]."""
         tails = Tails(t["tails"])
-        x, state = self._transform(self.encoder_transformer, self.encoder(t["audio"].unsqueeze(1), tails), t)
-        x = self.downsample["conv"](x, tails, repeat_first=t["position"] == 0)
-        return state | {"codes": self.quantizer.encode(x), "tails": torch.cat(tails.kept, 1)}
+        x = self.encoder(t["audio"].unsqueeze(1), tails).transpose(1, 2)
+        layers = self.encoder_transformer["transformer"]["layers"]
+        first, size = t["position"], int(t["key0"].shape[2])
+        steps = torch.arange(_POSITIONS, device=x.device)
+        positions = first + steps
+        mask = self._ring_mask(positions, size)
+        caches = open_caches(t, len(layers), Entries(first % size, steps), mask, self._rotary(positions))
+        for layer, cache in zip(layers, caches, strict=True):
+            x = layer(x, cache)
+        x = self.downsample["conv"](x.transpose(1, 2), tails, repeat_first=first == 0)
+        state = cache_state(caches) | {"position": first + _POSITIONS, "tails": torch.cat(tails.kept, 1)}
+        return state | {"codes": self.quantizer.encode(x)}
 
-    def _transform(self, transformer: Any, x: Tensor, t: Tensors) -> tuple[Tensor, Tensors]:
-        c, first, size = self.config, t["position"], int(t["key0"].shape[2])
-        positions = first + torch.arange(_POSITIONS, device=x.device)
-        rotate = rotary(positions, c.dimension // c.num_heads, c.max_period)
+    def _rotary(self, positions: Tensor) -> Rotary:
+        return rotary(positions, self.config.dimension // self.config.num_heads, self.config.max_period)
+
+    def _ring_mask(self, positions: Tensor, size: int) -> Mask:
         last = positions[:, -1:]
-        held = (last - (last + size - torch.arange(size, device=x.device)) % size)[:, None, None]  # by each entry
+        held = (last - (last + size - torch.arange(size, device=last.device)) % size)[:, None, None]  # by each entry
         ages = positions[:, None, :, None] - held
-        visible, index = (held >= 0) & (ages >= 0) & (ages < c.context), (first % size).squeeze(1)
-        state = {"position": first + _POSITIONS}
+        return Mask((held >= 0) & (ages >= 0) & (ages < self.config.context), torch.float32)
 
-        def ring(i: int) -> Attend:
-            def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-                state[f"key{i}"] = keys = write_ring(t[f"key{i}"], rotate(k), index)
-                state[f"value{i}"] = values = write_ring(t[f"value{i}"], v, index)
-                return F.scaled_dot_product_attention(rotate(q), keys, values, visible)
 
-            return attend
-
-        x = x.transpose(1, 2)
-        for i, layer in enumerate(transformer["transformer"]["layers"]):
-            x = layer(x, ring(i))
-        return x.transpose(1, 2), state
+def _tails_size(*chains: nn.Module) -> int:
+    return sum(part.state_size for chain in chains for part in chain.modules() if isinstance(part, _Conv))

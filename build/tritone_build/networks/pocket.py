@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .attention import Attend, Tensors, empty_caches, rotary
 from .causal import Conv, Growing, Up, counting, sliding, tails_state
-from .layers import Attend, Chain, Scale, Tails, Tensors, nest, rotary
+from .layers import Chain, Fusible, Scale, Tails, nest
 
 _FRAME, _START, _VOICE_FRAME, _VOICE_START = -1, -2, -3, -4  # in `ids`, beside the text's tokens
 _FADE_IN = 120  # samples
@@ -115,11 +116,14 @@ class Pocket(nn.Module):
         self.out_norm, self.out_eos = nn.LayerNorm(dim), nn.Linear(dim, 1)
         self.flow_net = _Head(self.latent, dim, flow["dim"], flow["depth"])
 
-    def state(self, rows: int) -> Tensors:
-        return Growing.zeros(rows, len(self.transformer["layers"]), self.heads, self.context, self.dim // self.heads)
+    def fusible(self) -> Fusible:
+        return [(self.flow_net, "forward"), *((layer, "forward") for layer in self.transformer["layers"])]
 
-    def example(self, stage: str, rows: int) -> Tensors:
-        if stage == "depth":
+    def state(self, rows: int) -> Tensors:
+        return empty_caches(rows, len(self.transformer["layers"]), self.heads, self.context, self.dim // self.heads)
+
+    def example(self, method: str, rows: int) -> Tensors:
+        if method == "depth":
             return {"hidden": torch.zeros(rows, 1, self.dim), "noise": torch.zeros(rows, 1, self.latent)}
         ids, count = (torch.ones(rows, length, dtype=torch.int64) for length in (3, 1))
         return {"ids": ids, "latents": torch.zeros(rows, 3, self.latent), "count": count}
@@ -132,10 +136,11 @@ class Pocket(nn.Module):
         x = torch.where((ids == _FRAME) | (ids == _START), frames, x)
         x = torch.where(ids == _VOICE_FRAME, F.linear(latents, self.speaker_proj_weight), x)
         x = torch.where(ids == _VOICE_START, self.bos_before_voice, x)
-        caches = Growing(t, x, self._rotary)
-        for i, layer in enumerate(self.transformer["layers"]):
-            x = layer(x, caches.layer(i))
-        return caches.state | {"hidden": self.out_norm(caches.last(x)).float()}
+        layers = self.transformer["layers"]
+        call = Growing(t, x, len(layers), self._rotary)
+        for layer, cache in zip(layers, call.caches, strict=True):
+            x = layer(x, cache)
+        return call.state | {"hidden": self.out_norm(call.last(x)).float()}
 
     def depth(self, t: Tensors) -> Tensors:
         """A frame's latent, and the score for the speech having ended."""
@@ -194,7 +199,7 @@ class PocketCodec(_CodecHalf):
             width *= 2
         self.decoder = Chain("model", Conv(self.dim, width, 7), *parts)
 
-    def example(self, stage: str, rows: int) -> Tensors:
+    def example(self, method: str, rows: int) -> Tensors:
         return {"codes": torch.zeros(rows, 3, self.latent)}
 
     def step(self, t: Tensors) -> Tensors:
@@ -218,7 +223,7 @@ class PocketEncoder(_CodecHalf):
         self.encoder = Chain("model", *parts, _Elu(), Conv(width, self.dim, 3))
         self.downsample = nest(Conv(self.dim, self.latent, 2 * self.stride, down=self.stride, bias=False), "conv")
 
-    def example(self, stage: str, rows: int) -> Tensors:
+    def example(self, method: str, rows: int) -> Tensors:
         return {"audio": torch.zeros(rows, self.frame_samples)}
 
     def encode(self, t: Tensors) -> Tensors:

@@ -1,4 +1,4 @@
-"""Qwen3-TTS's talker and code predictor. Parameters and settings are named as in its files."""
+"""Qwen3-TTS's talker and code predictor. Parameters and settings are named as in its files, after `packing`."""
 
 from functools import partial
 from typing import Any
@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .attention import Attend, DepthCache, DepthPass, Tensors, empty_caches, rotary
 from .causal import Growing
-from .layers import COLDEST, Attend, Embedding, Scale, Tensors, rotary, sample
+from .layers import COLDEST, Embedding, Fusible, Scale, frame_outputs, sample
 
 _SPEAKER = -2  # in place of a position's first code: it takes the speaker's vector
 
@@ -21,19 +22,23 @@ class Layer(nn.Module):
         queries, keys = (c[heads] * self.head_dim for heads in ("num_attention_heads", "num_key_value_heads"))
         self.state_size = 2 * keys * max(window - 1, 0)
         self.input_layernorm, self.post_attention_layernorm = nn.RMSNorm(dim, epsilon), nn.RMSNorm(dim, epsilon)
-        self.self_attn = _linears(q=(dim, queries), k=(dim, keys), v=(dim, keys), o=(queries, dim))
+        self._heads = [c["num_attention_heads"], c["num_key_value_heads"], c["num_key_value_heads"]]
+        self.self_attn = _linears(qkv=(dim, queries + 2 * keys), o=(queries, dim))
         for name in ("q_norm", "k_norm"):
             self.self_attn[name] = nn.Identity() if window else nn.RMSNorm(self.head_dim, epsilon)
-        self.mlp = _linears(gate=(dim, wide), up=(dim, wide), down=(wide, dim))
+        self.mlp = _linears(gate_up=(dim, 2 * wide), down=(wide, dim))
         self.self_attn_layer_scale, self.mlp_layer_scale = (Scale(dim) if window else nn.Identity() for _ in range(2))
 
     def forward(self, x: Tensor, attend: Attend) -> Tensor:
-        attention, mlp, y = self.self_attn, self.mlp, self.input_layernorm(x)
-        q, k, v = (attention[f"{name}_proj"](y).unflatten(2, (-1, self.head_dim)).transpose(1, 2) for name in "qkv")
+        attention = self.self_attn
+        qkv = attention["qkv_proj"](self.input_layernorm(x))
+        q, k, v = qkv.unflatten(2, (-1, self.head_dim)).transpose(1, 2).split(self._heads, dim=1)
         mixed = attend(attention["q_norm"](q), attention["k_norm"](k), v).transpose(1, 2).flatten(2)
         x = x + self.self_attn_layer_scale(attention["o_proj"](mixed))
-        y = self.post_attention_layernorm(x)
-        return x + self.mlp_layer_scale(mlp["down_proj"](F.silu(mlp["gate_proj"](y)) * mlp["up_proj"](y)))
+
+        down = self.mlp["down_proj"]
+        gate, up = self.mlp["gate_up_proj"](self.post_attention_layernorm(x)).split(down.in_features, dim=2)
+        return x + self.mlp_layer_scale(down(F.silu(gate) * up))
 
 
 def _linears(**shapes: tuple[int, int]) -> nn.ModuleDict:
@@ -45,6 +50,7 @@ class Transformer(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList(Layer(c, window) for _ in range(c["num_hidden_layers"]))
         self.norm = nn.RMSNorm(c["hidden_size"], c["rms_norm_eps"])
+        self.groups = c["num_attention_heads"] // c["num_key_value_heads"]
         self.rotary = partial(rotary, head_dim=c["head_dim"], max_period=c["rope_theta"], halves=True)
         for name, module in others.items():
             self.add_module(name, module)
@@ -74,6 +80,11 @@ class Qwen(nn.Module):
                 "small_to_mtp_projection": nn.Identity() if narrow == dim else nn.Linear(dim, narrow),
             }
         )
+        self.sample = sample
+
+    def fusible(self) -> Fusible:
+        layers = [*self.model.layers, *self.code_predictor["model"].layers]
+        return [(self, "embed"), (self, "first_scores"), (self, "sample"), *((layer, "forward") for layer in layers)]
 
     @property
     def _tables(self) -> list[Embedding]:
@@ -81,58 +92,67 @@ class Qwen(nn.Module):
 
     def state(self, rows: int) -> Tensors:
         c = self.talker
-        return Growing.zeros(rows, c["num_hidden_layers"], c["num_key_value_heads"], self.context, c["head_dim"])
+        return empty_caches(rows, c["num_hidden_layers"], c["num_key_value_heads"], self.context, c["head_dim"])
 
-    def example(self, stage: str, rows: int) -> Tensors:
+    def example(self, method: str, rows: int) -> Tensors:
         c, ints = self.talker, partial(torch.ones, rows, dtype=torch.int64)
         vector, groups = torch.zeros(rows, 1, c["hidden_size"]), c["num_code_groups"]
-        if stage == "temporal":
+        if method == "temporal":
             return {"text": ints(3), "last_codes": ints(3, groups), "speaker": vector, "count": ints(1)}
         draws = {"temperature": torch.ones(rows, 2), "uniform": torch.zeros(rows, groups)}
         return {"hidden": vector, "penalty": torch.ones(rows, c["vocab_size"]), "may_end": ints(1)} | draws
 
     def temporal(self, t: Tensors) -> Tensors:
-        """A position is the sum of its token in `text` [B, T] and its `last_codes` [B, T, Q]. A code of -1 is none."""
-        projection, codes = self.text_projection, t["last_codes"]
-        x = projection["linear_fc2"](F.silu(projection["linear_fc1"](self.model.text_embedding(t["text"]))))
-        x = x + t["speaker"].to(x.dtype) * (codes[:, :, :1] == _SPEAKER).to(x.dtype)
+        """Reads `text` [B, T] and `last_codes` [B, T, Q], and gives the `hidden` vector of each row's last position."""
+        talker = self.model
+        x = self.embed(t["text"], t["last_codes"], t["speaker"])
+        call = Growing(t, x, len(talker.layers), talker.rotary, talker.groups)
+        for layer, cache in zip(talker.layers, call.caches, strict=True):
+            x = layer(x, cache)
+        return call.state | {"hidden": talker.norm(call.last(x)).float()}
+
+    def embed(self, text: Tensor, codes: Tensor, speaker: Tensor) -> Tensor:
+        """A position is the sum of its token and its codes. A code of -1 is none."""
+        projection = self.text_projection
+        x = projection["linear_fc2"](F.silu(projection["linear_fc1"](self.model.text_embedding(text))))
+        x = x + speaker.to(x.dtype) * (codes[:, :, :1] == _SPEAKER).to(x.dtype)
         for i, table in enumerate(self._tables):
             x = x + table(codes[:, :, i])
-        caches = Growing(t, x, self.model.rotary)
-        for i, layer in enumerate(self.model.layers):
-            x = layer(x, caches.layer(i))
-        return caches.state | {"hidden": self.model.norm(caches.last(x)).float()}
+        return x
 
     def depth(self, t: Tensors) -> Tensors:
         """A frame's `codes` [B, Q]: the first from the talker's own head, and a pass of the predictor for each other.
 
         `penalty` [B, vocabulary] is 1 for a first code that has not been drawn yet. `temperature` is [B, 2].
         """
-        predictor = self.code_predictor
-        seen: dict[int, tuple[Tensor, Tensor]] = {}
-        hidden, uniform = t["hidden"].to(self.codec_head.weight.dtype), t["uniform"].split(1, dim=1)
-        first, rest = t["temperature"].clamp(min=COLDEST).split(1, dim=1)
+        predictor = self.code_predictor["model"]
+        hidden = t["hidden"].to(self.codec_head.weight.dtype)
+        uniform = t["uniform"].split(1, dim=1)
+        first_temperature, temperature = t["temperature"].clamp(min=COLDEST).split(1, dim=1)
+
         logits = [self.codec_head(hidden).float().squeeze(1)]
-        ids = torch.arange(self.talker["vocab_size"], device=hidden.device)
-        ends = (ids == self.talker["codec_eos_token_id"]) & (t["may_end"] > 0)
-        scores = torch.where(logits[0] < 0, logits[0] * t["penalty"], logits[0] / t["penalty"])
-        scores = torch.where((ids < predictor["lm_head"][0].out_features) | ends, scores, -1e9)
-        codes = [sample(scores, first, self.sampling["top_k"], uniform[0])]
+        scores = self.first_scores(logits[0], t["penalty"], t["may_end"])
+        codes = [self.sample(scores, first_temperature, self.sampling["top_k"], uniform[0])]
 
-        def so_far(i: int, rotate: Any) -> Attend:
-            def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-                opening, k = i not in seen, rotate(k)
-                seen[i] = (k, v) if opening else (torch.cat([seen[i][0], k], 2), torch.cat([seen[i][1], v], 2))
-                return F.scaled_dot_product_attention(rotate(q), *seen[i], is_causal=opening, enable_gqa=True)
+        length = len(uniform)  # the talker's vector, and every code but the last
+        rotate = predictor.rotary(torch.arange(length, device=hidden.device)[None])
+        caches = [DepthCache() for _ in predictor.layers]
+        for k, (table, head) in enumerate(zip(self._tables, self.code_predictor["lm_head"], strict=False)):
+            x = table.sampled(codes[-1])
+            if k == 0:
+                x = torch.cat([hidden, x], 1)
+            x = self.code_predictor["small_to_mtp_projection"](x)
+            current = DepthPass(k + 1 if k else 0, k + 2, length, x, rotate, predictor.groups)
+            for layer, cache in zip(predictor.layers, caches, strict=True):
+                x = layer(x, cache.at(current))
+            logits.append(head(predictor.norm(x if k else x[:, 1:])).float().squeeze(1))
+            codes.append(self.sample(logits[-1], temperature, self.sampling["subtalker_top_k"], uniform[k + 1]))
+        return frame_outputs(codes, logits)
 
-            return attend
-
-        for k, (table, head) in enumerate(zip(self._tables, predictor["lm_head"], strict=False)):
-            x = table.sampled(codes[-1]) if k else torch.cat([hidden, table.sampled(codes[0])], 1)
-            x = predictor["small_to_mtp_projection"](x)
-            rotate = predictor["model"].rotary(torch.arange(k + 1 if k else 0, k + 2, device=x.device)[None])
-            for i, layer in enumerate(predictor["model"].layers):
-                x = layer(x, so_far(i, rotate))
-            logits.append(head(predictor["model"].norm(x if k else x[:, 1:])).float().squeeze(1))
-            codes.append(sample(logits[-1], rest, self.sampling["subtalker_top_k"], uniform[k + 1]))
-        return {"codes": torch.cat(codes, 1), "logits": torch.cat(logits, 1)}
+    def first_scores(self, logits: Tensor, penalty: Tensor, may_end: Tensor) -> Tensor:
+        """With repeats penalised, and with no special code but the one that ends the speech."""
+        ids = torch.arange(self.talker["vocab_size"], device=logits.device)
+        is_sound = ids < self.code_predictor["lm_head"][0].out_features
+        ends = (ids == self.talker["codec_eos_token_id"]) & (may_end > 0)
+        scores = torch.where(logits < 0, logits * penalty, logits / penalty)
+        return torch.where(is_sound | ends, scores, -1e9)

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .attention import Tensors
 from .causal import Conv, Up, counting, sliding, tails_state
-from .layers import Tails, Tensors
+from .layers import Fusible, Tails
 from .mimi import MimiConfig, SplitQuantizer
 from .qwen import Transformer
 
@@ -18,6 +19,9 @@ class _Snake(nn.Module):
         self.alpha, self.beta = (nn.Parameter(torch.zeros(width)) for _ in range(2))  # as logarithms
 
     def forward(self, x: Tensor, tails: Tails) -> Tensor:
+        return self.activate(x)
+
+    def activate(self, x: Tensor) -> Tensor:
         wave = (x * self.alpha.exp()).sin()
         return x + wave * wave * (1 / (self.beta.exp() + 1e-9))
 
@@ -67,10 +71,13 @@ class QwenCodec(nn.Module):
         self.decoder.extend(last := [_Snake(width), Conv(width, 1, 7)])
         self._chain += last
 
+    def fusible(self) -> Fusible:
+        return [(part, "activate") for part in self.modules() if isinstance(part, _Snake)]
+
     def state(self, rows: int) -> Tensors:
         return tails_state(self, rows)
 
-    def example(self, stage: str, rows: int) -> Tensors:
+    def example(self, method: str, rows: int) -> Tensors:
         return {"codes": torch.zeros(rows, 3, self.codebooks, dtype=torch.int64)}
 
     def step(self, t: Tensors) -> Tensors:

@@ -16,7 +16,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .layers import Tails, Tensors
+from .attention import Tensors
+from .layers import Tails
 
 _LATENT = 192
 _UPSAMPLING = ((256, 8), (128, 8), (64, 4))  # input channels, stride
@@ -94,8 +95,11 @@ class VitsCodec(nn.Module):
 
     open_ended = ("codes",)
 
-    def __init__(self, card: int, noise_latents: int, frame_latents: int, lookahead_frames: int) -> None:
+    def __init__(
+        self, card: int, codebooks: int, noise_latents: int, frame_latents: int, lookahead_frames: int
+    ) -> None:
         super().__init__()
+        self.codebooks = codebooks
         self.frame_latents, self.lookahead_frames = frame_latents, lookahead_frames
         self.means = nn.Parameter(torch.randn(card, _LATENT))
         self.scales = nn.Parameter(torch.rand(card, _LATENT))
@@ -105,6 +109,9 @@ class VitsCodec(nn.Module):
 
     def state(self, rows: int) -> Tensors:
         return {"tails": torch.zeros(rows, _STATE_SIZE), "position": torch.zeros(rows, 1, dtype=torch.int64)}
+
+    def example(self, method: str, rows: int) -> Tensors:
+        return {"codes": torch.zeros(rows, self.lookahead_frames + 2, self.codebooks, dtype=torch.int64)}
 
     def step(self, t: Tensors) -> Tensors:
         """`codes` [B, frames + lookahead, Q] to `audio` [B, samples] in -1 to 1.

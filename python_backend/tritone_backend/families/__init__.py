@@ -31,6 +31,9 @@ class Take(Protocol):
     voices: list[int] | None  # what its rows start from: the keys of two voices, or -1. None for zeros
     done: bool
     overran: bool  # it is done because it ran far too long for its text
+    silent_frames: int  # at its start, which the model is known to leave without speech
+    muted_frames: int  # those of them that are replaced by silence
+    joins: tuple[Call, ...]  # beside its own call, those that could take its next step as well
 
     @property
     def continues(self) -> bool:

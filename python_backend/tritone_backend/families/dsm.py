@@ -16,11 +16,15 @@ from ..scheduler import Call
 from ..stages import Arrays
 from ..text.words import Pause, Turn, Word, Words
 from ..voices import Voices
+from .feed import Feed, Prefix, forgotten_rows, row_inputs
 from .starts import PREFIX
-from .timeline import Codes, Timeline
+from .timeline import Codes, Position, Timeline, step_inputs, steps_a_call
 from .word_machine import NOTHING, SPEAKERS, Pacing, WordMachine
 
-_TEXT_ONLY, _FRAME = Call("temporal", "step"), Call("frame", "step")
+_TEXT_ONLY, _TEXT_ONLY_RUN = Call("temporal", "step"), Call("temporal", "step", is_prompt=True)
+_FIRST_CODEBOOK, _FIRST_CODEBOOK_RUN = Call("frame", "first"), Call("frame", "first", is_prompt=True)
+_FRAME = Call("frame", "step")
+_CLICK_FRAMES = 2  # Kyutai's models start with these, before their first word. Its own package drops them
 _WORDS_A_READ = 4  # bounds the time that text with nothing to say can take from other streams
 _AS_KYUTAI_READS = str.maketrans("’:", "' ", "()")
 _DRAWS_AT_ONCE = 16  # steps
@@ -37,6 +41,8 @@ class DsmFamily:
         self.final_padding = settings.get("final_padding", 4)
         self.kyutai = bundle.family == "kyutai"  # its voices are files, and it reads tags
         self.speakers = self.kyutai and config["cross_attention"]
+        self.has_first_codebook = "first" in bundle.stages["depth"]
+        self.kept_prefixes: set[int] = set()
         self._branches, self._temperatures = config.get("branches", 1), config["lm_gen_config"]
         self._summed = {  # the values that each condition can take
             name: config["conditioners"][name]["lut"]["possible_values"]
@@ -88,16 +94,24 @@ class DsmFamily:
         take.conditions = [
             [*map(float, values)].index(take.guidance) if name == "cfg" else 0 for name, values in self._summed.items()
         ]
+        if self.kyutai:
+            take.silent_frames = take.muted_frames = _CLICK_FRAMES
+            # The step that takes the first word is the last that does not read it.
+            steps = min(self.pacing.initial_padding + 1, take.timeline.delay)
+            take.feed.prefix = Prefix.of(steps, voices, take.conditions)
         return take
 
     def inputs(self, call: Call, takes: Sequence["DsmTake"], slots: list[int]) -> Arrays:
-        uniform = np.array([next(take.uniform) for take in takes])
+        feeds = [take.feed for take in takes]
+        if call.is_prompt:
+            pieces = [take.feed.send(take.room) for take in takes]
+        else:
+            pieces = [feed.send(1) for feed in feeds]
+        uniform = np.array([take.uniform for take in takes])
         temperature = np.array([take.temperature for take in takes], np.float32)[:, None]
         arrays: Arrays = {
-            "rows": np.array(slots),
-            "fresh": np.array([take.step == 0 for take in takes], np.int64),
-            "last_text": np.array([take.last_text for take in takes]),
-            "last_codes": np.array([take.last_codes for take in takes]),
+            **row_inputs(feeds, pieces, slots),
+            **step_inputs(self.bundle, pieces),
             "text_choices": np.array([take.machine.outputs() for take in takes]),
             "text_temperature": np.minimum(temperature, np.float32(self._temperatures["text_temp"])),
             "text_uniform": uniform[:, :1],
@@ -106,25 +120,34 @@ class DsmFamily:
             arrays["voices"] = np.array([take.voices for take in takes])
         if self._summed:
             arrays["conditions"] = np.array([take.conditions for take in takes])
-        if call == _FRAME:
-            arrays |= {"temperature": temperature, "uniform": uniform[:, 1:]}
+        if call.stage == "frame":
+            arrays |= {"temperature": temperature, "uniform": uniform[:, 1:] if call == _FRAME else uniform[:, 1:2]}
             if self._branches == 2:
                 arrays["guidance"] = np.array([[take.guidance] for take in takes], np.float32)
         return arrays
 
     def advance(self, takes: Sequence["DsmTake"], outputs: Arrays) -> None:
         codes = outputs.get("codes", [None] * len(takes))
-        for take, word, row in zip(takes, outputs["word"][:, 0].tolist(), codes, strict=True):
-            take.advance(bool(word), row)
+        words, forgotten = outputs["word"][:, 0].tolist(), forgotten_rows(outputs, len(takes))
+        for take, word, row, was_forgotten in zip(takes, words, codes, forgotten, strict=True):
+            if take.feed.acknowledge(bool(was_forgotten)):
+                take.advance(bool(word), row)
 
 
 class DsmTake:
+    """Within the delay, a step whose outcome is forced needs no answer from the model.
+
+    So the word machine runs ahead through such steps, and the model then reads them all in one call.
+    """
+
     voices: list[int] | None
     speaker: int  # whose turn it is in the text that has been read
     temperature: float
     guidance: float
     conditions: list[int]
     continues = False
+    silent_frames = muted_frames = 0
+    joins: tuple[Call, ...] = ()
 
     def __init__(self, family: DsmFamily, timeline: Timeline, random: np.random.Generator) -> None:
         self.frames: list[Codes] = []
@@ -133,9 +156,11 @@ class DsmTake:
         self.done = self.overran = False
         self._allowance_s = _ALLOWANCE_S
         self.timeline, shape = timeline, (_DRAWS_AT_ONCE, 1 + len(timeline.delays))
-        self.uniform = (row for _ in count() for row in random.random(shape, np.float32))
+        self._draws = (row for _ in count() for row in random.random(shape, np.float32))
+        self.uniform = next(self._draws)  # for this step
         self.machine = WordMachine(family.pacing)
-        self.last_text, self.last_codes = timeline.fed(timeline.start, NOTHING, None)
+        self.feed: Feed[Position] = Feed(family.kept_prefixes)
+        self.feed.pending.append(timeline.fed(timeline.start, NOTHING, None))
         self._family = family
         self._written: deque[Word | None] = deque()  # for each waiting word, the written word that it starts
         self._announced: int | None = None  # the last speaker that the model was told of
@@ -149,7 +174,27 @@ class DsmTake:
         enough = self._text_complete or len(self._written) > self._family.pacing.second_stream_ahead
         return enough or (self.machine.pause_is_next and self.tokens > 0)
 
+    @property
+    def _can_step(self) -> bool:
+        """Padding while text is late would change the speech, so the stream freezes. Forced pads need no text."""
+        return not self.done and (self._has_words or (self.tokens > 0 and self.machine.forced is False))
+
+    @property
+    def room(self) -> int:
+        """The most steps that one call can read now. Several, and their padding, must end before the ring does."""
+        most = steps_a_call(self._family.bundle)
+        first = self.timeline.start + max(self.feed.fed, self.feed.prefix.length)
+        return most if first + most <= self._family.bundle.config["context"] else 1
+
     def read(self, words: Words) -> bool:
+        again = self._read_words(words)
+        if self.step >= self.timeline.delay or not self._family.kyutai:
+            return again
+        while self.step < self.timeline.delay and self._can_step and self.machine.forced is not None:
+            self.advance(self.machine.forced, None)
+        return self._read_words(words)
+
+    def _read_words(self, words: Words) -> bool:
         for _ in range(_WORDS_A_READ):
             if self._has_words:
                 return False
@@ -176,13 +221,33 @@ class DsmTake:
             self._written.append(None if i or not word.text else word)
 
     def call(self) -> Call | None:
-        # Padding while text is late would change the speech, so the stream freezes. Forced pads need no text.
-        if self.done or not (self._has_words or (self.tokens and self.machine.forced is False)):
+        if not self._can_step:
             return None
-        return _TEXT_ONLY if self.step < self.timeline.delay else _FRAME
+        timeline = self.timeline
+        if self.step >= timeline.delay + timeline.first_alone and len(self.feed.pending) == 1:
+            self.joins = ()
+            return _FRAME
+
+        # A step can always go in a call that makes more codebooks than it needs.
+        makes_first: tuple[Call, ...] = ()
+        if self._family.has_first_codebook and timeline.first_alone:
+            makes_first = _FIRST_CODEBOOK, _FIRST_CODEBOOK_RUN
+        room = self.room if makes_first else 1
+        piece = self.feed.peek(room)
+        if self.step < timeline.delay or not piece.is_last:
+            suited = [_TEXT_ONLY, _TEXT_ONLY_RUN, *makes_first, _FRAME]
+        else:
+            suited = [*makes_first, _FRAME]
+        self.joins = tuple(call for call in suited if room > 1 or not call.is_prompt)
+        return suited[1] if len(piece.positions) > 1 else suited[0]
 
     def advance(self, wants_word: bool, codes: Codes | None) -> None:
+        """`codes` are those that the step's call made, which may be more or fewer than a frame's."""
         timeline, machine = self.timeline, self.machine
+        if self.step < timeline.delay:
+            codes = None
+        elif codes is not None and len(codes) == 1:
+            codes = np.append(codes, [NOTHING] * (len(timeline.delays) - 1))
         text, entry = machine.output(wants_word), machine.advance(wants_word)
         if isinstance(entry, int):
             self._allowance_s += entry * self._family.bundle.frame_s
@@ -198,7 +263,8 @@ class DsmTake:
                 self.frames.append(timeline.frame(self._recent))
                 self._allowance_s = min(self._allowance_s, _MAX_ALLOWANCE_S) - self._family.bundle.frame_s
         self.step += 1
-        self.last_text, self.last_codes = timeline.fed(timeline.start + self.step, text, codes)
+        self.feed.pending.append(timeline.fed(timeline.start + self.step, text, codes))
+        self.uniform = next(self._draws)
         self._steps_left -= machine.ended
         self.overran = self._allowance_s < 0
         self.done = self.overran or not self._steps_left

@@ -11,6 +11,7 @@ from ..options import Options
 from ..stages import Arrays
 from ..text.passages import Passage, Sizes
 from ..voices import Voices
+from .feed import Feed
 from .prompted import PromptedFamily, PromptedTake
 
 FRAME, START, VOICE_FRAME, VOICE_START = -1, -2, -3, -4  # in place of a token: what else a position is
@@ -63,7 +64,7 @@ class PocketTake(PromptedTake):
     def __init__(
         self, family: PocketFamily, passage: Passage, voice: int, random: np.random.Generator, spread: float
     ) -> None:
-        super().__init__(passage, voice)
+        super().__init__(passage, voice, Feed(set()))  # a voice is already the state after its prefix
         self._family, self._random, self._spread = family, random, np.float32(spread)
         self._blank = np.zeros(family.config["mimi"]["quantizer"]["dimension"], np.float32)
         self._length: int | None = None  # in frames, once the model has said where it ends
@@ -74,8 +75,8 @@ class PocketTake(PromptedTake):
             return
         family, text = self._family, self.passage.text
         tokens = family.tokens(text)
-        self.pending = [(token, self._blank) for token in (*tokens, START)]
-        room = CONTEXT - LONGEST_VOICE - len(self.pending)
+        self.feed.pending = [(token, self._blank) for token in (*tokens, START)]
+        room = CONTEXT - LONGEST_VOICE - len(self.feed.pending)
         self._most = min(math.ceil((len(tokens) / 3 + 2) * family.config["mimi"]["frame_rate"]), room)
         usual = 5 if len(family.prepared(text).split()) <= _FEW_WORDS else 3
         self._after_ending = family.config["model_recommended_frames_after_eos"] or usual
@@ -90,6 +91,6 @@ class PocketTake(PromptedTake):
         if ends and self._length is None and self.made >= _LEAST_FRAMES:
             self._length = self.made + self._after_ending
         self.add_frame(latent := outputs["codes"][row])
-        self.pending = [(FRAME, latent)]
+        self.feed.pending = [(FRAME, latent)]
         self.done = self.made in (self._length, self._most)
         self.overran = self.done and self._length is None

@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..scheduler import Call
-from ..stages import Arrays
+from ..stages import PREFILL_CHUNK, Arrays
 from ..text.passages import Passage
 from ..text.words import Word, Words
+from .feed import Feed, forgotten_rows, position_inputs, row_inputs
 
-PIECE = 32  # most positions in one call, so that streams which are playing get their turns between a prompt's pieces
-_PROMPT, _PROMPTS_END, _FRAME = Call("temporal", "step", True), Call("frame", "step", True), Call("frame", "step")
+_PROMPT = Call("temporal", "step", is_prompt=True)
+_PROMPTS_END = Call("frame", "step", is_prompt=True)
+_FRAME = Call("frame", "step")
 _LETTERS_A_FRAME = 1.2  # 15 a second. Neither model tells where a word starts, so that is estimated from this
 
 Position = tuple[int, NDArray[Any]]
@@ -23,19 +25,22 @@ Position = tuple[int, NDArray[Any]]
 
 
 class PromptedTake(ABC):
-    def __init__(self, passage: Passage, voice: int) -> None:
+    silent_frames = muted_frames = 0
+    joins: tuple[Call, ...] = ()
+
+    def __init__(self, passage: Passage, voice: int, feed: Feed[Position]) -> None:
         self.frames: list[NDArray[Any]] = []
         self.starts: deque[tuple[int, Word]] = deque()
         self.voices: list[int] | None = [voice, -1]
         self.done = self.overran = False
         self.passage = passage
-        self.pending: list[Position] = []
-        self.fed = self.made = 0  # positions, and frames
+        self.feed = feed
+        self.made = 0  # frames
         self._timed = self._letters = 0
 
     @abstractmethod
     def queue(self) -> None:
-        """Fills `pending`, if the text allows."""
+        """Adds to the feed, if the text allows."""
 
     @abstractmethod
     def extras(self, drawing: bool) -> dict[str, Any]:
@@ -51,14 +56,17 @@ class PromptedTake(ABC):
     def read(self, words: Words) -> bool:
         again = self.passage.read(words)
         self.done |= self.passage.last and not self.passage.words
-        if not (self.done or self.pending):
+        if not (self.done or self.feed.pending):
             self.queue()
         return again
 
     def call(self) -> Call | None:
-        if self.done or not self.pending:
+        if self.done or not self.feed.pending:
             return None
-        return _PROMPT if len(self.pending) > PIECE else _PROMPTS_END if len(self.pending) > 1 else _FRAME
+        piece = self.feed.peek(PREFILL_CHUNK)
+        if not piece.is_last:
+            return _PROMPT
+        return _PROMPTS_END if len(piece.positions) > 1 else _FRAME
 
     def add_frame(self, frame: NDArray[Any]) -> None:
         self.frames.append(frame)
@@ -77,18 +85,13 @@ class PromptedFamily(Generic[T]):
     names: tuple[str, str]  # of the inputs that take a position's two parts
 
     def inputs(self, call: Call, takes: Sequence[T], slots: list[int]) -> Arrays:
-        rows = []
-        for take in takes:
-            piece = take.pending[:PIECE]
-            row = {"fresh": int(not take.fed), "voices": take.voices, "count": [len(piece)]}
-            rows.append(
-                row | dict(zip(self.names, zip(*piece, strict=True), strict=True)) | take.extras(call != _PROMPT)
-            )
-        return {name: np.array([row[name] for row in rows]) for name in rows[0]} | {"rows": np.array(slots)}
+        feeds = [take.feed for take in takes]
+        pieces = [feed.send(PREFILL_CHUNK) for feed in feeds]
+        extras = [{"voices": take.voices} | take.extras(call != _PROMPT) for take in takes]
+        arrays = {name: np.array([row[name] for row in extras]) for name in extras[0]}
+        return arrays | row_inputs(feeds, pieces, slots) | position_inputs(self.names, pieces)
 
     def advance(self, takes: Sequence[T], outputs: Arrays) -> None:
-        for row, take in enumerate(takes):
-            take.fed += min(len(take.pending), PIECE)
-            del take.pending[:PIECE]
-            if "codes" in outputs:
-                take.take_frame(outputs, row)
+        for row, forgotten in enumerate(forgotten_rows(outputs, len(takes))):
+            if takes[row].feed.acknowledge(bool(forgotten)):
+                takes[row].take_frame(outputs, row)

@@ -14,7 +14,9 @@ from ..options import Options
 from ..stages import Arrays
 from ..text.languages import NAMES
 from ..text.passages import Passage, Sizes
+from ..text.words import Words
 from ..voices import Voices
+from .feed import Feed, Prefix
 from .prompted import Position, PromptedFamily, PromptedTake
 
 CONTEXT = 1024  # positions: the longest prompt leaves over 15 s, and a usual one over a minute
@@ -24,6 +26,7 @@ _SIZES = Sizes(least=60, most=100, clause=80)
 # After a transcript, the first frame needs about as much text as a passage holds. So those are single sentences.
 _SIZES_AFTER_A_TRANSCRIPT = replace(_SIZES, least=6)
 _LEAST_FRAMES = 2
+_SILENT_FRAMES = 1  # unless it carries on from a clip
 _ALLOWANCE_S, _ALLOWANCE_A_TOKEN_S = 2.0, 0.8  # normal speech takes about 0.3 s a token
 
 
@@ -46,6 +49,7 @@ class QwenFamily(PromptedFamily["QwenTake"]):
     def __init__(self, voices: Voices) -> None:
         self.bundle, self.config, self._voices = voices.bundle, voices.bundle.config, voices
         self.talker, self.tokenizer = self.config["talker_config"], tokenizer(self.bundle)
+        self.kept_prefixes: set[int] = set()
         self._tensors = lru_cache(256)(voices.tensors)
         self._languages = [name for name in self.talker["codec_language_id"] if "dialect" not in name]
 
@@ -106,9 +110,15 @@ class QwenTake(PromptedTake):
         options: Options,
         random: np.random.Generator,
     ) -> None:
-        super().__init__(passage, key)
+        super().__init__(passage, key, Feed(family.kept_prefixes))
         talker, sampling = family.talker, family.config["generation"]
-        self._family, self._opening, self._whole, self._random = family, opening, options.whole_text, random
+        self._family, self._opening, self._random = family, opening, random
+        self._voice_key = key
+        self._asked_whole = options.whole_text
+        self._whole = False  # the passage's text is all read before its first frame
+        self._uniform = random.random(talker["num_code_groups"], np.float32)  # for its next frame
+        self.silent_frames = 0 if "transcript" in voice else _SILENT_FRAMES
+        self.muted_frames = family.config.get("muted_frames", 0)
         self._transcript = voice["transcript"].tolist() if "transcript" in voice else []
         self._speaker = voice.get("speaker", np.zeros(talker["hidden_size"], np.float32))[None]
         self._heard = [family.frame(talker["codec_bos_id"]), *voice.get("codes", ())]  # frames that wait for their text
@@ -118,6 +128,14 @@ class QwenTake(PromptedTake):
         usual = [sampling["temperature"], sampling["subtalker_temperature"]]
         self._temperature = np.array(usual if options.temperature is None else [options.temperature] * 2, np.float32)
 
+    def read(self, words: Words) -> bool:
+        """Unless the caller chose, text that came all at once is read whole by the models whose maker does so."""
+        if self._asked_whole is None:
+            self._whole = words.came_at_once and self._family.config["tts_model_type"] != "base"
+        else:
+            self._whole = self._asked_whole
+        return super().read(words)
+
     def queue(self) -> None:
         """Padding belongs only after the text's end, so without its token a frame waits."""
         family, complete = self._family, self.passage.complete
@@ -125,13 +143,22 @@ class QwenTake(PromptedTake):
         waiting = self._text[self._text_fed :]
         if not complete and (self._whole or len(waiting) < len(self._heard) or not self.passage.words):
             return
-        self.pending, self._opening = self._opening, []
+        positions = []
         if self._whole:
-            self.pending += [(token, family.frame(family.talker["codec_pad_id"])) for token in waiting]
+            positions += [(token, family.frame(family.talker["codec_pad_id"])) for token in waiting]
             self._text_fed, waiting = len(self._text), []
         waiting += [family.config["tts_pad_token_id"]] * len(self._heard)
-        self.pending += zip(waiting, self._heard, strict=False)
+        positions += zip(waiting, self._heard, strict=False)
         self._text_fed += len(self._heard)
+        if self._opening:
+            self.feed.prefix = self._prefix(len(positions))
+        self.feed.pending, self._opening = self._opening + positions, []
+
+    def _prefix(self, positions_after_opening: int) -> Prefix:
+        """The opening, and the positions after it that hold a token of the voice's transcript."""
+        length = len(self._opening) + min(len(self._transcript), positions_after_opening - 1)
+        opening = [(token, int(frame[0])) for token, frame in self._opening]
+        return Prefix.of(length, self._voice_key, opening, self._whole and bool(self._transcript))
 
     def _settle_text(self) -> None:
         family, passage = self._family, self.passage
@@ -151,8 +178,7 @@ class QwenTake(PromptedTake):
             return {"speaker": self._speaker}
         # Qwen's package lets the model end before it has read all of the text. That would drop words.
         may_end = self.made >= _LEAST_FRAMES and self._text_known[1] and self._text_fed >= len(self._text)
-        uniform = self._random.random(self._family.talker["num_code_groups"], np.float32)
-        draws = {"temperature": self._temperature, "uniform": uniform, "penalty": self._penalty}
+        draws = {"temperature": self._temperature, "uniform": self._uniform, "penalty": self._penalty}
         return {"speaker": self._speaker, "may_end": [int(may_end)]} | draws
 
     def take_frame(self, outputs: Arrays, row: int) -> None:
@@ -161,9 +187,10 @@ class QwenTake(PromptedTake):
             self.done = True
             return
         self.add_frame(codes)
+        self._uniform = self._random.random(len(codes), np.float32)
         self._heard, self._penalty[codes[0]] = [codes], family.config["generation"]["repetition_penalty"]
         allowance_s = _ALLOWANCE_S + _ALLOWANCE_A_TOKEN_S * (len(self._text) - len(self._transcript) - 1)
         most = min(
             max(allowance_s, _ALLOWANCE_S) / family.bundle.frame_s, family.config["generation"]["max_new_tokens"] - 1
         )
-        self.done = self.overran = self.made >= most or self.fed >= CONTEXT - 1
+        self.done = self.overran = self.made >= most or self.feed.fed >= CONTEXT - 1

@@ -8,7 +8,8 @@ import numpy as np
 from ..bundle import Bundle
 from ..stages import Arrays
 from ..voices import Voices
-from .timeline import Timeline
+from .feed import Piece
+from .timeline import Timeline, step_inputs
 from .word_machine import NOTHING
 
 EMBEDDING, PREFIX = "speaker_wavs", "codes"  # tensors of a voice's file: [125, 512], and [frames, codebooks]
@@ -42,8 +43,8 @@ def _hearing(bundle: Bundle, voice: Arrays) -> list[tuple[str, Arrays]]:
     """Kyutai's 0.75B carries on from the voice's speech."""
     timeline, unread = Timeline(bundle, voice[PREFIX]), np.zeros((1, 1), np.float32)
     unused: Arrays = {"text_choices": np.zeros((1, 2), np.int64), "text_temperature": unread, "text_uniform": unread}
-    fed = (timeline.fed(step, NOTHING, None) for step in range(timeline.start))
-    return [("step", unused | {"last_text": np.array([text]), "last_codes": codes[None]}) for text, codes in fed]
+    steps = (Piece([timeline.fed(step, NOTHING, None)], True) for step in range(timeline.start))
+    return [("step", unused | step_inputs(bundle, [piece])) for piece in steps]
 
 
 def _speakers(voices: list[Arrays]) -> Arrays:

@@ -7,9 +7,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..bundle import Bundle
+from ..stages import Arrays
+from .feed import Piece, position_inputs
 from .word_machine import NOTHING
 
 Codes = NDArray[np.int64]
+Position = tuple[list[int], Codes]
+"""The text and audio ids that a step reads, for each branch."""
+
+
+def steps_a_call(bundle: Bundle) -> int:
+    """The built-in voice's graph takes one, and so do Kyutai's in a bundle of format 1."""
+    return bundle.config.get("prefill_chunk") or 1
+
+
+def step_inputs(bundle: Bundle, pieces: Sequence[Piece]) -> Arrays:
+    if steps_a_call(bundle) > 1:
+        return position_inputs(("last_text", "last_codes"), pieces)
+    texts, codes = zip(*(piece.positions[0] for piece in pieces), strict=True)
+    return {"last_text": np.array(texts), "last_codes": np.array(codes)}
 
 
 class Timeline:
@@ -21,6 +37,7 @@ class Timeline:
         self._all_delays = np.array(config["delays"][1:])  # further steps, for each codebook that the model reads
         self.delays = self._all_delays[: config.get("codebooks")]  # for those that are made
         self.longest = int(self.delays.max())
+        self.first_alone = int(self.delays[1:].min())  # steps after the delay that make only the first codebook
         self._prefix = np.zeros((0, len(self.delays)), np.int64) if prefix is None else prefix[:, : len(self.delays)]
         self.start = len(self._prefix)  # the step on which the text starts, and the first frame that is new
         self._text_start, self._audio_start = config["text_card"], config["card"]
@@ -34,8 +51,8 @@ class Timeline:
         """The frame that the last `longest` + 1 steps' codes complete."""
         return np.concatenate([recent[delay][run] for delay, run in self._runs]) if self.longest else recent[0]
 
-    def fed(self, step: int, text: int, made: Codes | None) -> tuple[list[int], Codes]:
-        """The text and audio ids that a step reads, for each branch, given what the step before it made."""
+    def fed(self, step: int, text: int, made: Codes | None) -> Position:
+        """What a step reads, given what the step before it made."""
         if made is not None and step > self._settled:  # nearly every step, so it must be quick
             heard = made if self._branches == 1 else made.repeat(self._branches)
             return [text, NOTHING][: self._branches], np.append(heard, self._unmade) if len(self._unmade) else heard

@@ -1,12 +1,17 @@
-"""Executors of a bundle's graphs. Only `device`, `tensorrt` and `torch` need torch."""
+"""Executors of a bundle's graphs. Only those in `gpu` need torch."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from ..bundle import STAGES, Bundle
 from ..profiles import codec_lanes, int8_kind
 from ..settings import Settings
-from ..stages import Stages
+from ..stages import Stage, Stages
 from .pooled import PooledStage
+
+Watch = Callable[[str, Any], Stage]
+"""Is given a stage's name and the stage, and returns what to call in its place."""
 
 
 def load_stage(bundle: Bundle, name: str, settings: Settings) -> PooledStage:
@@ -16,20 +21,28 @@ def load_stage(bundle: Bundle, name: str, settings: Settings) -> PooledStage:
 
         return OnnxStage(bundle, name, settings.slots, codec_lanes(settings), int8_kind(settings, bundle, name))
     if settings.runtime == "tensorrt":
-        from .tensorrt import TensorRtStage
+        from .gpu.tensorrt import TensorRtStage
 
         return TensorRtStage(bundle, name, settings.slots, settings.device)
-    from .torch import TorchStage
+    from .gpu.torch import TorchStage
 
     return TorchStage(bundle, name, settings.slots, settings.device, fused=settings.on_gpu)
 
 
-def load_stages(bundle: Bundle, settings: Settings) -> Stages:
-    """One at a time, which takes the least memory."""
-    return Stages.chain(*(load_stage(bundle, name, settings) for name in STAGES))
+def load_stages(
+    bundle: Bundle, settings: Settings, watch: Watch = lambda name, stage: stage, *, side_by_side: bool = False
+) -> Stages:
+    """All three in this process. Loading them one at a time takes the least memory, and side by side the least time."""
+    if settings.runtime not in ("onnx", ""):
+        from .gpu.device import Frame
 
-
-def load_side_by_side(bundle: Bundle, settings: Settings) -> dict[str, PooledStage]:
-    """Except with torch or TensorRT: a CUDA graph's capture must have its process to itself."""
-    with ThreadPoolExecutor(len(STAGES) if settings.runtime == "onnx" else 1) as loaders:
-        return dict(zip(STAGES, loaders.map(lambda name: load_stage(bundle, name, settings), STAGES), strict=True))
+        # Never side by side: a CUDA graph's capture must have its process to itself.
+        loaded: dict[str, Any] = {name: load_stage(bundle, name, settings) for name in STAGES}
+        loaded["frame"] = Frame(loaded["temporal"], loaded["depth"])
+        return Stages(*(watch(name, loaded[name]) for name in ("temporal", "frame", "codec")))
+    if side_by_side:
+        with ThreadPoolExecutor(len(STAGES)) as loaders:
+            stages = list(loaders.map(lambda name: load_stage(bundle, name, settings), STAGES))
+    else:
+        stages = [load_stage(bundle, name, settings) for name in STAGES]
+    return Stages.chain(*map(watch, STAGES, stages))

@@ -1,6 +1,6 @@
-"""Rewrites attention to a growing cache for ONNX Runtime, so that a step reads only the positions that are filled.
+"""Rewrites attention for ONNX Runtime, so that it reads only the positions of a cache that are filled.
 
-The standard operators read the whole cache and mask most of it. A call of several positions must have one row.
+The graphs give each cache a fixed length and mask most of it, which suits a GPU and costs a CPU time.
 """
 
 import numpy as np
@@ -13,14 +13,43 @@ from . import graph
 _CONSTANTS = {"attention.flat": [0, 0, -1], "attention.axis": [1], "attention.one": 1}
 
 
+def grow_depth_caches(model: onnx.ModelProto) -> None:
+    """A depth transformer's caches become the keys and values so far, joined, and need no mask."""
+    makers = {node.output[0]: node for node in model.graph.node}
+    fixed = {name for name, node in makers.items() if node.op_type in ("Where", "Gather")}
+
+    def grow(cache: str) -> None:
+        maker = makers[cache]
+        if maker.op_type == "Where":
+            _, new, earlier = maker.input
+            maker.CopyFrom(helper.make_node("Concat", [earlier, new], [cache], axis=2))
+            grow(earlier)
+        elif maker.op_type == "Gather":  # the first pass
+            maker.CopyFrom(helper.make_node("Identity", maker.input[:1], [cache]))
+
+    for node in model.graph.node:
+        if node.op_type != "Attention" or node.input[1] not in fixed:
+            continue
+        query, keys, values, _ = node.input
+        is_first = makers[keys].op_type == "Gather"
+        grow(keys)
+        grow(values)
+        node.CopyFrom(helper.make_node("Attention", [query, keys, values], node.output, is_causal=int(is_first)))
+    graph.replace_nodes(model, list(model.graph.node), [])  # without the masks
+
+
 def read_only_what_is_filled(model: onnx.ModelProto) -> bool:
-    """Changes the model, if it is a transformer that takes prompts. The operator needs heads in eights of lanes."""
+    """Changes the model, if its caches never wrap. A call of several positions must then have one row.
+
+    The operator needs heads in eights of lanes.
+    """
     shapes = {value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim] for value in model.graph.input}
-    if "count" not in shapes or shapes[STATE + "key0"][3] % 8:
+    wraps = any(node.op_type == "Mod" and node.input[0] == STATE + "position" for node in model.graph.node)
+    if "count" not in shapes or wraps or shapes[STATE + "key0"][3] % 8:
         return False
     _, kv_heads, _, head_dim = shapes[STATE + "key0"]
     scatters = {node.output[0]: node for node in model.graph.node if node.op_type == "TensorScatter"}
-    queries = next(w.dims[0] for w in model.graph.initializer if w.name.endswith(("q_proj.weight", "out_proj.weight")))
+    queries = next(w.dims[1] for w in model.graph.initializer if w.name.endswith(("o_proj.weight", "out_proj.weight")))
     make = helper.make_node
     nodes = [
         make("Add", [STATE + "position", "count"], ["attention.ends"]),

@@ -1,6 +1,7 @@
 """Reads an ONNX graph's tensors, and rewrites the graph for half precision."""
 
 import math
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,15 +36,23 @@ def load(path: Path) -> onnx.ModelProto:
     return onnx.load(path, load_external_data=False)
 
 
-def inputs(path: Path, frames: int) -> dict[str, Spec]:
-    """`frames` fixes the one axis beside the batch that can be open: the length of a chunk or of a prompt's piece."""
-    tensors = {value.name: value.type.tensor_type for value in load(path).graph.input}
+def inputs(path: Path, length: int) -> dict[str, Spec]:
+    """`length` fixes the one axis beside the batch that can be open: the frames of a chunk, or a prompt's positions."""
     return {
-        name: Spec(
-            tuple(dim.dim_value or frames for dim in tensor.shape.dim[1:]), tensor.elem_type == TensorProto.INT64
-        )
-        for name, tensor in tensors.items()
+        name: Spec(tuple(size or length for size in spec.shape), spec.whole)
+        for name, spec in _open_inputs(path, path.stat().st_mtime_ns).items()
     }
+
+
+@lru_cache(64)
+def _open_inputs(path: Path, _written_at: int) -> dict[str, Spec]:
+    """An open axis has the size 0."""
+    specs = {}
+    for value in load(path).graph.input:
+        tensor = value.type.tensor_type
+        shape = tuple(dim.dim_value for dim in tensor.shape.dim[1:])
+        specs[value.name] = Spec(shape, whole=tensor.elem_type == TensorProto.INT64)
+    return specs
 
 
 def is_open_ended(path: Path) -> bool:
@@ -57,6 +66,28 @@ def weights(path: Path) -> dict[str, Weight]:
         if place := {entry.key: entry.value for entry in tensor.external_data}:
             found[tensor.name] = Weight(tuple(tensor.dims), path.with_name(place["location"]), int(place["offset"]))
     return found
+
+
+def merge_duplicates(model: onnx.ModelProto) -> None:
+    """Keeps one of each set of nodes that compute the same.
+
+    Each pass of a depth transformer is traced with its own slices and transposes of the weights. A
+    compiler would fold each of those into a copy of the weight.
+    """
+    outputs = {value.name for value in model.graph.output}
+    first: dict[tuple[object, ...], onnx.NodeProto] = {}
+    renamed: dict[str, str] = {}
+    nodes = []
+    for node in model.graph.node:
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+        settings = tuple(attribute.SerializeToString() for attribute in node.attribute)
+        twin = first.setdefault((node.op_type, tuple(node.input), settings, len(node.output)), node)
+        if twin is node or outputs.intersection(node.output):
+            nodes.append(node)
+        else:
+            renamed.update(zip(node.output, twin.output, strict=True))
+    model.graph.ClearField("node")
+    model.graph.node.extend(nodes)
 
 
 def replace_nodes(model: onnx.ModelProto, nodes: list[onnx.NodeProto], initializers: list[TensorProto]) -> None:
@@ -76,14 +107,16 @@ def replace_nodes(model: onnx.ModelProto, nodes: list[onnx.NodeProto], initializ
 
 
 def lowered(path: Path, precision: str) -> onnx.ModelProto:
-    """The graph with its products, and the state that only they read, in `precision`.
+    """The graph with its products, its embedding tables, and the state that only products read, in `precision`.
 
     The weights' files stay as they are: a compiler folds the casts into them.
     """
     model, half = load(path), _TYPES[precision]
+    merge_duplicates(model)
     if half == TensorProto.FLOAT:
         return model
     graph, nodes = model.graph, []
+    tables = {tensor.name for tensor in graph.initializer if tensor.data_type == TensorProto.FLOAT}
     exact = {name for node in graph.node for name in node.input[_HALVED.get(node.op_type, 0) :]}
     exact -= {node.input[0] for node in graph.node if node.op_type == "Shape"}
     halves = {}  # a tensor's name: the name of its half-precision form
@@ -99,7 +132,8 @@ def lowered(path: Path, precision: str) -> onnx.ModelProto:
         return halves[name]
 
     for node in graph.node:
-        count = _HALVED.get(node.op_type, 0)
+        is_lookup = node.op_type == "Gather" and node.input[0] in tables
+        count = 1 if is_lookup else _HALVED.get(node.op_type, 0)
         node.input[:count] = [halve(name) for name in node.input[:count]]
         nodes.append(node)
         if count and (name := node.output[0]) not in halves:

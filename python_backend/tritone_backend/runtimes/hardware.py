@@ -8,15 +8,18 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ..bundle import STAGES, STATE, Bundle
-from ..families.starts import WORKED_OUT
 from ..settings import MAX_SLOTS, Settings
 from . import graph
 from .gpu import driver
 from .gpu.driver import Gpu, Version
-from .pooled import READY_VOICES
+from .pooled import KEPT_ROWS
 
+# Estimates. A stage's launches share their scratch memory, so it is that of the largest.
 _PROCESS_BYTES = 1.0e9  # for each stage: a CUDA context, kernels, and scratch for the first batch sizes
+_CODEC_SCRATCH_BYTES = 1.5e9  # for the most frames that one launch decodes
 _SCRATCH_BYTES_A_SLOT = 16e6
+_CODEC_STATE_COPIES = 4  # its state is rewritten whole: the pool, what a launch joins and keeps, and the next state
+_ROWS_FOR_A_SWAP = 2
 
 # `./run` has the figures for CUDA 13 too, to decide what it installs.
 _DEFAULT_CUDA = 13  # of the torch and the TensorRT that our extras install
@@ -166,25 +169,29 @@ def _tensorrt_cuda() -> int | None:
 def precision(stage: str, capability: tuple[int, int] | None) -> str:
     """On a GPU of this compute capability, or on a CPU for None.
 
-    The transformers run in bfloat16, the type of their weights, which cannot overflow; only GPUs without it
-    take float16. A codec's rounding would be heard, and it is the smallest stage.
+    The transformers run in bfloat16, the type of their weights, which cannot overflow. On a GPU without it,
+    temporal takes float16, and depth float32, because Qwen3-TTS's code predictor passes the range of float16.
+    A codec's rounding would be heard, so it stays in float32, with its products in TF32 where a GPU has that.
     """
     if capability is None or stage == "codec":
         return "float32"
-    return "bfloat16" if capability >= (8, 0) else "float16"
+    if capability >= (8, 0):
+        return "bfloat16"
+    return "float16" if stage == "temporal" else "float32"
 
 
-def slots_within(bundle: Bundle, budget_bytes: float) -> int:
+def slots_within(bundle: Bundle, budget_bytes: float, capability: tuple[int, int] = (8, 0)) -> int:
     """How many streams fit in this much GPU memory. Raises ValueError if not even one does."""
-    fixed, a_slot = len(STAGES) * _PROCESS_BYTES, _SCRATCH_BYTES_A_SLOT
+    fixed = len(STAGES) * _PROCESS_BYTES + _CODEC_SCRATCH_BYTES
+    a_slot = _SCRATCH_BYTES_A_SLOT
     for stage in STAGES:
-        width = 4 if precision(stage, (8, 0)) == "float32" else 2
+        width = 4 if precision(stage, capability) == "float32" else 2
         for operation in bundle.stages[stage]:
             fixed += width * sum(weight.size for weight in graph.weights(bundle.graph(stage, operation)).values())
         specs = graph.inputs(bundle.graph(stage), 1)
         row = width * sum(math.prod(spec.shape) for name, spec in specs.items() if name.startswith(STATE))
-        ready = READY_VOICES.get(stage, 0) * ((bundle.family, stage) in WORKED_OUT)
-        fixed, a_slot = fixed + (ready + 1) * row, a_slot + row  # the one is for a move
+        fixed += (KEPT_ROWS.get(stage, 0) + _ROWS_FOR_A_SWAP) * row
+        a_slot += row * (_CODEC_STATE_COPIES if stage == "codec" else 1)
     if budget_bytes < fixed + a_slot:
         raise ValueError(f"this model needs {math.ceil((fixed + a_slot) / 1e8) / 10} GB of GPU memory for one stream")
     return min(int((budget_bytes - fixed) // a_slot), MAX_SLOTS)

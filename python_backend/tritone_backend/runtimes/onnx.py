@@ -11,11 +11,11 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from ..bundle import CACHE, NEXT, STAGES, STATE, UNREAD, Bundle
+from ..bundle import CACHE, NEXT, STAGES, STATE, UNREAD, Bundle, is_kv_cache
 from ..profiles import Int8, cores
 from ..stages import Arrays
-from .attention import read_only_what_is_filled
-from .graph import load
+from .attention import grow_depth_caches, read_only_what_is_filled
+from .graph import load, merge_duplicates
 from .int8 import quantise_products
 from .pooled import PooledStage, Slots
 
@@ -46,7 +46,6 @@ class OnnxStage(PooledStage):
             for operation in bundle.stages[name]
         }
         self.inputs = {operation: graph.inputs for operation, graph in self._graphs.items()}
-        self.frame_by_frame = name == "codec" and isinstance(self._graphs["step"].specs["codes"].shape[1], int)
         if name in STAGES:
             self._graphs["step"].warm_up(bundle.frames_a_call)
         self.ready_voices()
@@ -55,20 +54,32 @@ class OnnxStage(PooledStage):
 
     def run(self, operation: str, inputs: Arrays, slots: Slots) -> Arrays:
         graph = self._graphs[operation]
-        parts = [
-            graph.run({name: array[span] for name, array in inputs.items()}, slots[span])
-            for span in spans(slots.tolist(), _MAX_GAP if graph.caches else 0)
-        ]
+        if "count" in inputs and inputs["count"].max() > 1:
+            # A CPU gains nothing by batching prompts, and would compute their padding.
+            parts = [graph.run(graph.unpadded(inputs, i), slots[i, None]) for i in range(len(slots))]
+        else:
+            parts = [
+                graph.run({name: array[span] for name, array in inputs.items()}, slots[span])
+                for span in spans(slots.tolist(), _MAX_GAP if graph.caches else 0)
+            ]
         return parts[0] if len(parts) == 1 else {n: np.concatenate([part[n] for part in parts]) for n in parts[0]}
 
+    def frames_at_once(self, rows: int, frames: int) -> int:
+        """Mimi's graph in a bundle of format 1 takes one frame."""
+        return frames if self._graphs["step"].open_ended else 1
+
     def save(self, slot: int) -> Arrays:
-        return {name: state[slot].copy() for name, state in self.pool.items()}
+        filled = int(self.pool["position"][slot, 0])
+        rows = {name: state[slot] for name, state in self.pool.items()}
+        return {name: (row[:, :filled] if is_kv_cache(name) else row).copy() for name, row in rows.items()}
 
     def restore(self, slot: int, saved: Arrays | None) -> None:
-        step = self._graphs["step"]
+        reads_stale = self._graphs["step"].reads_stale
         for name, state in self.pool.items():
-            if saved or step.reads_stale or name not in step.caches:
-                state[slot] = saved[name] if saved else 0
+            if reads_stale if is_kv_cache(name) else saved is None:
+                state[slot] = 0
+            if saved is not None:
+                self.write(slot, name, saved[name])
 
     def write(self, slot: int, name: str, values: NDArray[Any]) -> None:
         self.pool[name][slot, *map(slice, values.shape)] = values
@@ -82,6 +93,8 @@ class _Graph:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
         model = load(path)
+        merge_duplicates(model)
+        grow_depth_caches(model)
         self.reads_stale = not read_only_what_is_filled(model)  # whether a cache must be cleared for a new stream
         tensors = quantise_products(model, path, *int8) if int8 else {}
         if values := [ort.OrtValue.ortvalue_from_numpy(tensor) for tensor in tensors.values()]:
@@ -90,6 +103,7 @@ class _Graph:
         self.pool = pool
         self.specs = {spec.name: spec for spec in self.session.get_inputs()}
         self.inputs = [name for name in self.specs if not name.startswith(STATE)]
+        self.open_ended = [name for name in self.inputs if isinstance(self.specs[name].shape[1], str)]
         self.state = [name.removeprefix(STATE) for name in self.specs if name.startswith(STATE)]
         for name in self.state:
             spec = self.specs[STATE + name]
@@ -98,6 +112,12 @@ class _Graph:
         self.caches = [name.removeprefix(CACHE) for name in names if name.startswith(CACHE)]
         self.outputs = [name for name in names if not name.startswith(CACHE)]
         self._binding = lru_cache(256)(lambda thread, shapes: _Binding(self, shapes))
+
+    def unpadded(self, inputs: Arrays, row: int) -> Arrays:
+        """One row of a batch of prompts, cut to its `count`."""
+        count = inputs["count"][row, 0]
+        own = {name: array[row, None] for name, array in inputs.items()}
+        return own | {name: own[name][:, :count] for name in self.open_ended}
 
     def warm_up(self, length: int) -> None:
         """Runs once on ones, in a row that its first stream will reset."""

@@ -2,14 +2,18 @@
 
 import re
 from functools import cache, lru_cache
-from typing import NamedTuple
-
-from unicode_rbnf import RbnfEngine
+from typing import Any, NamedTuple
 
 _MOST_DIGITS = 15  # a longer number is read digit by digit
 _RULES = {"plain": "numbering", "year": "numbering-year", "ordinal": "ordinal"}  # as Unicode's CLDR names them
 _RULES |= {gender: f"cardinal-{gender}" for gender in ("masculine", "feminine")}
-_engine = cache(RbnfEngine.for_language)
+
+
+@cache
+def _engine(language: str) -> Any:
+    from unicode_rbnf import RbnfEngine  # the GPU check runs where this is missing, on text with no numbers
+
+    return RbnfEngine.for_language(language)
 
 
 class _Language(NamedTuple):

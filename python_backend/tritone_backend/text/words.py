@@ -57,6 +57,7 @@ class Words:
 
     def __init__(self, offset: int) -> None:
         self.closed = False  # no more text will come
+        self.came_at_once = False  # in one fragment, which closed it
         self._text, self._offset, self._read = "", offset, 0
         self._ending = ""
         self._line_broke, self._spaced = True, True  # since the last word

@@ -6,6 +6,7 @@ import secrets
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -19,6 +20,7 @@ from typing import Any
 from tritone import Client, TritoneError
 from tritone._wire import MODEL, VOICES_MODEL
 
+from ..logs import is_ours
 from ..process_group import process_group
 from ..runtimes.hardware import choose
 from ..settings import Settings
@@ -35,13 +37,22 @@ class Server:
     def __init__(self, process: subprocess.Popen[bytes], host: str, ports: dict[str, int]) -> None:
         self.process, self.host, self.ports = process, host, ports
         self.loaded_at = 0.0
-        self.on_line: Callable[[bytes], None] = lambda line: None  # of its output, from now on
+        self._on_line: Callable[[bytes], None] = lambda line: None
         self._lines: deque[bytes] = deque(maxlen=500)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
     def address(self, protocol: str = "grpc") -> str:
         return address(self.host, self.ports[protocol])
+
+    def follow(self, on_line: Callable[[bytes], None]) -> None:
+        """Gives it what our models logged while they loaded, and all of Triton's output from now on.
+
+        The rest of a good start says only that there is no GPU.
+        """
+        for line in filter(is_ours, self._lines.copy()):
+            on_line(line)
+        self._on_line = on_line
 
     def failure(self, what: str) -> LaunchError:
         self._reader.join(0.5)
@@ -54,7 +65,7 @@ class Server:
         with self.process.stdout as output:
             for line in output:
                 self._lines.append(line)
-                self.on_line(line)
+                self._on_line(line)
 
 
 def address(host: str, port: int) -> str:
@@ -110,6 +121,8 @@ def launch(
                 bound = _bracket(host) if protocol == "grpc" else host
                 command += [f"--{protocol}-address={bound}", f"--{protocol}-port={ports[protocol]}"]
         environment |= _models_environment(settings) | {"OPENBLAS_NUM_THREADS": "1"}
+        if settings.runtime == "tensorrt":
+            _precompile(environment)
         with _running(command, environment, scratch, prefix) as process:
             server = Server(process, host, ports)
             _await_port(server, _COMPILING_TIMEOUT_S if settings.on_gpu else _START_TIMEOUT_S)
@@ -117,6 +130,14 @@ def launch(
             if warm_up:
                 _warm_up(server)
             yield server
+
+
+def _precompile(environment: dict[str, str]) -> None:
+    """Inside Triton the stages would all compile at once, with nobody to see their progress."""
+    command = [sys.executable, "-P", "-m", "tritone_backend.runtimes.gpu.precompile"]
+    with process_group(command, env=environment, stdin=subprocess.DEVNULL) as process:
+        if process.wait():
+            raise LaunchError("the engines could not be compiled, for the reason above")
 
 
 def _models_environment(settings: Settings) -> dict[str, str]:

@@ -19,6 +19,8 @@ from ..stream import Output
 _FAMILIES = {
     "first_audio_seconds": "From a stream's first text to its first audio",
     "stage_seconds": "One call of a stage",
+    "gpu_launches": "Shapes of call that a stage on a GPU is prepared for",
+    "cuda_graphs": "Those of them that run as a CUDA graph. The others are several times slower",
     "slots": "The most streams at once",
     "slots_in_use": "Open streams",
     "capacity": "Streams that would be admitted, at the costs measured lately",
@@ -61,6 +63,11 @@ class Metrics:
     def stage(self, name: str) -> Callable[[float], None]:
         self._metric("stage_seconds", stage=name)
         return lambda seconds: self._metric("stage_seconds", stage=name).observe(seconds)
+
+    def graphs(self, stage: str, counts: tuple[int, int] | None) -> None:
+        captured, launches = counts or (0, 0)
+        self._metric("cuda_graphs", stage=stage).set(captured)
+        self._metric("gpu_launches", stage=stage).set(launches)
 
     def close(self) -> None:
         """A metric that is left until the process exits crashes it."""

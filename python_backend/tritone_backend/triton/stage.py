@@ -6,6 +6,7 @@ import triton_python_backend_utils as pb
 
 from tritone._wire import MODEL
 
+from ..logs import log_as_json
 from ..runtimes import load_stage
 from ..stages import Arrays, Stage
 from .loading import load
@@ -21,7 +22,10 @@ class StageModel:
     def initialize(self, args: dict[str, str]) -> None:
         bundle, settings, prefix = load(args, stateful=self.stage != "depth")
         self._metrics = Metrics(prefix + MODEL)
-        self._run = timed(load_stage(bundle, self.stage, settings), self._metrics.stage(self.stage))
+        log_as_json()
+        stage = load_stage(bundle, self.stage, settings)
+        self._metrics.graphs(self.stage, stage.graph_counts())
+        self._run = timed(stage, self._metrics.stage(self.stage))
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self._answer(request) for request in requests]

@@ -17,13 +17,12 @@ import triton_python_backend_utils as pb
 from tritone import InvalidError, TritoneError
 from tritone import _wire as wire
 
-from ..bundle import STAGES
 from ..engine import Engine, RefusedError
 from ..logs import flush, log, log_as_json
 from ..options import parse_json
 from ..profiles import policy
-from ..runtimes import load_side_by_side
-from ..stages import Stages
+from ..runtimes import load_stages
+from ..stages import Stage, Stages
 from ..stream import Output, Sink, Stream
 from .commands import Commands
 from .loading import load
@@ -61,8 +60,7 @@ class TtsModel:
         log_as_json()
         self._metrics = EngineMetrics(args["model_name"], bundle, settings)
         if settings.inline:
-            loaded = load_side_by_side(bundle, settings)
-            stages = Stages.chain(*(timed(loaded[name], self._metrics.later(name)) for name in STAGES))
+            stages = load_stages(bundle, settings, self._measured, side_by_side=True)
         else:
             stages = Stages(*(remote_stage(prefix + name) for name in ("temporal", "frame", "codec")))
         self._name = args["model_name"]
@@ -76,6 +74,10 @@ class TtsModel:
         self._sending.start()
         gc.freeze()  # or each full collection walks every imported module, while all streams wait
         self._engine.start()
+
+    def _measured(self, name: str, stage: Any) -> Stage:
+        self._metrics.graphs(name, stage.graph_counts())
+        return timed(stage, self._metrics.later(name))
 
     def execute(self, requests: list[Any]) -> None:
         for request in requests:

@@ -12,9 +12,10 @@ from safetensors.torch import load_file, save_file
 
 import kyutai
 import maker_runs
+from tritone_bench import random_checkpoints
 from tritone_build.checkpoint import BUILTIN, Checkpoint
 from tritone_build.networks.catalog import network
-from tritone_loadtest import makers, random_checkpoints
+from tritone_loadtest import makers
 
 # A prime above the longest table's length, so that no two rows of a tensor are alike.
 PERIOD = 4099

@@ -39,6 +39,11 @@ def gpus() -> list[Gpu]:
         return []
 
 
+def gpu_at(device: str) -> Gpu:
+    """`device` is cuda:N, as `hardware.choose` leaves it."""
+    return gpus()[int(device.removeprefix("cuda:"))]
+
+
 def _describe(driver: ctypes.CDLL, index: int) -> Gpu:
     device = _integer(driver, "cuDeviceGet", index)
     name = ctypes.create_string_buffer(_NAME_BYTES)

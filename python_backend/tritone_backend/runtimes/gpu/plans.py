@@ -8,10 +8,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..bundle import UNREAD, Bundle, BundleError
-from . import graph
-from .hardware import gpu_count, precision
-from .rows import shapes
+from ...bundle import UNREAD, Bundle, BundleError
+from ...cache import read_checked, store_checked
+from ...shapes import Shape, shapes
+from .. import graph
+from ..hardware import precision, usable_gpus
 
 
 class Plan(NamedTuple):
@@ -21,7 +22,7 @@ class Plan(NamedTuple):
 
 @cache
 def bindings() -> Any:
-    names = ["tensorrt", "tensorrt_rtx"] if gpu_count() else ["tensorrt_rtx"]
+    names = ["tensorrt", "tensorrt_rtx"] if usable_gpus("tensorrt") else ["tensorrt_rtx"]
     return importlib.import_module(next(filter(find_spec, names), names[0]))
 
 
@@ -58,15 +59,22 @@ def require(result: Any, what: str) -> Any:
     return result
 
 
+def profiles(bundle: Bundle, stage: str, operation: str, slots: int) -> list[Shape]:
+    return shapes(bundle, stage, operation, slots, graph.is_open_ended(bundle.graph(stage, operation)))
+
+
 def compile_stage(bundle: Bundle, stage: str, slots: int) -> Iterator[tuple[str, Plan]]:
     """Each operation's plan, as for a GPU that has bfloat16."""
     for operation in bundle.stages[stage]:
-        calls = shapes(bundle, stage, operation, slots)
+        calls = profiles(bundle, stage, operation, slots)
         yield operation, compile_graph(bundle.graph(stage, operation), calls, precision(stage, (8, 0)))
 
 
-def compile_graph(path: Path, calls: Sequence[tuple[int, int]], dtype: str) -> Plan:
-    """One engine with a profile for each batch size and length: the fused attention kernels need a fixed batch."""
+def compile_graph(path: Path, calls: Sequence[tuple[int, int]], dtype: str, timings: Path | None = None) -> Plan:
+    """One engine with a profile for each batch size and length: the fused attention kernels need a fixed batch.
+
+    The file `timings` keeps what the builder has measured of its kernels, so that another compile is quicker.
+    """
     trt, log = bindings(), logger()
     log.lines = []
     builder = require(trt.Builder(log), "start")
@@ -89,10 +97,16 @@ def compile_graph(path: Path, calls: Sequence[tuple[int, int]], dtype: str) -> P
         config.add_optimization_profile(profile)
     if is_rtx():
         config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # or its launches cannot be captured
-        if not gpu_count():
+        if not usable_gpus("tensorrt"):
             config.num_compute_capabilities = 1
             require(config.set_compute_capability(trt.ComputeCapability.SM89, 0), "choose a GPU to compile for")
+        timings = None  # it measures no kernels
+    if timings:
+        measured = require(config.create_timing_cache(read_checked(timings) or b""), "read its timing cache")
+        config.set_timing_cache(measured, ignore_mismatch=False)  # if it refuses that, it measures them all again
     data = require(builder.build_serialized_network(network, config), f"compile {path}")
+    if timings:
+        store_checked(timings, bytes(measured.serialize()))
     if doubts := [line for line in log.lines if "not self-consistent" in line]:  # only a warning to TensorRT
         raise BundleError(f"TensorRT could not compile {path}: {doubts[0]}")
     sizes = [int(found[1]) for line in log.lines if (found := re.search(r"Total Activation Memory: (\d+)", line))]
