@@ -6,28 +6,22 @@ from functools import cache
 import pytest
 from huggingface_hub import constants
 
-import kyutai
-from stage_checks import FULL_SIZE, POCKET, QWEN, hub_id
+from stage_checks import HUB_IDS
 from support import ROOT
 from tritone_backend.bundle import BundleError
-from tritone_backend.runtimes.hardware import gpu_count
+from tritone_backend.runtimes.hardware import usable_gpus
+from tritone_bench.stand_ins import StandIn
 from tritone_build.bundler import build
-from tritone_cli.against_maker import random_checkpoint
 
 CACHE = ROOT / ".gpu_cache"
 
 
 @cache
 def model(name):
-    """The built-in voice, or another model at full size with random weights."""
+    """The built-in voice, or another model at full size with random weights, and two voices."""
     if name == "builtin":
         return build(name)
-    if name in (POCKET, QWEN):
-        return build(str(random_checkpoint(name)))
-    folder = CACHE / name
-    if not (folder / "written").exists():
-        (folder / "written").write_text("\n".join(voice.name for voice in kyutai.write_full_size(folder, name)))
-    return build(str(folder), voices=[str(folder / voice) for voice in (folder / "written").read_text().split()])
+    return StandIn.of(name).bundle()
 
 
 def pytest_collection_finish(session):
@@ -41,10 +35,10 @@ def pytest_collection_finish(session):
 
     Recogniser()
     model("builtin")
-    for name in FULL_SIZE:
+    for name, hub_id in HUB_IDS.items():
         model(name)
         try:
-            build(hub_id(name))
+            build(hub_id)
         except BundleError as error:
             print(f"\nThe published weights will not be tested: {error}")
     (CACHE / "prepared").touch()
@@ -53,8 +47,8 @@ def pytest_collection_finish(session):
 
 @pytest.fixture(scope="session", autouse=True)
 def home():
-    if not gpu_count():
-        pytest.skip("there is no NVIDIA GPU here")
+    if not usable_gpus("torch"):
+        pytest.skip("there is no NVIDIA GPU here that torch can use")
 
 
 @pytest.fixture(scope="session")

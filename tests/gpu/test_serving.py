@@ -6,18 +6,29 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from kyutai import LARGE
-from stage_checks import FULL_SIZE, POCKET, QWEN, hub_id
+from stage_checks import HUB_IDS
 from support import SENTENCE
 from tritone import Client
 from tritone_backend.bundle import BundleError
-from tritone_backend.runtimes.hardware import choose, slots_within
+from tritone_backend.runtimes.hardware import choose, has_tensorrt, slots_within
 from tritone_backend.settings import Settings
+from tritone_backend.triton.binary import LaunchError, find_triton
 from tritone_backend.triton.launcher import launch
+from tritone_bench.stand_ins import KYUTAI, QWEN, SPEECH_FRAMES
 from tritone_build.bundler import build
 from tritone_loadtest.prompts import SENTENCES
 
 TEXTS = SENTENCES[:20]
+
+
+@pytest.fixture(autouse=True)
+def installed(tmp_path):
+    if not has_tensorrt():
+        pytest.skip("TensorRT is not installed")
+    try:
+        find_triton(tmp_path)
+    except LaunchError as error:
+        pytest.skip(str(error))
 
 
 @contextmanager
@@ -35,7 +46,7 @@ def speak_together(client):
     return speeches
 
 
-@pytest.mark.parametrize("model", ["builtin", *map(hub_id, FULL_SIZE)])
+@pytest.mark.parametrize("model", ["builtin", *HUB_IDS.values()])
 def test_speech_is_understood(model, request):
     try:
         bundle = build(model)
@@ -51,21 +62,21 @@ def test_speech_is_understood(model, request):
     assert rate <= 0.05
 
 
-@pytest.mark.parametrize("model", [POCKET, QWEN])
+@pytest.mark.parametrize("model", ["pocket", QWEN])
 def test_prompts_and_steps_of_several_streams_give_the_forced_length(models, model):
     """With random weights. Qwen's length is forced by its limit, which is reported as a runaway."""
     with served(models(model)) as client, ThreadPoolExecutor(4) as callers:
         speeches = list(callers.map(lambda seed: client.speak(SENTENCE, seed=seed), range(8)))
-    assert {s.reason for s in speeches} == {"complete" if model == POCKET else "runaway"}
-    assert [s.duration_s for s in speeches] == pytest.approx([4] * 8, abs=0.1)
+    assert {s.reason for s in speeches} == {"complete" if model == "pocket" else "runaway"}
+    assert [s.duration_s for s in speeches] == pytest.approx([SPEECH_FRAMES * 0.08] * 8, abs=0.1)
 
 
 def test_the_large_model_streams_in_the_memory_that_its_budget_allows(models):
     """Other programs must leave the GPU's memory alone meanwhile."""
-    bundle = models(LARGE)
+    bundle = models(KYUTAI)
     free = torch.cuda.mem_get_info()[0]
     with served(bundle) as client:
         speak_together(client)
         used = free - torch.cuda.mem_get_info()[0]
-    print(f"\n{LARGE}: {Settings.slots} slots took {used / 1e9:.1f} GB")
+    print(f"\n{KYUTAI}: {Settings.slots} slots took {used / 1e9:.1f} GB")
     assert slots_within(bundle, used) <= Settings.slots <= slots_within(bundle, 1.5 * used)

@@ -4,35 +4,42 @@ import numpy as np
 import pytest
 import torch
 
-from stage_checks import FULL_SIZE, busy_calls, outputs
+from stage_checks import HUB_IDS, busy_calls, outputs
 from support import decibels
-from tritone_backend.runtimes import device
-from tritone_backend.runtimes.tensorrt import TensorRtStage
-from tritone_backend.runtimes.torch import TorchStage, load_network
-from tritone_build.networks import dsm, qwen
+from tritone_backend.runtimes.gpu.launch import tf32
+from tritone_backend.runtimes.gpu.torch import TorchStage, load_network
+from tritone_backend.runtimes.hardware import has_tensorrt
+from tritone_bench.gpu_check.stage_checks import plain_launches
 
 SLOTS, GPU = 32, "cuda:0"
 pytestmark = [
-    pytest.mark.parametrize("runtime", [TensorRtStage, TorchStage], ids=["tensorrt", "torch"]),
-    pytest.mark.parametrize("model", ["builtin", *FULL_SIZE]),
+    pytest.mark.parametrize("runtime", ["tensorrt", "torch", "fused"]),
+    pytest.mark.parametrize("model", ["builtin", *HUB_IDS]),
 ]
 
 
-@pytest.fixture(autouse=True)
-def exact(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+def load(runtime, bundle, name):
+    if runtime != "tensorrt":
+        torch.compiler.reset()
+        return TorchStage(bundle, name, SLOTS, GPU, fused=runtime == "fused")
+    if not has_tensorrt():
+        pytest.skip("TensorRT is not installed")
+    from tritone_backend.runtimes.gpu.tensorrt import TensorRtStage
+
+    return TensorRtStage(bundle, name, SLOTS, GPU)
 
 
 def graphed_outputs(runtime, bundle, name, calls):
     """Also checks that every bucket has a CUDA graph, and that plain launches give the same."""
-    stage = runtime(bundle, name, SLOTS, GPU)
-    assert all(launch.graph for launch in stage.launches.values())
+    stage = load(runtime, bundle, name)
+    captured, launches = stage.graph_counts()
+    assert captured == launches
+    stage.rows.of.sort()
     graphed = outputs(stage, calls)
-    for launch in stage.launches.values():
-        launch.graph = None
     stage.rows.of.sort()  # so that each call takes the bucket that it took before
-    for key, plain in outputs(stage, calls[:20]).items():
-        np.testing.assert_array_equal(graphed[key][: len(plain)], plain, key)
+    with plain_launches(stage):
+        for key, plain in outputs(stage, calls[:20]).items():
+            np.testing.assert_array_equal(graphed[key][: len(plain)], plain, key)
     return graphed
 
 
@@ -42,16 +49,16 @@ def test_a_stage_with_state_equals_float32(models, model, runtime, name, output,
     wraps = name == "temporal" and bundle.family in ("dsm", "kyutai")
     calls = list(busy_calls(bundle, name, SLOTS, bundle.config["context"] + 20 if wraps else 140))
     found = graphed_outputs(runtime, bundle, name, calls)[output]
-    monkeypatch.setattr(device, "precision", lambda *_: "float32")
-    expected = outputs(TorchStage(bundle, name, SLOTS, GPU, graphs=False), calls)[output]
+    monkeypatch.setattr("tritone_backend.runtimes.gpu.torch.tf32", lambda allowed: tf32(False))
+    expected = outputs(TorchStage(bundle, name, SLOTS, GPU, graphs=False, precision="float32"), calls)[output]
     errors = np.square(found - expected).reshape(len(found), -1).mean(1)
     worst_db = 10 * np.log10(np.square(expected).mean() / max(errors.max(), 1e-20))
-    print(f"\n{model} {name}, {runtime.__name__}: {decibels(expected, found):.0f} dB, worst row {worst_db:.0f} dB")
+    print(f"\n{model} {name}, {runtime}: {decibels(expected, found):.0f} dB, worst row {worst_db:.0f} dB")
     assert worst_db > least_db
 
 
 @torch.no_grad()
-def test_depth_draws_the_codes_that_float32_would(models, model, runtime, monkeypatch):
+def test_depth_draws_the_codes_that_float32_would(models, model, runtime):
     """Half precision may break a near tie the other way. So float32 is made to take the same codes, and judges each."""
     bundle = models(model)
     calls = list(busy_calls(bundle, "depth", SLOTS, 12))
@@ -69,13 +76,13 @@ def test_depth_draws_the_codes_that_float32_would(models, model, runtime, monkey
         misses.append((uniform - uniform.clamp(low, high)).abs()[~greedy])
         return code
 
-    for module in (dsm, qwen):
-        monkeypatch.setattr(module, "sample", judge)
+    network = load_network(bundle, "depth", GPU, torch.float32)
+    network.sample = judge
     inputs = {name: torch.tensor(np.concatenate([arrays[name] for arrays in calls]), device=GPU) for name in calls[0]}
-    exact = load_network(bundle, "depth", GPU, torch.float32).depth(inputs)["codes"]
+    exact = network.depth(inputs)["codes"]
     if bundle.family == "pocket":  # it draws nothing: its frames are latents
         assert decibels(exact.cpu(), codes.cpu()) > 25
         return
     regret, missed = torch.cat(regrets).max(), torch.cat(misses).mean()
-    print(f"\n{model} depth, {runtime.__name__}: worst greedy loss {regret:.3f} deviations, draws off by {missed:.4f}")
+    print(f"\n{model} depth, {runtime}: worst greedy loss {regret:.3f} deviations, draws off by {missed:.4f}")
     assert regret < 0.15 and missed < 0.02

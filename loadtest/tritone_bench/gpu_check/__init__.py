@@ -1,0 +1,1 @@
+"""`./run gpu-check`: proves and times the GPU path on random weights, with nothing installed and no network."""

@@ -1,0 +1,56 @@
+"""The parts of the check, in the order that tells the most soonest, and how much work each does."""
+
+from typing import NamedTuple
+
+from tritone_backend.bundle import STAGES
+
+from ..loads import BURST
+from ..stand_ins import KYUTAI, MODELS, QWEN
+
+PART_LIMIT_S = 480
+
+
+class Part(NamedTuple):
+    model: str
+    way: str
+
+    def __str__(self) -> str:
+        return f"{self.model}/{self.way}"
+
+    def is_named_by(self, name: str) -> bool:
+        """Its whole name, its model, its way, or the first word of its way."""
+        return name in (str(self), self.model, self.way, self.way.partition("-")[0])
+
+
+# Compiling a large model's engines can outlast one part. So each stage has its own, and `tensorrt` finds them cached.
+_TENSORRT = *(f"tensorrt-{stage}" for stage in STAGES), "tensorrt"
+_TRITON = "triton-latency", "triton-balanced"
+_OTHERS = [model for model in MODELS if model not in (QWEN, KYUTAI)]
+
+PARTS = [
+    *(Part(model, way) for model in (QWEN, KYUTAI) for way in ("graphs", "fused")),
+    *(Part(QWEN, way) for way in (*_TENSORRT, *_TRITON)),
+    *(Part(model, "graphs") for model in _OTHERS),
+    *(Part(KYUTAI, way) for way in (*_TENSORRT, *_TRITON)),
+    *(Part(model, way) for model in _OTHERS for way in ("fused", *_TENSORRT)),
+]
+
+
+def usual_parts(device: str) -> list[Part]:
+    """On a CPU the check is a rehearsal, so the slow ways run for one model only."""
+    if device == "cpu":
+        return [part for part in PARTS if part.model == QWEN or part.way == "graphs"]
+    return PARTS
+
+
+class Scale(NamedTuple):
+    slots: int  # on a GPU, fewer are taken if these do not fit
+    timed_calls: int
+    load_s: float  # of each Poisson load. 0 is none: a CPU cannot keep up with a full-size model
+    burst: int
+
+
+def scale(device: str, tiny: bool) -> Scale:
+    if device != "cpu":
+        return Scale(BURST, 20, 5 if tiny else 25, BURST)
+    return Scale(4, 3, 0.5, 4) if tiny else Scale(1, 1, 0, 0)
