@@ -8,6 +8,7 @@ from dataclasses import replace
 from tritone_backend.bundle import STAGES, Bundle
 from tritone_backend.runtimes import load_stage
 from tritone_backend.runtimes.gpu.plans import bindings, compile_stage
+from tritone_backend.runtimes.gpu.precompile import precompile
 from tritone_backend.runtimes.hardware import gpu_count
 from tritone_backend.settings import Settings
 from tritone_build.bundler import save
@@ -39,8 +40,7 @@ def run(args: Namespace) -> None:
     elif args.repository:
         write_repository(bundle, args.repository, args.prefix, settings)
     elif compiles:
-        for stage in STAGES:
-            load_stage(bundle, stage, settings)
+        precompile(bundle, settings)
     elif args.runtime == "tensorrt":
         print("tritone: there is no GPU here, so the engines will be compiled when it is first served", file=sys.stderr)
     print((args.output or args.repository or bundle.folder).resolve())

@@ -6,7 +6,7 @@ import torch
 
 from stage_checks import HUB_IDS, busy_calls, outputs
 from support import decibels
-from tritone_backend.runtimes.gpu.launch import tf32
+from tritone_backend.runtimes.gpu.tf32 import true_float32
 from tritone_backend.runtimes.gpu.torch import TorchStage, load_network
 from tritone_backend.runtimes.hardware import has_tensorrt
 from tritone_bench.gpu_check.stage_checks import plain_launches
@@ -44,13 +44,14 @@ def graphed_outputs(runtime, bundle, name, calls):
 
 
 @pytest.mark.parametrize(("name", "output", "least_db"), [("temporal", "hidden", 25), ("codec", "audio", 40)])
-def test_a_stage_with_state_equals_float32(models, model, runtime, name, output, least_db, monkeypatch):
+def test_a_stage_with_state_equals_float32(models, model, runtime, name, output, least_db):
     bundle = models(model)
     wraps = name == "temporal" and bundle.family in ("dsm", "kyutai")
     calls = list(busy_calls(bundle, name, SLOTS, bundle.config["context"] + 20 if wraps else 140))
     found = graphed_outputs(runtime, bundle, name, calls)[output]
-    monkeypatch.setattr("tritone_backend.runtimes.gpu.torch.tf32", lambda allowed: tf32(False))
-    expected = outputs(TorchStage(bundle, name, SLOTS, GPU, graphs=False, precision="float32"), calls)[output]
+    exact = TorchStage(bundle, name, SLOTS, GPU, graphs=False, precision="float32")
+    with true_float32():
+        expected = outputs(exact, calls)[output]
     errors = np.square(found - expected).reshape(len(found), -1).mean(1)
     worst_db = 10 * np.log10(np.square(expected).mean() / max(errors.max(), 1e-20))
     print(f"\n{model} {name}, {runtime}: {decibels(expected, found):.0f} dB, worst row {worst_db:.0f} dB")
@@ -79,7 +80,8 @@ def test_depth_draws_the_codes_that_float32_would(models, model, runtime):
     network = load_network(bundle, "depth", GPU, torch.float32)
     network.sample = judge
     inputs = {name: torch.tensor(np.concatenate([arrays[name] for arrays in calls]), device=GPU) for name in calls[0]}
-    exact = network.depth(inputs)["codes"]
+    with true_float32():
+        exact = network.depth(inputs)["codes"]
     if bundle.family == "pocket":  # it draws nothing: its frames are latents
         assert decibels(exact.cpu(), codes.cpu()) > 25
         return

@@ -125,6 +125,16 @@ def test_kyutais_shortcuts_give_the_frames_of_a_step_a_call(request, name, conte
         assert len(rig.calls["temporal"]) <= 8
 
 
+def test_words_that_come_late_in_a_read_do_not_spoil_kyutais_prefix(tiny_large):
+    """Brackets have no tokens. They take their turn in a read, and give the word machine nothing."""
+    text, stages = "Yes, it is here.", load_stages(tiny_large.bundle, Settings(slots=4, float32=True))
+    expected = Rig(tiny_large.bundle).say(text, normalize=False).frames
+    for count in range(10):
+        rig = Rig(tiny_large.bundle, stages=stages)
+        for _ in ("a prefix that is new to the engine", "one that it has kept"):
+            assert rig.say("() " * count + text, normalize=False).frames == expected
+
+
 def test_a_text_only_step_rides_in_another_streams_frame(tiny_large):
     rig = Rig(tiny_large.bundle)
     listener = rig.open().write(SENTENCE * 2, end=True)

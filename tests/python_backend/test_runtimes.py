@@ -1,6 +1,8 @@
 """All of the GPU runtimes that a CPU can run: buckets, idle rows, moves, precision, fusion, and the choice of one."""
 
 import logging
+import math
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch._inductor.utils import run_and_get_code
 
 from stage_checks import busy_calls, outputs, random_inputs
 from support import decibels
@@ -74,6 +77,23 @@ def test_torch_compile_takes_each_function_once_for_all_layers_and_equals_eager(
         fused = outputs(TorchStage(any_bundle, name, 1, "cpu", fused=True), calls)
     assert len(traced) <= MOST_COMPILES[name] and (traced or name == "codec")
     assert_close(fused, outputs(TorchStage(any_bundle, name, 1, "cpu"), calls))
+
+
+def test_a_fused_layer_writes_its_cache_in_place_within_the_pools_block(tiny_custom):
+    """With Inductor itself. A copy of the cache would be right, and slow."""
+    stage = TorchStage(tiny_custom.bundle, "temporal", 2, "cpu")
+    calls = list(busy_calls(tiny_custom.bundle, "temporal", 2, 1))[:1]
+    expected = outputs(stage, calls)
+    torch.compiler.reset()
+    for layer in stage.network.model.layers:
+        layer.forward = torch.compile(layer.forward, fullgraph=True, dynamic=False)
+    found, (code,) = run_and_get_code(outputs, stage, calls)
+    assert_close(found, expected)
+    sizes = [
+        math.prod(map(int, re.findall(r"\d+", shape))) for shape in re.findall(r"empty_strided\w*\((\(.*?\))", code)
+    ]
+    assert 0 < max(sizes) < stage.pool["key0"][0].numel()
+    assert stage.pool["key1"].any()
 
 
 def test_a_batch_of_prompts_leaves_idle_rows_as_they_were_whatever_their_position(tiny_large):

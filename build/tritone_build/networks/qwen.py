@@ -84,7 +84,7 @@ class Qwen(nn.Module):
 
     def fusible(self) -> Fusible:
         layers = [*self.model.layers, *self.code_predictor["model"].layers]
-        return [(self, "embed"), (self, "first_scores"), (self, "sample"), *((layer, "forward") for layer in layers)]
+        return [(self, "embed"), (self, "sample"), *((layer, "forward") for layer in layers)]
 
     @property
     def _tables(self) -> list[Embedding]:
@@ -131,7 +131,7 @@ class Qwen(nn.Module):
         first_temperature, temperature = t["temperature"].clamp(min=COLDEST).split(1, dim=1)
 
         logits = [self.codec_head(hidden).float().squeeze(1)]
-        scores = self.first_scores(logits[0], t["penalty"], t["may_end"])
+        scores = self._first_scores(logits[0], t["penalty"], t["may_end"])
         codes = [self.sample(scores, first_temperature, self.sampling["top_k"], uniform[0])]
 
         length = len(uniform)  # the talker's vector, and every code but the last
@@ -149,7 +149,7 @@ class Qwen(nn.Module):
             codes.append(self.sample(logits[-1], temperature, self.sampling["subtalker_top_k"], uniform[k + 1]))
         return frame_outputs(codes, logits)
 
-    def first_scores(self, logits: Tensor, penalty: Tensor, may_end: Tensor) -> Tensor:
+    def _first_scores(self, logits: Tensor, penalty: Tensor, may_end: Tensor) -> Tensor:
         """With repeats penalised, and with no special code but the one that ends the speech."""
         ids = torch.arange(self.talker["vocab_size"], device=logits.device)
         is_sound = ids < self.code_predictor["lm_head"][0].out_features

@@ -22,7 +22,7 @@ from tritone_backend.settings import Settings
 
 from ..published import merged
 from . import report
-from .plan import PART_LIMIT_S, PARTS, Part, usual_parts
+from .plan import PART_LIMIT_S, PARTS, Part, usual_parts, why_skipped
 
 FORMAT = 1  # of the results
 _PACKAGES = "torch", "triton", "numpy", "onnx", "tensorrt", "tensorrt_rtx", "nvidia-pytriton"
@@ -92,6 +92,10 @@ def _about(device: str, tiny: bool) -> dict[str, Any]:
 
 def _run(part: Part, device: str, tiny: bool) -> Iterable[dict[str, Any]]:
     """What the part finds, as it comes. The last of it is the part's status."""
+    lacking = why_skipped(part, device)
+    if lacking:
+        yield {"status": "skipped", "skipped": lacking}
+        return
     command = [sys.executable, "-m", f"{__package__}.part", part.model, part.way, device, str(int(tiny))]
     started, status = time.monotonic(), None
     log: deque[str] = deque(maxlen=_LOG_LINES)

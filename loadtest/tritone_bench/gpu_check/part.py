@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,6 @@ from tritone_backend.settings import MAX_LOAD, Settings
 from tritone_backend.shapes import batches
 from tritone_backend.stages import Stages
 from tritone_backend.stream import Output
-from tritone_backend.triton.binary import LaunchError, find_triton
 from tritone_build.networks.catalog import empty_state, network
 from tritone_loadtest.listener import STALLED, Record
 from tritone_loadtest.traffic import Plan
@@ -89,8 +87,6 @@ class Check:
         self._examine(bundle, {name: load(name) for name in STAGES}, reference, time_plain_launches=not fused)
 
     def _in_tensorrt(self, names: list[str]) -> None:
-        if self._device == "cpu" or not hardware.has_tensorrt():
-            return self._skip("TensorRT needs a GPU" if self._device == "cpu" else "TensorRT is not installed")
         from tritone_backend.runtimes.gpu.tensorrt import TensorRtStage
 
         bundle = self._model.bundle()
@@ -102,12 +98,6 @@ class Check:
         )
 
     def _through_triton(self, profile: str) -> None:
-        try:
-            find_triton(self._folder)
-        except LaunchError as error:
-            return self._skip(str(error))
-        if not find_spec("tritonclient"):
-            return self._skip("tritonclient is not installed")
         from tritone import Client
         from tritone_backend.triton.launcher import launch
 
@@ -236,10 +226,6 @@ class Check:
             self.status = "failed"
             is_verdict = isinstance(error, AssertionError) and str(error)
             tell(errors={what: str(error) if is_verdict else traceback.format_exc()[-4000:]})
-
-    def _skip(self, why: str) -> None:
-        self.status = "skipped"
-        tell(skipped=why)
 
 
 def tell(**news: Any) -> None:

@@ -1,8 +1,13 @@
 """The parts of the check, in the order that tells the most soonest, and how much work each does."""
 
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
 
 from tritone_backend.bundle import STAGES
+from tritone_backend.runtimes.hardware import has_tensorrt
+from tritone_backend.triton.binary import LaunchError, find_triton
 
 from ..loads import BURST
 from ..stand_ins import KYUTAI, MODELS, QWEN
@@ -43,6 +48,24 @@ def usual_parts(device: str) -> list[Part]:
     return PARTS
 
 
+def why_skipped(part: Part, device: str) -> str | None:
+    """What this machine lacks for the part."""
+    if part.is_named_by("tensorrt"):
+        if device == "cpu":
+            return "TensorRT needs a GPU"
+        if not has_tensorrt():
+            return "TensorRT is not installed"
+    if part.is_named_by("triton"):
+        try:
+            with tempfile.TemporaryDirectory(prefix="tritone-") as scratch:
+                find_triton(Path(scratch))
+        except LaunchError as error:
+            return str(error)
+        if not find_spec("tritonclient"):
+            return "tritonclient is not installed"
+    return None
+
+
 class Scale(NamedTuple):
     slots: int  # on a GPU, fewer are taken if these do not fit
     timed_calls: int
@@ -52,5 +75,5 @@ class Scale(NamedTuple):
 
 def scale(device: str, tiny: bool) -> Scale:
     if device != "cpu":
-        return Scale(BURST, 20, 5 if tiny else 25, BURST)
+        return Scale(BURST, 20, 5 if tiny else 20, BURST)
     return Scale(4, 3, 0.5, 4) if tiny else Scale(1, 1, 0, 0)

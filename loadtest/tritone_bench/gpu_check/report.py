@@ -12,8 +12,8 @@ Results = dict[str, Any]
 
 def heading(results: Results) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
-    size = "tiny models" if results["tiny"] else "the published sizes"
-    return f"Random weights at {size}, on {results['device']}. {versions}"
+    models = "Tiny models" if results["tiny"] else "Models of the published sizes"
+    return f"{models} with random weights, on {results['device']}. {versions}"
 
 
 def news(found: Results) -> str:
@@ -37,7 +37,7 @@ def news(found: Results) -> str:
         lines.append(f"skipped: {found['skipped']}")
     for what, error in found.get("errors", {}).items():
         lines.append(f"FAILED: {what}: {error}")
-    if "status" in found:
+    if "seconds" in found:
         lines.append(f"{found['status']} after {found['seconds']:.0f} s")
     return "".join(f"{line}\n" for line in lines)
 
@@ -46,6 +46,8 @@ def summary(results: Results) -> str:
     """A frame is temporal, depth and the codec for one stream. Eager is torch with no graphs and no fusing."""
     rows = [["Part", "", "A frame", "Against eager", "p95 at 10/s", "At 20/s", "Burst, mean", "Underruns"]]
     for name, part in results["parts"].items():
+        if part["status"] == "skipped":
+            continue
         frame_ms = _frame_ms(part.get("times_ms", {}))
         plain = results["parts"].get(f"{name.partition('/')[0]}/graphs", {}).get("plain_times_ms", {})
         eager_ms = _frame_ms(plain)

@@ -187,12 +187,20 @@ class DsmTake:
         return most if first + most <= self._family.bundle.config["context"] else 1
 
     def read(self, words: Words) -> bool:
-        again = self._read_words(words)
         if self.step >= self.timeline.delay or not self._family.kyutai:
-            return again
+            return self._read_words(words)
+        # Taking a word makes room for the next, without which the step after the run could not be made.
+        self._read_words(words)
+        self._run_ahead()
+        again = self._read_words(words)
+        return self._run_ahead() or again
+
+    def _run_ahead(self) -> bool:
+        """Takes the forced steps that come next. Returns whether there were any."""
+        before = self.step
         while self.step < self.timeline.delay and self._can_step and self.machine.forced is not None:
             self.advance(self.machine.forced, None)
-        return self._read_words(words)
+        return self.step > before
 
     def _read_words(self, words: Words) -> bool:
         for _ in range(_WORDS_A_READ):

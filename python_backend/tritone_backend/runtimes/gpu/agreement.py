@@ -16,8 +16,8 @@ from ...bundle import BundleError
 from ...shapes import Shape
 from ...stages import Arrays
 from .device import DeviceStage
-from .launch import tf32
 from .pool import Tensors
+from .tf32 import true_float32
 from .torch import load_network
 
 LEAST_DECIBELS = {"hidden": 20, "codes": 20, "audio": 30}  # of signal to error, in the worst row
@@ -52,7 +52,7 @@ def compare(stage: DeviceStage, network: Any) -> list[Agreement]:
     for operation, shape in trials(stage):
         calls = trial_calls(stage, operation, shape)
         outputs = run_trial(stage, shape, calls)
-        with torch.no_grad(), tf32(False):
+        with torch.no_grad(), true_float32():
             found.append(Agreement(operation, shape, *_judge(stage, network, calls, outputs)))
     return found
 

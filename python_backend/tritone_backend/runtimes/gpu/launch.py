@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
 
 import torch
 
@@ -16,20 +15,6 @@ from .pool import Pool, Tensors
 
 Execute = Callable[[], Tensors]
 """Enqueues a network on the tensors that it was bound to. Returns its outputs, without those written in place."""
-
-
-@contextmanager
-def tf32(allowed: bool) -> Iterator[None]:
-    """Whether float32 products and convolutions may use the tensor cores, as TensorRT's do."""
-    backends: Any = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = [backend.allow_tf32 for backend in backends]
-    try:
-        for backend in backends:
-            backend.allow_tf32 = allowed
-        yield
-    finally:
-        for backend, value in zip(backends, before, strict=True):
-            backend.allow_tf32 = value
 
 
 class Queue:

@@ -12,8 +12,9 @@ from ...shapes import Shape
 from .. import graph
 from ..graph import Spec
 from .device import DeviceStage
-from .launch import Execute, tf32
+from .launch import Execute
 from .pool import Layout, Tensors
+from .tf32 import allow_tf32
 
 _MAX_COMPILED_SHAPES = 256  # of one function. torch's own limit is 8
 
@@ -53,6 +54,8 @@ class TorchStage(DeviceStage):
         weights: Tensors | None = None,
     ) -> None:
         super().__init__(bundle, name, slots, device, precision)
+        if self.queue.is_gpu:
+            allow_tf32()
         self._dtype = getattr(torch, self.precision)
         self.network = load_network(bundle, name, self.device, self._dtype, weights)
         if fused:
@@ -81,7 +84,7 @@ class TorchStage(DeviceStage):
         named = {name.removeprefix(STATE): tensor for name, tensor in tensors.items()}
 
         def execute() -> Tensors:
-            with torch.no_grad(), tf32(True):
+            with torch.no_grad():
                 outputs = method(named)
             new = {name: tensor for name, tensor in outputs.items() if name != UNREAD and tensor is not named.get(name)}
             return {NEXT + name if name in self.pool else name: tensor for name, tensor in new.items()}
