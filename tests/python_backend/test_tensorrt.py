@@ -4,18 +4,19 @@ import ast
 import re
 import shutil
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 
-from support import tritone
+import fake_tensorrt
+from support import SENTENCE, Rig, same_speech, tritone
 from tritone_backend.bundle import BundleError, digest
 from tritone_backend.delivery.layout import Location
 from tritone_backend.delivery.pull import pull
 from tritone_backend.delivery.push import push
-from tritone_backend.runtimes import graph, hardware
+from tritone_backend.profiles import gpu_policy
+from tritone_backend.runtimes import graph, hardware, load_stages
 from tritone_backend.runtimes.gpu import device, engines, launch, plans, precompile, tensorrt
 from tritone_backend.runtimes.gpu.driver import Gpu, Version
 from tritone_backend.settings import Settings
@@ -96,15 +97,26 @@ def test_a_replica_that_pulled_its_gpus_engine_compiles_nothing(bundle, tmp_path
     assert plan(pulled, "NVIDIA H100") == b"compiled again"
 
 
-def test_a_new_engine_is_kept_only_once_it_has_passed_its_check(bundle, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["tiny_large", "tiny_custom"])
+def test_a_faulty_engine_neither_serves_nor_is_kept_and_a_sound_one_speaks(request, name, tmp_path, monkeypatch):
+    def forgetful(outputs):
+        return {name: 0 * array if name.startswith("cache.") else array for name, array in outputs.items()}
+
+    bundle = request.getfixturevalue(name).bundle
+    settings = Settings(slots=2, runtime="tensorrt", device="cpu")
     monkeypatch.setenv("TRITONE_HOME", str(tmp_path))
-    monkeypatch.setattr(plans, "compile_graph", lambda *_: plans.Plan(b"compiled", 0))
-    stage_plans = partial(engines.stage_plans, bundle, "depth", 1, "NVIDIA L4", "bfloat16")
-    with pytest.raises(BundleError), stage_plans():
-        raise BundleError("it does not agree with eager torch")
-    for is_new in (True, False):
-        with stage_plans() as found:
-            assert found == ({"step": b"compiled"}, is_new)
+    fake_tensorrt.pretend(monkeypatch, forgetful)
+    with pytest.raises(BundleError, match="the compiled temporal stage does not compute what its network does"):
+        load_stages(bundle, settings)
+    assert not list(tmp_path.glob("engines/*/*"))
+
+    fake_tensorrt.pretend(monkeypatch)
+    load_stages(bundle, settings)
+    monkeypatch.setattr(tensorrt, "require_agreement", None)  # a cached engine is not compared again
+    rig = Rig(bundle, 2, gpu_policy("latency", 2), stages=load_stages(bundle, settings))
+    callers = [rig.open().write(text, end=True) for text in ("Yes.", SENTENCE)]
+    rig.run()
+    assert same_speech(callers[1].speech, Rig(bundle).say(SENTENCE).speech)
 
 
 def test_only_the_stages_that_lack_engines_are_compiled_before_a_start(bundle, tmp_path, monkeypatch, capsys):
