@@ -236,18 +236,18 @@ class DsmTake:
             self.joins = ()
             return _FRAME
 
-        # A step can always go in a call that makes more codebooks than it needs.
-        makes_first: tuple[Call, ...] = ()
+        # A step can go in any call that makes at least the codebooks that it needs. The cheapest come first.
+        suited = [_FRAME]
+        room = 1
         if self._family.has_first_codebook and timeline.first_alone:
-            makes_first = _FIRST_CODEBOOK, _FIRST_CODEBOOK_RUN
-        room = self.room if makes_first else 1
+            suited = [_FIRST_CODEBOOK, _FIRST_CODEBOOK_RUN, *suited]
+            room = self.room
         piece = self.feed.peek(room)
         if self.step < timeline.delay or not piece.is_last:
-            suited = [_TEXT_ONLY, _TEXT_ONLY_RUN, *makes_first, _FRAME]
-        else:
-            suited = [*makes_first, _FRAME]
+            suited = [_TEXT_ONLY, _TEXT_ONLY_RUN, *suited]
         self.joins = tuple(call for call in suited if room > 1 or not call.is_prompt)
-        return suited[1] if len(piece.positions) > 1 else suited[0]
+        is_a_run = len(piece.positions) > 1
+        return next(call for call in self.joins if call.is_prompt == is_a_run)
 
     def advance(self, wants_word: bool, codes: Codes | None) -> None:
         """`codes` are those that the step's call made, which may be more or fewer than a frame's."""

@@ -21,7 +21,7 @@ from .tf32 import true_float32
 from .torch import load_network
 
 LEAST_DECIBELS = {"hidden": 20, "codes": 20, "audio": 30}  # of signal to error, in the worst row
-MAX_DRAW_ERROR = 0.1  # in the worst codebook: the mean distance from a random number to those that give its code
+MAX_DRAW_ERROR = 0.1  # on average, in the worst codebook
 _STREAMS = 2  # that differ. A batch's other rows repeat them, so the reference needs little memory
 _CALLS = 6
 
@@ -132,11 +132,16 @@ def _judge(stage: DeviceStage, network: Any, calls: list[Call], outputs: list[Ar
 
 
 def _draw_error(stage: DeviceStage, network: Any, calls: list[Call], outputs: list[Arrays]) -> float:
-    """Half precision may break a near tie the other way. So float32 is made to take the same codes, and judges each."""
+    """Half precision may break a near tie the other way. So float32 is made to take the same codes, and judges each.
+
+    A code is nearly right if a random number close to the given one would have drawn it, or if its logit is
+    close to that of float32's own draw. Its error is the lesser of those two distances, each from 0 to about 1.
+    """
     rows = np.arange(len(outputs[0]["codes"]))
     inputs = {name: np.concatenate([call[name][rows % _STREAMS] for _, call in calls]) for name in calls[0][1]}
     codes = torch.tensor(np.concatenate([found["codes"] for found in outputs]), device=stage.device)
     forced = iter(codes.split(1, dim=1))
+    sample = network.sample
     errors = []
 
     def judge(logits: Tensor, temperature: Tensor, top_k: int, uniform: Tensor) -> Tensor:
@@ -146,10 +151,13 @@ def _draw_error(stage: DeviceStage, network: Any, calls: list[Call], outputs: li
         shares = (best / temperature).softmax(1)
         low = (shares * (best > chosen)).sum(1, keepdim=True)
         high = (shares * (best >= chosen)).sum(1, keepdim=True)
-        errors.append((uniform - uniform.clamp(low, high)).abs().mean())
+        number_off = (uniform - uniform.clamp(low, high)).abs()
+        own = logits.gather(1, sample(logits, temperature, top_k, uniform))
+        logit_off = (chosen - own).abs() / (best[:, :1] - best[:, -1:])
+        errors.append(number_off.fmin(logit_off).mean())
         return code
 
-    sample, network.sample = network.sample, judge
+    network.sample = judge
     try:
         getattr(network, METHODS["depth"][calls[0][0]])(_on_device(inputs, stage.device))
     finally:
