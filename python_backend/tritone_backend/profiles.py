@@ -6,7 +6,7 @@ from dataclasses import replace
 from .bundle import Bundle
 from .scheduler import Policy
 from .settings import Settings
-from .shapes import CHUNK_FRAMES, MAX_PROMPT_ROWS, batches, chunk_batches
+from .shapes import CHUNK_FRAMES, chunk_batches, prompt_batches
 
 _MAX_LANES = 8
 _CPU = {
@@ -59,6 +59,6 @@ def gpu_policy(profile: str, slots: int) -> Policy:
         _GPU[profile],
         waits_out_silence=True,
         shares_a_device=True,
-        prompt_batch=batches(slots, MAX_PROMPT_ROWS)[-1],
+        prompt_batch=prompt_batches(slots)[-1],
         chunk_shapes=tuple((frames, chunk_batches(slots, frames)[-1]) for frames in CHUNK_FRAMES),
     )

@@ -2,11 +2,11 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, takewhile
+from itertools import islice
 from operator import attrgetter, itemgetter
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 _URGENT, _NEW, _RELAXED = range(3)
 _SLOT = attrgetter("slot")
@@ -57,10 +57,8 @@ class Policy:
 W = TypeVar("W", bound=Work)
 
 
-class _Queued(NamedTuple, Generic[W]):
-    stream: W
-    rank: int  # its class: urgent, new or relaxed
-    frames: int  # the size of its next chunk
+_Queued = tuple[W, int, int]
+"""A stream, its class, and the size of its next chunk. It is a plain tuple, as every step makes one for each stream."""
 
 
 class Scheduler:
@@ -79,12 +77,13 @@ class Scheduler:
         call = next((s.call for s, _, frames in queue if s.call and s.ready < frames), None)
         if call is None:
             return [], None
+        # A newcomer's first chunk may turn out silent, so it never sits out a step to wait for the codec.
+        newcomers_lead = max(policy.lead_frames, policy.max_chunk_frames)
         batch = []
         for stream, rank, frames in queue:
-            # A newcomer's first chunk may turn out silent, so it never sits out a step to wait for the codec.
-            lead = policy.max_chunk_frames if rank == _NEW else 0
+            lead = newcomers_lead if rank == _NEW else policy.lead_frames
             shares = stream.call == call or (stream.call and call in stream.joins)
-            if shares and stream.ready < max(frames, lead, policy.lead_frames):
+            if shares and (stream.ready < lead or stream.ready < frames):
                 batch.append(stream)
         return sorted(batch[: policy.prompt_batch] if call.is_prompt else batch, key=_SLOT), call
 
@@ -96,21 +95,23 @@ class Scheduler:
         """
         free = [s for s in streams if not s.decoding]
         queue, spare = self._queue(free, now), len(streams) - len(free) < self._policy.codec_lanes - 1
-        pressed = takewhile(lambda entry: spare or entry.rank == queue[0].rank, queue)
-        chosen = next((entry for entry in pressed if entry.stream.ready >= entry.frames or not entry.stream.call), None)
-        if chosen is None:
-            return [], 0
-        frames, most = self._chunk_shape(min(chosen.frames, chosen.stream.ready))
+        most_pressed = queue[0][1] if queue else None
+        for first, first_rank, wanted in queue:
+            if first_rank != most_pressed and not spare:
+                break
+            if first.ready >= wanted or not first.call:
+                frames, most = self._chunk_shape(min(wanted, first.ready))
+                others = self._sharing_a_chunk(queue, first, first_rank, frames)
+                return sorted([first, *islice(others, most - 1)], key=_SLOT), frames
+        return [], 0
 
-        def can_join(entry: _Queued[W]) -> bool:
-            """Small chunks cost more a frame, and as much to send. And each row makes a newcomer wait longer."""
-            ready = entry.stream.ready
-            suits = ready >= frames and 2 * frames >= min(entry.frames, ready)
-            can_wait = chosen.rank == _NEW and entry.rank == _RELAXED
-            return entry is not chosen and suits and not can_wait
-
-        others = (entry.stream for entry in queue if can_join(entry))
-        return sorted([chosen.stream, *islice(others, most - 1)], key=_SLOT), frames
+    def _sharing_a_chunk(self, queue: list[_Queued[W]], first: W, first_rank: int, frames: int) -> Iterator[W]:
+        """Small chunks cost more a frame, and as much to send. And each row makes a newcomer wait longer."""
+        for stream, rank, wanted in queue:
+            suits = stream.ready >= frames and 2 * frames >= min(wanted, stream.ready)
+            can_wait = first_rank == _NEW and rank == _RELAXED
+            if stream is not first and suits and not can_wait:
+                yield stream
 
     def _chunk_shape(self, frames: int) -> tuple[int, int]:
         """The longest chunk within these frames that takes one launch, and the most streams that it holds."""
@@ -181,5 +182,5 @@ class Scheduler:
             frames = largest
             if in_hand < plenty_s:
                 frames = min(2 ** (max(int(in_hand / plenty_s * largest), least).bit_length() - 1), largest)
-            queue.append(_Queued(s, _URGENT if n < urgent else _RELAXED, frames))
-        return [*queue[:urgent], *(_Queued(s, _NEW, self._first_chunk(s)) for s in new), *queue[urgent:]]
+            queue.append((s, _URGENT if n < urgent else _RELAXED, frames))
+        return [*queue[:urgent], *((s, _NEW, self._first_chunk(s)) for s in new), *queue[urgent:]]

@@ -6,8 +6,8 @@ from .bundle import Bundle
 from .stages import prefill_chunk
 
 CHUNK_FRAMES = 1, 2, 4, 8
-MAX_PROMPT_ROWS = 32
-MAX_CODEC_FRAMES = 128  # of all rows in one launch. This bounds its scratch memory, and a newcomer's wait for it
+_MAX_PROMPT_ROWS = 32
+_CODEC_FRAMES = 128
 
 
 class Shape(NamedTuple):
@@ -18,16 +18,19 @@ class Shape(NamedTuple):
         return f"{self.rows}x{self.length}"
 
 
-def batches(slots: int, most: int | None = None) -> list[int]:
+def batches(most: int) -> list[int]:
     """The batch sizes up to `most`. They are few, because a step's time is mostly that of reading the weights."""
-    usual = (1, 8, *(32 << i for i in range(slots.bit_length())))
-    sizes = [size for size in usual if size < slots] + [slots]
-    return [size for size in sizes if most is None or size <= most]
+    usual = (1, 8, *(32 << i for i in range(most.bit_length())))
+    return [size for size in usual if size < most] + [most]
+
+
+def prompt_batches(slots: int) -> list[int]:
+    return batches(min(slots, _MAX_PROMPT_ROWS))
 
 
 def chunk_batches(slots: int, frames: int) -> list[int]:
-    """Single frames go in batches of any size, so that a codec of fixed length can serve every slot."""
-    return batches(slots, MAX_CODEC_FRAMES // frames if frames > 1 else None)
+    """A launch decodes at most 128 frames, or one for each slot. That bounds its scratch, and a newcomer's wait."""
+    return batches(min(slots, max(_CODEC_FRAMES, slots) // frames))
 
 
 def shapes(bundle: Bundle, stage: str, operation: str, slots: int, open_ended: bool) -> list[Shape]:
@@ -41,4 +44,4 @@ def shapes(bundle: Bundle, stage: str, operation: str, slots: int, open_ended: b
     steps = [Shape(rows, 1) for rows in batches(slots)]
     if not open_ended:
         return steps
-    return steps + [Shape(rows, prefill_chunk(bundle)) for rows in batches(slots, MAX_PROMPT_ROWS)]
+    return steps + [Shape(rows, prefill_chunk(bundle)) for rows in prompt_batches(slots)]

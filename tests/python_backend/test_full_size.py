@@ -105,7 +105,7 @@ def rows(count):
 def test_every_shape_runs_on_the_device_alone_and_waits_once(load, gpu, model, name):
     stage = load(model, name)
     for operation, launches in stage.launches.items():
-        assert operation == "prefill" or {1, 8, 32} == {shape.rows for shape in launches}
+        assert operation == "prefill" or {1, 8, 32} <= {shape.rows for shape in launches}
         for shape in launches:
             gpu.events.clear()
             with gpu:

@@ -57,7 +57,7 @@ def test_the_oldest_newcomers_share_a_prompts_call(most):
 
 def test_on_a_gpu_a_chunk_has_a_shape_that_is_one_launch():
     scheduler = Scheduler(0.08, gpu_policy("balanced", 64))
-    for ready, expected in ((3, (40, 2)), (7, (32, 4)), (9, (8, 8))):
+    for ready, expected in ((3, (40, 2)), (7, (32, 4)), (9, (16, 8))):
         batch, frames = scheduler.pick_chunk([listener(slot, 3, None, ready) for slot in range(40)], NOW)
         assert (len(batch), frames) == expected
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -29,7 +30,8 @@ class Prefix(NamedTuple):
 NO_PREFIX = Prefix(0, 0)
 
 
-class Piece(NamedTuple):
+@dataclass(slots=True)
+class Piece:
     """What one call reads of a feed."""
 
     positions: list[Any]

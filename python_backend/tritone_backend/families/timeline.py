@@ -45,11 +45,17 @@ class Timeline:
         self._settled = self.start + self.delay + int(self._all_delays.max())
         self._unmade = np.full((len(self._all_delays) - len(self.delays)) * self._branches, NOTHING)
         edges = [0, *np.flatnonzero(np.diff(self.delays)) + 1, len(self.delays)]
-        self._runs = [(int(self.delays[start]), slice(int(start), int(stop))) for start, stop in pairwise(edges)]
+        runs = [(int(self.delays[start]), slice(int(start), int(stop))) for start, stop in pairwise(edges)]
+        self._earlier_runs = [(delay, run) for delay, run in runs if delay < self.longest]  # of codebooks
 
     def frame(self, recent: Sequence[Codes]) -> Codes:
         """The frame that the last `longest` + 1 steps' codes complete."""
-        return np.concatenate([recent[delay][run] for delay, run in self._runs]) if self.longest else recent[0]
+        if not self.longest:
+            return recent[0]
+        frame = recent[-1].copy()
+        for delay, run in self._earlier_runs:
+            frame[run] = recent[delay][run]
+        return frame
 
     def fed(self, step: int, text: int, made: Codes | None) -> Position:
         """What a step reads, given what the step before it made."""

@@ -110,7 +110,7 @@ class SpokenWords(Words):
         # Words that were said with this one each get one of the last spoken words, and so a time of their own.
         for written, share in zip(words, said.rsplit(" ", takes) + [""] * takes, strict=False):
             if isinstance(written, Word):
-                first, *more = textwrap.wrap(share, MAX_WORD_CHARS, break_on_hyphens=False) or [""]
+                first, *more = _wrapped(share)
                 self._ready += [replace(written, spoken_as=first), *(Word("", written.offset, part) for part in more)]
 
     def _say(self, word: Word, past: _Past) -> tuple[str, int, _Past]:
@@ -156,3 +156,10 @@ class SpokenWords(Words):
         if (said := amount(core, place, self._language)) is None:
             place.takes = 0
         return said or core
+
+
+def _wrapped(said: str) -> list[str]:
+    """In pieces that are each short enough for one word."""
+    if said.isalpha() and len(said) <= MAX_WORD_CHARS:  # most words, which need not pay for `wrap`
+        return [said]
+    return textwrap.wrap(said, MAX_WORD_CHARS, break_on_hyphens=False) or [""]
