@@ -66,7 +66,8 @@ def measured(path: Path) -> dict[str, Costs]:
             model = name.partition("/")[0]
             if model in ESTIMATES and set(STAGES) <= part.get("times_ms", {}).keys():
                 size = "tiny " if results["tiny"] else ""
-                found.setdefault(model, []).append(_of_part(part, f"the costs of {size}{name} on {results['device']}"))
+                source = f"the costs of {size}{name} on {results['device']}"
+                found.setdefault(model, []).append(_of_part(part, "".join(filter(str.isprintable, source))))
         quickest = {model: min(costs, key=_frame_ms) for model, costs in found.items()}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise MeasurementError(f"{path} is not a result of gpu-check: {type(error).__name__} {error}") from error
@@ -80,7 +81,11 @@ def _of_part(part: dict[str, Any], source: str) -> Costs:
     for stage in STAGES:
         for operation, times in part["times_ms"][stage].items():
             calls_ms[stage][operation] = {Shape(*map(int, shape.split("x"))): float(ms) for shape, ms in times.items()}
-    return Costs(source, part["slots"], calls_ms, part["rows_ms"])
+    rows_ms = {
+        stage: {change: float(part["rows_ms"][stage][change]) for change in changes}
+        for stage, changes in _ESTIMATED_ROWS_MS.items()
+    }
+    return Costs(source, int(part["slots"]), calls_ms, rows_ms)
 
 
 def _frame_ms(costs: Costs) -> float:

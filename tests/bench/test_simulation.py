@@ -65,7 +65,7 @@ def test_overload_costs_newcomers_and_never_listeners(run, name, profile, slower
 def test_costs_come_from_the_part_with_the_quickest_frame(tmp_path):
     def part(ms):
         times = {stage: {"step": {"1x1": ms, "8x1": 2 * ms}} for stage in ("temporal", "depth", "codec")}
-        return {"slots": 8, "times_ms": times, "rows_ms": {}}
+        return {"slots": 8, "times_ms": times, "rows_ms": {stage: {"swap": 0.1, "reset": 0.1} for stage in times}}
 
     parts = {f"{QWEN}/graphs": part(3), f"{QWEN}/fused": part(2), f"{QWEN}/tensorrt": {}, "pocket/graphs": part(1)}
     text = json.dumps({"device": "an H100", "tiny": False, "parts": parts}, indent=1)
