@@ -21,7 +21,8 @@ class Parts(NamedTuple):
 
 def parts(text: str) -> Parts:
     """Without emphasis and emoji, and with the punctuation around the word apart."""
-    if text == "*":  # it may multiply
+    is_plain = text.isascii() and text.isalpha()  # most words, which need none of the patterns
+    if is_plain or text == "*":  # which may multiply
         return Parts("", text, "")
     text = _MARKUP.sub("", _PICTURES.sub(" ", _UNSEEN.sub("", unicodedata.normalize("NFC", text))))
     rest = text.lstrip(f"{_OPENING} ")

@@ -111,7 +111,7 @@ class SpokenWords(Words):
         for written, share in zip(words, said.rsplit(" ", takes) + [""] * takes, strict=False):
             if isinstance(written, Word):
                 first, *more = _wrapped(share)
-                self._ready += [replace(written, spoken_as=first), *(Word("", written.offset, part) for part in more)]
+                self._ready += [written.said_as(first), *(Word("", written.offset, part) for part in more)]
 
     def _say(self, word: Word, past: _Past) -> tuple[str, int, _Past]:
         """The spoken form, how many further words it covers, and what the next word needs to know."""

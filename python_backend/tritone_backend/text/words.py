@@ -29,6 +29,9 @@ class Word:
         """What the model reads."""
         return self.text if self.spoken_as is None else self.spoken_as
 
+    def said_as(self, spoken_as: str) -> "Word":
+        return Word(self.text, self.offset, spoken_as, self.starts_line, self.joined)
+
     @property
     def spoken(self) -> bool:
         return any(char.isalnum() for char in self.said)
