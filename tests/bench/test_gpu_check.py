@@ -93,7 +93,7 @@ def test_a_stage_that_computes_wrongly_fails_its_part_and_the_rest_of_the_part_g
 def test_a_part_that_dies_or_hangs_does_not_stop_the_next(tmp_path, monkeypatch, capsys):
     """The interpreter is a script that plays three parts, and reads the results that were saved before the last."""
     script = f"""#!/bin/sh
-case $3 in
+case $4 in
 qwen-1.7b) echo '{report.NEWS}{{"first_audio_s": 1, "slots": 2}}'; echo Segmentation fault; exit 139 ;;
 kyutai-1.6b) sleep 60 ;;
 *) cp {tmp_path}/out.json {tmp_path}/earlier.json; echo '{report.NEWS}{{"status": "passed"}}' ;;
@@ -126,3 +126,9 @@ esac
 def test_bad_flags_are_named(flags, cause):
     result = gpu_check(sys.executable, *flags)
     assert result.returncode == 1 and cause in result.stderr and "Traceback" not in result.stderr
+
+
+def test_a_python_that_lacks_packages_is_told_which(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
+    result = gpu_check(tmp_path / "bin" / "python")
+    assert result.returncode == 1 and "lacks torch, numpy, onnx" in result.stderr

@@ -96,7 +96,7 @@ def _run(part: Part, device: str, tiny: bool) -> Iterable[dict[str, Any]]:
     if lacking:
         yield {"status": "skipped", "skipped": lacking}
         return
-    command = [sys.executable, "-m", f"{__package__}.part", part.model, part.way, device, str(int(tiny))]
+    command = [sys.executable, "-P", "-m", f"{__package__}.part", part.model, part.way, device, str(int(tiny))]
     started, status = time.monotonic(), None
     log: deque[str] = deque(maxlen=_LOG_LINES)
     pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

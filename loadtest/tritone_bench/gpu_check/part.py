@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -18,7 +18,7 @@ import torch
 
 from tritone_backend.bundle import STAGES, Bundle
 from tritone_backend.engine import Engine
-from tritone_backend.profiles import gpu_policy
+from tritone_backend.profiles import policy
 from tritone_backend.runtimes import hardware
 from tritone_backend.runtimes.gpu.agreement import compare
 from tritone_backend.runtimes.gpu.device import DeviceStage, Frame
@@ -90,12 +90,9 @@ class Check:
         from tritone_backend.runtimes.gpu.tensorrt import TensorRtStage
 
         bundle = self._model.bundle()
-        stages: dict[str, DeviceStage] = {
-            name: TensorRtStage(bundle, name, self._slots, self._device) for name in names
-        }
-        self._examine(
-            bundle, stages, lambda name: load_network(bundle, name, torch.device(self._device), torch.float32)
-        )
+        stages = {name: TensorRtStage(bundle, name, self._slots, self._device) for name in names}
+        reference = partial(load_network, bundle, device=torch.device(self._device), dtype=torch.float32)
+        self._examine(bundle, stages, reference)
 
     def _through_triton(self, profile: str) -> None:
         from tritone import Client
@@ -110,7 +107,7 @@ class Check:
     def _examine(
         self,
         bundle: Bundle,
-        stages: dict[str, DeviceStage],
+        stages: Mapping[str, DeviceStage],
         reference: Callable[[str], Any],
         time_plain_launches: bool = False,
     ) -> None:
@@ -119,10 +116,9 @@ class Check:
         if frame:
             with self._trying("the first audio"), self._engine(bundle, stages, frame) as engine:
                 self._await_first_audio(engine)
-        for name, runner in (stages | ({"frame": frame} if frame else {})).items():
-            with self._trying(f"capturing {name}"):
-                self._require_graphs(name, runner)
         for name, stage in stages.items():
+            with self._trying(f"capturing {name}"):
+                self._require_graphs(name, stage)
             with self._trying(f"{name} against float32"):
                 self._require_agreement(stage, reference(name))
             with self._trying(f"{name}'s graphs against plain launches"):
@@ -135,19 +131,21 @@ class Check:
                     tell(rows_ms={name: stage_checks.row_times(stage, self._scale.timed_calls)})
         if frame:
             pair = stages["temporal"], stages["depth"]
+            with self._trying("capturing the frame"):
+                self._require_graphs("frame", frame)
             with self._trying("the frame's one launch"):
                 stage_checks.require_frame_equals_its_stages(frame, *pair)
                 tell(equal={"frame": "one launch equals temporal and then depth"})
+            with self._trying("timing the frame"):
                 self._time("frame", frame, partial(stage_checks.frame_times, frame, *pair), time_plain_launches)
             with self._engine(bundle, stages, frame) as engine:
                 self._offer_loads(partial(traffic.in_process, engine))
 
     @contextmanager
-    def _engine(self, bundle: Bundle, stages: dict[str, DeviceStage], frame: Frame) -> Iterator[Engine]:
+    def _engine(self, bundle: Bundle, stages: Mapping[str, DeviceStage], frame: Frame) -> Iterator[Engine]:
         settings = self._settings("latency")
-        policy = gpu_policy(settings.profile, settings.slots)
-        policy = replace(policy, max_load=settings.max_load or policy.max_load)
-        engine = Engine(bundle, Stages(stages["temporal"], frame, stages["codec"]), settings, policy)
+        as_on_a_gpu = policy(replace(settings, device="cuda"))
+        engine = Engine(bundle, Stages(stages["temporal"], frame, stages["codec"]), settings, as_on_a_gpu)
         gc.collect()
         gc.freeze()  # as the server does
         engine.start()
@@ -169,7 +167,7 @@ class Check:
             raise AssertionError(f"the stream ended with no audio: {first.error or first.events}")
         tell(first_audio_s=time.monotonic() - self._began, slots=self._slots)
 
-    def _require_graphs(self, name: str, runner: Any) -> None:
+    def _require_graphs(self, name: str, runner: DeviceStage | Frame) -> None:
         counts = runner.graph_counts()
         if counts:
             tell(graphs={name: counts})
