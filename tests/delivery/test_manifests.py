@@ -79,7 +79,7 @@ def test_any_manifest_is_read_or_refused(tmp_path, saved, pushed, listed):
         ({"files": {f"f{i}": HASH for i in range(MAX_FILES + 1)}}, "at most 4096"),
         ({"files": []}, "files must be a map"),
         ({"format": True}, "format must be a whole number, not True"),
-        ({"format": 2}, "has format 2; this Tritone reads 1"),
+        ({"format": 3}, "has format 3; this Tritone reads 2"),
         ({"sample_rate": "24000"}, "sample_rate must be a whole number"),
         ({"sample_rate": 0}, "sample_rate must be a whole number"),
         ({"frame_samples": 10**400}, "frame_samples must be a whole number"),
