@@ -7,7 +7,7 @@ from .stages import prefill_chunk
 
 CHUNK_FRAMES = 1, 2, 4, 8
 _MAX_PROMPT_ROWS = 32
-_CODEC_FRAMES = 128
+_CODEC_FRAMES = 128  # of all the rows in one launch
 
 
 class Shape(NamedTuple):
