@@ -14,6 +14,8 @@ from tritone_backend.runtimes.hardware import has_tensorrt
 from tritone_backend.settings import Settings
 from tritone_backend.triton.launcher import Server, launch
 from tritone_bench import loads, simulation
+from tritone_bench.costs import ESTIMATES
+from tritone_bench.stand_ins import KYUTAI
 from tritone_build.checkpoint import BUILTIN, Checkpoint, piper_settings, piper_voice
 from tritone_loadtest import bench, peers
 from tritone_loadtest.capacity import capacity
@@ -144,7 +146,15 @@ def _simulate(args: Namespace) -> dict[str, Any]:
     for model in results.values():
         for profile, runs in model["runs"].items():
             print(f"{model['simulation']}, with --profile {profile}", as_text(table(runs, loads.ROWS)), "", sep="\n")
-    return {"simulation": "A SIMULATION of a GPU server", "host_ms": simulation.HOST_MS, "models": results}
+    summary = {"simulation": "A SIMULATION of a GPU server", "host_ms": simulation.HOST_MS, "models": results}
+    if args.costs:
+        return summary
+    # Scripts read Kyutai's figures under these two keys.
+    kyutai = results[KYUTAI]["runs"]
+    flat = {f"{profile} {load}": figures for profile in kyutai for load, figures in kyutai[profile].items()}
+    steps = {stage: operations["step"] for stage, operations in ESTIMATES[KYUTAI].items()}
+    costs_ms = {stage: (step.call_ms, step.row_ms) for stage, step in steps.items()}
+    return summary | {"runs": flat, "costs_ms": costs_ms}
 
 
 def _runtimes(args: Namespace) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from support import tritone
 from tritone_backend.settings import PROFILES
 from tritone_bench import costs
 from tritone_bench.loads import Load
@@ -60,6 +61,16 @@ def test_the_latency_profile_is_the_soonest(run, name):
 def test_overload_costs_newcomers_and_never_listeners(run, name, profile, slower):
     flooded = run(name, profile, 60, 6, slower)
     assert flooded["underruns"] == 0 < flooded["refused"]
+
+
+def test_the_commands_json_keeps_the_keys_that_scripts_read(tmp_path):
+    assert tritone("bench", "--simulate", "--seconds", 1, "--json", tmp_path / "out.json").returncode == 0
+    results = json.loads((tmp_path / "out.json").read_bytes())
+    assert "SIMULATION" in results["simulation"]
+    assert results["costs_ms"] == {"temporal": [1.8, 0.055], "depth": [5.0, 0.02], "codec": [0.8, 0.04]}
+    for profile in PROFILES:
+        for load in ("1/s", "10/s", "20/s"):
+            assert results["runs"][f"{profile} {load}"] == results["models"][KYUTAI]["runs"][profile][load]
 
 
 def test_costs_come_from_the_part_with_the_quickest_frame(tmp_path):
