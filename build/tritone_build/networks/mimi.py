@@ -46,7 +46,7 @@ class MimiConfig:
 
     @classmethod
     def parse_transformers(cls, c: dict[str, Any]) -> "MimiConfig":
-        """From a config of the `transformers` package, which attends to a whole clip whatever its window."""
+        """From a config of `transformers`. The version that Qwen pins attends to a whole clip, whatever its window."""
         keys = "hidden_size", "num_filters", "upsampling_ratios", "num_attention_heads", "num_hidden_layers"
         codes = c["codebook_dim"], c["num_quantizers"], c["codebook_size"]
         sizes: list[Any] = [*(c[key] for key in keys), c["intermediate_size"], _WHOLE_CLIP, c["rope_theta"], *codes]

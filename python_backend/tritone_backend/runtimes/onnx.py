@@ -76,7 +76,11 @@ class OnnxStage(PooledStage):
     def restore(self, slot: int, saved: Arrays | None) -> None:
         reads_stale = self._graphs["step"].reads_stale
         for name, state in self.pool.items():
-            if reads_stale if is_kv_cache(name) else saved is None:
+            if is_kv_cache(name):
+                needs_zeros = reads_stale  # what is saved fills only its start
+            else:
+                needs_zeros = saved is None
+            if needs_zeros:
                 state[slot] = 0
             if saved is not None:
                 self.write(slot, name, saved[name])

@@ -22,6 +22,7 @@ KEPT_ROWS = {"temporal": 8, "codec": 64}
 _READY_AT_START = 8
 
 Slots = NDArray[np.int64]
+Keys = NDArray[np.int64]  # or flags, for each row of a call
 Run = Callable[[Arrays, Slots], Arrays]
 
 
@@ -80,25 +81,35 @@ class PooledStage(ABC):
         order = slots.tolist()
         if order != sorted(set(order)) or not 0 <= order[0] <= order[-1] < self.slots:  # they become addresses
             raise ValueError(f"rows must ascend within 0 to {self.slots - 1}")
-        voices, resume, keep = (rest.pop(name, None) for name in ("voices", "resume", "keep"))
-        troubled = set()
-        for i in rest.pop("fresh").nonzero()[0]:
-            voice_keys = None if voices is None else tuple(voices[i].tolist())
-            trouble = self._start(order[i], voice_keys, 0 if resume is None else int(resume[i]))
-            if trouble:
-                rest.setdefault(trouble, np.zeros(len(order), np.int64))[i] = 1
-                troubled.add(i)
-
+        keep = rest.pop("keep", None)
+        marks = self._start_fresh_rows(order, rest.pop("fresh"), rest.pop("voices", None), rest.pop("resume", None))
         outputs = run(inputs, slots)
         if self.name == "codec":  # the engine looks at its samples anyway
-            return rest | outputs
-        outputs = _with_garbled(rest, outputs)
+            return rest | marks | outputs
+        outputs = _with_garbled(rest | marks, outputs)
         if keep is not None:
-            troubled.update(np.flatnonzero(outputs.get("garbled", ())))
-            for i in keep.nonzero()[0]:
-                if i not in troubled and int(keep[i]) not in self._kept:
-                    self._kept.add(int(keep[i]), self.save(order[i]))
+            self._keep_prefixes(order, keep, outputs)
         return outputs
+
+    def _start_fresh_rows(self, slots: list[int], fresh: Keys, voices: Keys | None, resume: Keys | None) -> Arrays:
+        """Returns the outputs that mark the rows which could not start."""
+        marks: Arrays = {}
+        for i in fresh.nonzero()[0]:
+            voice_keys = None if voices is None else tuple(voices[i].tolist())
+            prefix = 0 if resume is None else int(resume[i])
+            mark = self._start(slots[i], voice_keys, prefix)
+            if mark:
+                marks.setdefault(mark, np.zeros(len(slots), np.int64))[i] = 1
+        return marks
+
+    def _keep_prefixes(self, slots: list[int], keep: Keys, outputs: Arrays) -> None:
+        """A row that is marked has the wrong state, so it is not kept."""
+        marks = [outputs[name] for name in ("voiceless", "forgotten", "garbled") if name in outputs]
+        for i in keep.nonzero()[0]:
+            key = int(keep[i])
+            is_marked = any(mark[i] for mark in marks)
+            if not is_marked and key not in self._kept:
+                self._kept.add(key, self.save(slots[i]))
 
     @cached_property
     def _kept(self) -> KeptStates:
