@@ -7,11 +7,11 @@ from hypothesis import settings
 
 from support import clip_samples, has_free_slots, wait_until
 from tritone import Client
-from tritone_backend.bundle import Bundle
-from tritone_backend.cloning import add_voice
+from tritone_backend.bundles.manifest import Bundle
+from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
-from tritone_backend.triton.launcher import launch
-from tritone_backend.voices import Voices
+from tritone_backend.voices.cloning import add_voice
+from tritone_backend.voices.store import Voices
 from tritone_bench import random_checkpoints
 from tritone_build.bundler import build
 from tritone_loadtest import makers

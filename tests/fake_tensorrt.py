@@ -11,7 +11,7 @@ import onnx
 import onnxruntime as ort
 import torch
 
-from tritone_backend.bundle import CACHE, STATE, UNREAD
+from tritone_backend.bundles.manifest import CACHE, STATE, UNREAD
 from tritone_backend.runtimes import graph
 from tritone_backend.runtimes.gpu import plans
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tritone_backend.bundle import STATE
+from tritone_backend.bundles.manifest import STATE
 from tritone_backend.runtimes import graph
 from tritone_backend.stages import prefill_chunk
-from tritone_backend.voices import Voices
+from tritone_backend.voices.store import Voices
 
 HUB_IDS = {  # the models that the GPU tests take
     "qwen-1.7b": "Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice",

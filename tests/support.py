@@ -19,12 +19,12 @@ import pytest
 
 from tritone import FLUSH, BusyError
 from tritone._speech import join_chunks, make_chunk
-from tritone_backend.bundle import STAGES, BundleError
-from tritone_backend.engine import Engine
+from tritone_backend.bundles.manifest import STAGES, BundleError
+from tritone_backend.engine.engine import Engine
+from tritone_backend.launcher.binary import find_triton
 from tritone_backend.runtimes import load_stage, load_stages
 from tritone_backend.settings import Settings
 from tritone_backend.stages import Stages
-from tritone_backend.triton.binary import find_triton
 from tritone_build.bundler import build
 from tritone_build.parts import Stored
 

@@ -15,10 +15,10 @@ import safetensors.numpy
 from tqdm import tqdm
 
 from tritone import InvalidError
-from tritone_backend.bundle import FORMAT, MANIFEST, VOICE_FILE, Bundle, BundleError, digest
-from tritone_backend.cache import cached_bytes, entry, making, scratch_in, writing
-from tritone_backend.delivery import node
-from tritone_backend.delivery.layout import is_pushed
+from tritone_backend.bundles.cache import cached_bytes, entry, making, scratch_in, writing
+from tritone_backend.bundles.delivery import node
+from tritone_backend.bundles.delivery.layout import is_pushed
+from tritone_backend.bundles.manifest import FORMAT, MANIFEST, VOICE_FILE, Bundle, BundleError, digest
 from tritone_backend.runtimes import graph as onnx_graph
 
 from .checkpoint import BUILTIN, Checkpoint
@@ -130,7 +130,7 @@ def graph_bytes(config: dict[str, Any], stage: str, operation: str, weights: Wei
 
 def _built_already(model: str) -> Bundle | None:
     if is_pushed(model):
-        from tritone_backend.delivery.pull import pull  # loads the storage library
+        from tritone_backend.bundles.delivery.pull import pull  # loads the storage library
 
         return pull(model)
     if not Path(model, MANIFEST).exists():

@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 from sentencepiece import SentencePieceProcessor
 
-from tritone_backend.bundle import BundleError
+from tritone_backend.bundles.manifest import BundleError
 
 from .hub import fetch
 from .parts import MIMI, Preset, Stored, Weights, damaged, read_safetensors, require_files

@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 from torch import nn
 
-from tritone_backend.bundle import BundleError
+from tritone_backend.bundles.manifest import BundleError
 
 from .checkpoint import BUILTIN, Checkpoint
 from .networks.catalog import METHODS, empty_state, example_inputs, network

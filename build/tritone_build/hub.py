@@ -7,7 +7,7 @@ from pathlib import Path
 
 from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
-from tritone_backend.bundle import BundleError, digest
+from tritone_backend.bundles.manifest import BundleError, digest
 
 
 class DownloadError(BundleError):

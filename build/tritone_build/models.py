@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from tritone_backend.bundle import BundleError
+from tritone_backend.bundles.manifest import BundleError
 
 from . import pocket
 from .checkpoint import BUILTIN, Checkpoint

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from tritone._unicode import decode
-from tritone_backend.bundle import Bundle, BundleError
+from tritone_backend.bundles.manifest import Bundle, BundleError
 from tritone_backend.stages import Arrays
-from tritone_backend.voices import DEFAULT_VOICE
+from tritone_backend.voices.store import DEFAULT_VOICE
 
 MIMI = {"sample_rate": 24_000, "frame_samples": 1920, "lookahead_frames": 0}
 

@@ -12,8 +12,8 @@ import numpy as np
 import yaml
 from tokenizers import Tokenizer
 
-from tritone_backend.bundle import BundleError
-from tritone_backend.families.pocket import CONTEXT, LONGEST_VOICE
+from tritone_backend.bundles.manifest import BundleError
+from tritone_backend.families.pocket.family import CONTEXT, LONGEST_VOICE
 from tritone_backend.stages import Arrays
 from tritone_backend.text.languages import NAMES
 

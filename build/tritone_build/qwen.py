@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
-from tritone_backend.bundle import Bundle, BundleError
-from tritone_backend.families.qwen import CONTEXT
+from tritone_backend.bundles.manifest import Bundle, BundleError
+from tritone_backend.families.qwen.family import CONTEXT
 from tritone_backend.stages import Arrays
 
 from .checkpoints import mimi

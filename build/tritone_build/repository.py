@@ -4,11 +4,11 @@ import re
 import shutil
 from pathlib import Path
 
-from tritone._wire import MODEL
-from tritone_backend.bundle import Bundle, BundleError
-from tritone_backend.cache import scratch_in
+from tritone.wire import MODEL
+from tritone_backend.bundles.cache import scratch_in
+from tritone_backend.bundles.manifest import Bundle, BundleError
+from tritone_backend.launcher.server import model_repository
 from tritone_backend.settings import Settings
-from tritone_backend.triton.launcher import model_repository
 
 from .bundler import copy_folder
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn.utils.stateless import _reparametrize_module  # `functional_call` refuses to be traced
 from torch.onnx import symbolic_helper
 
-from tritone_backend.bundle import CACHE, NEXT, STATE
+from tritone_backend.bundles.manifest import CACHE, NEXT, STATE
 
 from .networks.attention import NEWER, Tensors
 

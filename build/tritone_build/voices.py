@@ -13,11 +13,11 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from tritone import InvalidError
-from tritone_backend.bundle import VOICE_FILE, Bundle, BundleError, digest
+from tritone_backend.bundles.manifest import VOICE_FILE, Bundle, BundleError, digest
 from tritone_backend.families.starts import EMBEDDING
 from tritone_backend.stages import Arrays
-from tritone_backend.voices import DEFAULT_VOICE as DEFAULT
-from tritone_backend.voices import MAX_VOICES, Store, find_name, unknown_voice
+from tritone_backend.voices.store import DEFAULT_VOICE as DEFAULT
+from tritone_backend.voices.store import MAX_VOICES, Store, find_name, unknown_voice
 
 from .hub import DownloadError, checked_digest, download
 from .parts import MIMI, Preset, Voice
@@ -130,8 +130,8 @@ def _embedding(path: Path, width: int) -> Callable[[Bundle], Arrays]:
 
 def _clone(path: Path) -> Callable[[Bundle], Arrays]:
     """The clip is read now, before the minutes that a build can take."""
-    from tritone_backend.clips import read_clip
-    from tritone_backend.cloning import clone
+    from tritone_backend.voices.clips import read_clip
+    from tritone_backend.voices.cloning import clone
 
     with path.open("rb") as file:
         return partial(clone, samples=read_clip(file, str(path), MIMI["sample_rate"]))

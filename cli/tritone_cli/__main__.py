@@ -6,8 +6,8 @@ import signal
 import sys
 
 from tritone import TritoneError
-from tritone_backend.bundle import BundleError
-from tritone_backend.triton.binary import LaunchError
+from tritone_backend.bundles.manifest import BundleError
+from tritone_backend.launcher.binary import LaunchError
 from tritone_loadtest.errors import MeasurementError
 
 from .arguments import parser

@@ -13,8 +13,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from tritone_backend.bundle import BundleError
-from tritone_backend.cache import entry, making
+from tritone_backend.bundles.cache import entry, making
+from tritone_backend.bundles.manifest import BundleError
 from tritone_bench import published, random_checkpoints
 from tritone_build import pocket, pocket_published
 from tritone_build.bundler import build

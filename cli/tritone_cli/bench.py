@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tritone import Client
+from tritone_backend.launcher.server import Server, launch
 from tritone_backend.runtimes.hardware import has_tensorrt
 from tritone_backend.settings import Settings
-from tritone_backend.triton.launcher import Server, launch
 from tritone_bench import loads, simulation
 from tritone_bench.costs import ESTIMATES
 from tritone_bench.stand_ins import KYUTAI

@@ -5,7 +5,7 @@ import time
 from argparse import Namespace
 from dataclasses import replace
 
-from tritone_backend.bundle import STAGES, Bundle
+from tritone_backend.bundles.manifest import STAGES, Bundle
 from tritone_backend.runtimes import load_stage
 from tritone_backend.runtimes.gpu.plans import bindings, compile_stage
 from tritone_backend.runtimes.gpu.precompile import precompile

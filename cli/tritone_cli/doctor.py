@@ -10,9 +10,9 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
-from tritone_backend.profiles import cores
+from tritone_backend.engine.profiles import cores
+from tritone_backend.launcher.binary import LaunchError, find_triton
 from tritone_backend.settings import Settings
-from tritone_backend.triton.binary import LaunchError, find_triton
 from tritone_loadtest.tables import as_list
 
 from .errors import UsageError
@@ -64,7 +64,7 @@ def _room(folder: Path, least: float, remedy: str) -> str:
 
 
 def _cache() -> str:
-    from tritone_backend.cache import entry
+    from tritone_backend.bundles.cache import entry
 
     return _room(entry("bundles").parents[1], _LEAST_DISK, "set TRITONE_HOME")
 

@@ -4,8 +4,7 @@ import os
 import time
 from argparse import Namespace
 
-from tritone import Client
-from tritone import _wire as wire
+from tritone import Client, wire
 
 from .errors import UsageError, check_seconds
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tritone_backend.bundle import Bundle
-from tritone_backend.engine import Engine
-from tritone_backend.local import LocalEngine, LocalStream
-from tritone_backend.profiles import policy
+from tritone_backend.bundles.manifest import Bundle
+from tritone_backend.engine.engine import Engine
+from tritone_backend.engine.profiles import policy
+from tritone_backend.local.engine import LocalEngine, LocalStream
 from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
 from tritone_backend.stages import Arrays, Stage, Stages

@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from tritone_backend.launcher.binary import LaunchError
+from tritone_backend.launcher.process_group import process_group
 from tritone_backend.logs import log_as_json
-from tritone_backend.process_group import process_group
-from tritone_backend.triton.binary import LaunchError
 
 _START_TIMEOUT_S = 120
 

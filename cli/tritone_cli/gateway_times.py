@@ -5,7 +5,7 @@ import time
 from argparse import Namespace
 from contextlib import ExitStack
 
-from tritone._wire import MODEL
+from tritone.wire import MODEL
 from tritone_loadtest.errors import MeasurementError
 from tritone_loadtest.gateway_client import client_for
 from tritone_loadtest.listener import listen

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tritone_backend.bundle import Bundle
+from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.runtimes.hardware import choose, why_on_cpu
 from tritone_backend.settings import Settings
-from tritone_backend.voices import find_name
+from tritone_backend.voices.store import find_name
 from tritone_build.bundler import build
 
 from .errors import UsageError

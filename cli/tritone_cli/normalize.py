@@ -6,7 +6,7 @@ from argparse import Namespace
 from tritone import InvalidError
 from tritone_backend.options import pronunciations_problem
 from tritone_backend.text.languages import language_code
-from tritone_backend.text.spoken import spoken_words
+from tritone_backend.text.normalize.spoken import spoken_words
 from tritone_backend.text.words import SURROGATE
 
 from .text_in import given_text

@@ -11,13 +11,13 @@ from typing import Any
 import onnx
 
 from tritone import Client
-from tritone_backend.bundle import STAGES, Bundle
-from tritone_backend.engine import Engine
-from tritone_backend.profiles import gpu_policy
+from tritone_backend.bundles.manifest import STAGES, Bundle
+from tritone_backend.engine.engine import Engine
+from tritone_backend.engine.profiles import gpu_policy
+from tritone_backend.launcher.server import launch
 from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
 from tritone_backend.stages import Arrays, Stage, Stages
-from tritone_backend.triton.launcher import launch
 from tritone_build.checkpoint import BUILTIN, Checkpoint
 from tritone_build.parts import MIMI
 from tritone_loadtest.bench import text_of

@@ -11,7 +11,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from tritone_backend.process_group import process_group
+from tritone_backend.launcher.process_group import process_group
 from tritone_loadtest.soak import Served
 
 from .errors import UsageError

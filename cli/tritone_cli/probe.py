@@ -2,8 +2,7 @@
 
 from argparse import Namespace
 
-from tritone import Client
-from tritone import _wire as wire
+from tritone import Client, wire
 
 from .errors import check_seconds
 

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from tritone_backend.delivery.pull import pull
+from tritone_backend.bundles.delivery.pull import pull
 
 
 def run(args: Namespace) -> None:

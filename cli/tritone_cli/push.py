@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from tritone_backend.delivery.layout import Location, is_pushed
-from tritone_backend.delivery.push import push
+from tritone_backend.bundles.delivery.layout import Location, is_pushed
+from tritone_backend.bundles.delivery.push import push
 
 from .model import bundle_of
 

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 
 import tritone
-from tritone import Chunk
-from tritone import _wire as wire
+from tritone import Chunk, wire
 
 from .audio_out import choose_output
 from .errors import UsageError
@@ -29,9 +28,9 @@ def _speak(args: Namespace, text: Iterable[str], stack: ExitStack) -> Iterable[C
         client = stack.enter_context(tritone.Client(args.url, model=args.model or wire.MODEL))
         return stack.enter_context(client.stream(text, **options))
 
-    from tritone_backend.local import LocalEngine
+    from tritone_backend.local.engine import LocalEngine
     from tritone_backend.options import Options
-    from tritone_backend.voices import Voices
+    from tritone_backend.voices.store import Voices
     from tritone_build.bundler import build
 
     from .model import settings_for_this_machine
@@ -44,7 +43,7 @@ def _speak(args: Namespace, text: Iterable[str], stack: ExitStack) -> Iterable[C
     device = "" if large else "cpu"
     settings = settings_for_this_machine(bundle=str(bundle.folder), slots=1, device=device, float32=args.float32)
     if not args.local:
-        from tritone_backend.triton.launcher import LaunchError, launch
+        from tritone_backend.launcher.server import LaunchError, launch
 
         try:
             server = stack.enter_context(launch(settings, warm_up=False, voices=False))

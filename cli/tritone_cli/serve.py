@@ -6,8 +6,8 @@ from argparse import Namespace
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from tritone_backend.launcher.binary import LaunchError, find_triton
 from tritone_backend.settings import STALL_TIMEOUT_S
-from tritone_backend.triton.binary import LaunchError, find_triton
 
 from .errors import UsageError, check_seconds
 from .exposure import exposure

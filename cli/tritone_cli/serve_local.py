@@ -5,10 +5,10 @@ from argparse import Namespace
 from typing import Any
 
 from tritone import InternalError
-from tritone_backend.local import LocalEngine
-from tritone_backend.local_async import AsyncLocalEngine
-from tritone_backend.triton.launcher import WARM_UP, LaunchError
-from tritone_backend.triton.watch import FAILING_S
+from tritone_backend.launcher.server import WARM_UP, LaunchError
+from tritone_backend.launcher.watch import FAILING_S
+from tritone_backend.local.async_engine import AsyncLocalEngine
+from tritone_backend.local.engine import LocalEngine
 from tritone_gateway.app import application
 from tritone_gateway.server import Server
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 
-from tritone._wire import CONTROL_KEY
+from tritone.wire import CONTROL_KEY
+from tritone_backend.launcher.server import address, launch
+from tritone_backend.launcher.watch import Watch
 from tritone_backend.logs import log, pass_on
-from tritone_backend.triton.launcher import address, launch
-from tritone_backend.triton.watch import Watch
 from tritone_gateway.rules import is_local
 
 from .gateway_process import GatewayProcess, gateway_process

@@ -8,12 +8,12 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from tritone_backend.bundle import Bundle
+from tritone_backend.bundles.manifest import Bundle
+from tritone_backend.launcher.server import address
 from tritone_backend.logs import log, log_as_json
 from tritone_backend.runtimes.gpu import driver
 from tritone_backend.runtimes.hardware import slots_within
 from tritone_backend.settings import Settings
-from tritone_backend.triton.launcher import address
 from tritone_gateway.rules import Rules
 
 from .errors import UsageError

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from tritone_backend.bundle import STAGES, STATE, Bundle
+from tritone_backend.bundles.manifest import STAGES, STATE, Bundle
 from tritone_backend.runtimes import graph
 from tritone_backend.runtimes.pooled import PooledStage
 
@@ -45,7 +45,7 @@ def report(results: dict[str, Any]) -> str:
 
 def _load(way: str, bundle: Bundle, name: str, device: str) -> PooledStage:
     if way == "onnx":
-        from tritone_backend.runtimes.onnx import OnnxStage
+        from tritone_backend.runtimes.onnx.stage import OnnxStage
 
         return OnnxStage(bundle, name, max(BATCHES))
     if way == "tensorrt":

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from typing import Generic, Protocol, TypeVar
 
+from tritone_backend.launcher.binary import LaunchError
 from tritone_backend.logs import log
-from tritone_backend.triton.binary import LaunchError
 
 _WAITS_S = 1, 2, 4, 8  # after each start that fails. Then `serve` gives up, so that whatever runs it can act
 

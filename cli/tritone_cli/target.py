@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from tritone import Client
-from tritone._wire import MODEL
+from tritone.wire import MODEL
 from tritone_loadtest.gateway_client import client_for
 
 from .errors import UsageError
@@ -26,7 +26,7 @@ def reach(args: Namespace, stack: ExitStack) -> Target:
             "give them to `tritone serve`"
         )
     if not url:
-        from tritone_backend.triton.launcher import launch
+        from tritone_backend.launcher.server import launch
         from tritone_build.bundler import build
 
         from .model import settings_for_this_machine

@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from tritone import InvalidError, _unicode
-from tritone import _wire as wire
+from tritone import InvalidError, _unicode, wire
 
 from .errors import UsageError
 

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from tritone import Client, Voice
 from tritone._voices import clip_bytes
-from tritone._wire import MODEL
+from tritone.wire import MODEL
 from tritone_loadtest.tables import as_list
 
 
@@ -20,8 +20,8 @@ def run(args: Namespace) -> None:
                 _show(client.voices())
         return
 
-    from tritone_backend.cloning import add_voice
-    from tritone_backend.voices import Voices
+    from tritone_backend.voices.cloning import add_voice
+    from tritone_backend.voices.store import Voices
     from tritone_build.bundler import build
 
     voices = Voices(build(args.model or "builtin"))

@@ -10,7 +10,7 @@ from typing import Any, Self
 import grpc
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from . import _wire as wire
+from . import wire
 from ._speech import Fragment, Speech, join_chunks
 from ._stream import Stream
 from ._stream_async import AsyncStream

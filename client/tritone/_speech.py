@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _wire as wire
+from . import wire
 
 
 class Flush(enum.Enum):

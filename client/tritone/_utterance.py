@@ -10,7 +10,7 @@ import grpc
 import numpy as np
 from tritonclient.grpc import service_pb2
 
-from . import _wire as wire
+from . import wire
 from ._speech import FLUSH, Chunk, Fragment, count_marks, make_chunk
 from .errors import BusyError, InternalError, InvalidError, StreamTimeoutError, TritoneError, UnavailableError
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import _wire as wire
+from . import wire
 from .errors import InvalidError
 
 Clip = bytes | str | os.PathLike[str]

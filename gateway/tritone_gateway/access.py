@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from tritone import BusyError
-from tritone._wire import MAX_CLIP_BYTES
+from tritone.wire import MAX_CLIP_BYTES
 
 from .responses import error_response
 from .rules import MAX_BODY_BYTES, Rules, is_local

@@ -12,7 +12,7 @@ import numpy as np
 
 from tritone import FLUSH, AsyncClient, BusyError, InvalidError, TritoneError, UnavailableError, Word
 from tritone._speech import Fragment
-from tritone._wire import STATUS
+from tritone.wire import STATUS
 
 from .audio import Encoder, Output
 

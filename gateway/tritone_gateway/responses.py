@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from tritone import TritoneError
-from tritone._wire import COMPLETE
+from tritone.wire import COMPLETE
 
 from .core import Piece
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tritone_backend.bundle import STAGES, Bundle
+from tritone_backend.bundles.manifest import STAGES, Bundle
 from tritone_backend.shapes import Shape, shapes
 from tritone_loadtest.errors import MeasurementError
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tritone import BusyError
-from tritone._wire import RUNAWAY
-from tritone_backend.engine import Engine
-from tritone_backend.stream import Output
+from tritone.wire import RUNAWAY
+from tritone_backend.engine.engine import Engine
+from tritone_backend.engine.stream import Output
 from tritone_loadtest.listener import COMPLETE, REFUSED, Record, heard
 from tritone_loadtest.playback import Arrival
 from tritone_loadtest.prompts import SENTENCES

@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from tritone_backend.bundle import Bundle
-from tritone_backend.engine import Engine
-from tritone_backend.profiles import gpu_policy
+from tritone_backend.bundles.manifest import Bundle
+from tritone_backend.engine.engine import Engine
+from tritone_backend.engine.profiles import gpu_policy
+from tritone_backend.engine.stream import Output
 from tritone_backend.runtimes.gpu.rows import Rows
 from tritone_backend.settings import PROFILES, Settings
 from tritone_backend.shapes import Shape
 from tritone_backend.stages import Arrays, Stages
-from tritone_backend.stream import Output
 from tritone_loadtest.listener import Record
 from tritone_loadtest.summary import Figures
 from tritone_loadtest.traffic import Plan

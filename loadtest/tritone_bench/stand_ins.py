@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import safetensors.numpy
 
-from tritone_backend.bundle import STAGES, VOICE_FILE, Bundle, digest
+from tritone_backend.bundles.manifest import STAGES, VOICE_FILE, Bundle, digest
 from tritone_backend.stages import Arrays
 from tritone_build import pocket, pocket_published, qwen
 from tritone_build.bundler import blank_bundle, build_model

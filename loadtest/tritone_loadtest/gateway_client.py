@@ -18,7 +18,7 @@ from websockets.sync.client import connect
 from tritone import BusyError, Chunk, Client, InternalError, InvalidError, Speech, TritoneError, UnavailableError
 from tritone._speech import join_chunks
 from tritone._utterance import told_error
-from tritone._wire import COMPLETE
+from tritone.wire import COMPLETE
 
 _RATE, _TIMEOUT_S = 24_000, 60
 

@@ -22,10 +22,11 @@ from locust.exception import StopUser
 from locust.runners import MasterRunner, WorkerRunner
 
 from tritone import TritoneError
-from tritone_loadtest.gateway_client import client_for
-from tritone_loadtest.listener import COMPLETE, REFUSED, Record, listen
-from tritone_loadtest.prompts import read_prompts
-from tritone_loadtest.traffic import Plan, calls
+
+from .gateway_client import client_for
+from .listener import COMPLETE, REFUSED, Record, listen
+from .prompts import read_prompts
+from .traffic import Plan, calls
 
 _MAX_IN_FLIGHT = 4096  # for each user
 _numbers: Iterator[int] = itertools.count()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tritone import InvalidError
 from tritone._unicode import decode
-from tritone._wire import MAX_TEXT_CHARS
+from tritone.wire import MAX_TEXT_CHARS
 
 SENTENCES = Path(__file__).with_name("sentences.txt").read_text("utf-8").splitlines()
 PARAGRAPH = Path(__file__).with_name("paragraph.txt").read_text("utf-8").strip()

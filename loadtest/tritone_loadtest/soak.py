@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tritone import BusyError, TritoneError
-from tritone._wire import CANCELLED, COMPLETE
+from tritone.wire import CANCELLED, COMPLETE
 
 from .gateway_client import client_for
 from .listener import REFUSED

@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .local import LocalEngine
+    from .local.engine import LocalEngine
 
 __all__ = ["LocalEngine"]
 
@@ -14,7 +14,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports i
 def __getattr__(name: str) -> Any:
     # A bare install imports this package for its settings, and lacks what the engine needs.
     if name == "LocalEngine":
-        from .local import LocalEngine
+        from .local.engine import LocalEngine
 
         return LocalEngine
     raise AttributeError(f"module 'tritone_backend' has no attribute {name!r}")

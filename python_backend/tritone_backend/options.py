@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from tritone import InvalidError
-from tritone._wire import MAX_OPTIONS_BYTES
+from tritone.wire import MAX_OPTIONS_BYTES
 
 from .text.languages import language_code
 from .text.words import MAX_WORD_CHARS, SURROGATE
-from .voices import DEFAULT_VOICE, Voices
+from .voices.store import DEFAULT_VOICE, Voices
 
 _VOICES = "voice", "second_voice"
 _TEXTS = "language", "instruction"

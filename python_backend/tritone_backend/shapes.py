@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .bundle import Bundle
+from .bundles.manifest import Bundle
 from .stages import prefill_chunk
 
 CHUNK_FRAMES = 1, 2, 4, 8

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .bundle import Bundle
+from .bundles.manifest import Bundle
 
 PREFILL_CHUNK = 32  # most positions in one call, so that streams which are playing get turns within a long prompt
 

@@ -11,8 +11,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from support import ROOT, SENTENCE, Rig, same_speech, tritone
-from tritone_backend.bundle import Bundle, BundleError, digest
-from tritone_backend.cache import entry, making, scratch_in
+from tritone_backend.bundles.cache import entry, making, scratch_in
+from tritone_backend.bundles.manifest import Bundle, BundleError, digest
 from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
 from tritone_build import hub

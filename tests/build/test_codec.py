@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from support import SENTENCE, Rig, decibels
-from tritone_backend.runtimes.onnx import OnnxStage
+from tritone_backend.runtimes.onnx.stage import OnnxStage
 from tritone_build.checkpoint import BUILTIN, Checkpoint, piper_voice
 from tritone_build.export import checked_network
 

@@ -11,7 +11,7 @@ import yaml
 from huggingface_hub import constants
 from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
-from tritone_backend.bundle import BundleError, digest
+from tritone_backend.bundles.manifest import BundleError, digest
 from tritone_build import models, pocket_published
 from tritone_build.bundler import build
 from tritone_build.models import find_checkpoint

@@ -10,9 +10,9 @@ import torch
 
 import kyutai
 from support import SHARED, Recording, decibels
-from tritone_backend.runtimes import onnx as onnx_runtime
 from tritone_backend.runtimes.gpu import torch as torch_runtime
-from tritone_backend.voices import Voices
+from tritone_backend.runtimes.onnx import stage as onnx_runtime
+from tritone_backend.voices.store import Voices
 from tritone_bench.published import kyutai_config
 from tritone_build.checkpoint import BUILTIN
 from tritone_build.export import checked_network

@@ -11,9 +11,9 @@ from safetensors.numpy import load_file, save_file
 
 import maker_runs
 from support import SENTENCE, SHARED, Recording, assert_refused_with, clip_samples, decibels, listed_tensors
-from tritone_backend.bundle import BundleError
-from tritone_backend.families.pocket import PocketFamily
-from tritone_backend.voices import Voices
+from tritone_backend.bundles.manifest import BundleError
+from tritone_backend.families.pocket.family import PocketFamily
+from tritone_backend.voices.store import Voices
 from tritone_bench.published import merged
 from tritone_build import pocket, pocket_published
 from tritone_build.bundler import build

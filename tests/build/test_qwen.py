@@ -9,11 +9,11 @@ import pytest
 
 import maker_runs
 from support import SHARED, Recording, assert_refused_with, clip_samples, decibels, listed_tensors
-from tritone_backend.cloning import add_voice
-from tritone_backend.families.qwen import tokenizer
-from tritone_backend.runtimes import onnx as onnx_runtime
+from tritone_backend.families.qwen.family import tokenizer
 from tritone_backend.runtimes.gpu import torch as torch_runtime
-from tritone_backend.voices import Voices
+from tritone_backend.runtimes.onnx import stage as onnx_runtime
+from tritone_backend.voices.cloning import add_voice
+from tritone_backend.voices.store import Voices
 from tritone_bench.published import merged, qwen_configs
 from tritone_build import qwen
 from tritone_build.bundler import build

@@ -11,9 +11,9 @@ from transformers import MimiModel
 
 from support import decibels
 from tritone_backend import LocalEngine
-from tritone_backend.bundle import Bundle
+from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.runtimes import load_stage
-from tritone_backend.runtimes.onnx import OnnxStage
+from tritone_backend.runtimes.onnx.stage import OnnxStage
 from tritone_backend.settings import Settings
 from tritone_bench.published import kyutai_config
 from tritone_build.bundler import fill_weights, graph_bytes

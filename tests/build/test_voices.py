@@ -6,7 +6,7 @@ from safetensors.numpy import load_file, save_file
 
 from kyutai import write_clip
 from support import Rig, same_frames, tritone
-from tritone_backend.bundle import BundleError
+from tritone_backend.bundles.manifest import BundleError
 from tritone_build.bundler import build
 from tritone_build.voices import find_voices
 

@@ -9,9 +9,9 @@ import tritonclient.grpc as triton
 from support import SENTENCE, decibels, tritone
 from tritone import Client
 from tritone_backend import LocalEngine
-from tritone_backend.profiles import codec_lanes, int8_kind
+from tritone_backend.engine.profiles import codec_lanes, int8_kind
+from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
-from tritone_backend.triton.launcher import launch
 from tritone_cli import bench
 from tritone_cli.arguments import parser
 from tritone_cli.own_server import own_server

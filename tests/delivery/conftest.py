@@ -7,9 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from delivery.servers import random_bundle, serving
-from tritone_backend.delivery import engines, node, origin
-from tritone_backend.delivery.layout import Location
-from tritone_backend.delivery.push import push
+from tritone_backend.bundles.delivery import engines, node, origin
+from tritone_backend.bundles.delivery.layout import Location
+from tritone_backend.bundles.delivery.push import push
 
 
 @pytest.fixture(autouse=True)
@@ -71,5 +71,5 @@ def web(root):
 def warnings(monkeypatch):
     lines, handler = [], logging.Handler()
     handler.emit = lambda record: lines.append(record.getMessage())
-    monkeypatch.setattr(logging.getLogger("tritone_backend.delivery"), "handlers", [handler])
+    monkeypatch.setattr(logging.getLogger("tritone_backend.bundles.delivery"), "handlers", [handler])
     return lines

@@ -14,10 +14,10 @@ from pathlib import Path
 from statistics import median
 
 from delivery.servers import BUCKET, KEYS, Meter, finish, nginx, random_bundle, seaweed, serving, start_pull
-from tritone_backend.bundle import Bundle
-from tritone_backend.delivery.layout import FILE, File, Location
-from tritone_backend.delivery.origin import Origin
-from tritone_backend.delivery.push import push
+from tritone_backend.bundles.delivery.layout import FILE, File, Location
+from tritone_backend.bundles.delivery.origin import Origin
+from tritone_backend.bundles.delivery.push import push
+from tritone_backend.bundles.manifest import Bundle
 
 URL = f"s3://{BUCKET}/speech"
 SIZES = 600_000_000, 250_000_000, 150_000_000

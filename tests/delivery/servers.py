@@ -19,7 +19,7 @@ import obstore
 from obstore.store import S3Store
 
 from support import ROOT, TRITONE, free_ports
-from tritone_backend.bundle import STAGES, Bundle, digest
+from tritone_backend.bundles.manifest import STAGES, Bundle, digest
 
 CONF = ROOT / "deploy/helm/tritone/files/cache.conf"
 KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret", "AWS_REGION": "us-east-1"}

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tritone_backend.bundle import MAX_FILES, MAX_MANIFEST_BYTES, STAGES, Bundle, BundleError
-from tritone_backend.delivery.layout import decode_bundle, decode_engines
-from tritone_backend.delivery.pull import pull
+from tritone_backend.bundles.delivery.layout import decode_bundle, decode_engines
+from tritone_backend.bundles.delivery.pull import pull
+from tritone_backend.bundles.manifest import MAX_FILES, MAX_MANIFEST_BYTES, STAGES, Bundle, BundleError
 
 HASH = "ab" * 32
 STEPS = {stage: {"step": "g.onnx"} for stage in STAGES}

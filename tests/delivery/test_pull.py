@@ -14,13 +14,13 @@ import pytest
 
 from delivery.servers import BUCKET, KEYS, Meter, finish, nginx, random_bundle, seaweed, serving, start_pull
 from support import free_ports, tritone, wait_until
-from tritone_backend.bundle import Bundle, BundleError
-from tritone_backend.delivery import node
-from tritone_backend.delivery.download import CONNECTIONS, RANGE_BYTES
-from tritone_backend.delivery.layout import File, Location, encode
-from tritone_backend.delivery.origin import TRIES
-from tritone_backend.delivery.pull import pull
-from tritone_backend.delivery.push import push
+from tritone_backend.bundles.delivery import node
+from tritone_backend.bundles.delivery.download import CONNECTIONS, RANGE_BYTES
+from tritone_backend.bundles.delivery.layout import File, Location, encode
+from tritone_backend.bundles.delivery.origin import TRIES
+from tritone_backend.bundles.delivery.pull import pull
+from tritone_backend.bundles.delivery.push import push
+from tritone_backend.bundles.manifest import Bundle, BundleError
 from tritone_build.bundler import build
 
 WEIGHTS = "temporal.step.weights"
@@ -220,7 +220,9 @@ def test_the_least_recently_used_is_evicted_but_never_one_in_use(tmp_path, here,
         subprocess.run([sys.executable, "-c", take, f"{root}#{name}"], input=b"\n", check=True, capture_output=True)
         return "".join(name for name, bundle in bundles.items() if node.entry(bundle.sha256).exists())
 
-    take = "import sys; from tritone_backend.delivery.pull import pull; print(pull(sys.argv[1]).folder); input()"
+    take = (
+        "import sys; from tritone_backend.bundles.delivery.pull import pull; print(pull(sys.argv[1]).folder); input()"
+    )
     root, bundles = tmp_path / "root", {}
     for seed, name in enumerate("abcd"):  # each has 1 MB of its own, and all share 2 MB
         bundles[name] = random_bundle(tmp_path / name, (10**6, 0, 2 * 10**6), (10 + seed, 0, 0))

@@ -10,13 +10,13 @@ import pytest
 
 from delivery.servers import random_bundle, start_pull
 from support import SENTENCE, Rig, same_speech, tritone
-from tritone_backend.bundle import BundleError, digest
-from tritone_backend.cache import cached_bytes, read_checked
-from tritone_backend.delivery import engines
-from tritone_backend.delivery.layout import Location
-from tritone_backend.delivery.origin import Origin
-from tritone_backend.delivery.pull import pull
-from tritone_backend.delivery.push import push
+from tritone_backend.bundles.cache import cached_bytes, read_checked
+from tritone_backend.bundles.delivery import engines
+from tritone_backend.bundles.delivery.layout import Location
+from tritone_backend.bundles.delivery.origin import Origin
+from tritone_backend.bundles.delivery.pull import pull
+from tritone_backend.bundles.delivery.push import push
+from tritone_backend.bundles.manifest import BundleError, digest
 from tritone_build.bundler import build
 from tritone_cli import push as command
 

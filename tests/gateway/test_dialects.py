@@ -15,7 +15,7 @@ import pytest
 from serving import KEY, TEXT, assert_understood, decoded, send, until
 from support import hold_slot
 from tritone import Client
-from tritone_backend.tempo import Tempo
+from tritone_backend.engine.tempo import Tempo
 from tritone_gateway.audio import FORMATS, RATES, Encoder, Output
 
 LONG = f"{TEXT} " * 500

@@ -17,8 +17,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tritone import InvalidError
-from tritone_backend.local import LocalEngine
-from tritone_backend.local_async import AsyncLocalEngine
+from tritone_backend.local.async_engine import AsyncLocalEngine
+from tritone_backend.local.engine import LocalEngine
 from tritone_backend.settings import Settings
 from tritone_gateway.app import application
 from tritone_gateway.audio import FORMATS, RATES, Encoder, Output

@@ -8,7 +8,7 @@ from huggingface_hub import constants
 
 from stage_checks import HUB_IDS
 from support import ROOT
-from tritone_backend.bundle import BundleError
+from tritone_backend.bundles.manifest import BundleError
 from tritone_backend.runtimes.hardware import usable_gpus
 from tritone_bench.stand_ins import StandIn
 from tritone_build.bundler import build

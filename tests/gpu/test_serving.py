@@ -9,11 +9,11 @@ import torch
 from stage_checks import HUB_IDS
 from support import SENTENCE
 from tritone import Client
-from tritone_backend.bundle import BundleError
+from tritone_backend.bundles.manifest import BundleError
+from tritone_backend.launcher.binary import LaunchError, find_triton
+from tritone_backend.launcher.server import launch
 from tritone_backend.runtimes.hardware import choose, has_tensorrt, slots_within
 from tritone_backend.settings import Settings
-from tritone_backend.triton.binary import LaunchError, find_triton
-from tritone_backend.triton.launcher import launch
 from tritone_bench.stand_ins import KYUTAI, QWEN, SPEECH_FRAMES
 from tritone_build.bundler import build
 from tritone_loadtest.prompts import SENTENCES

@@ -11,8 +11,8 @@ import time
 import pytest
 
 from support import tritone, wait_until
+from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
-from tritone_backend.triton.launcher import launch
 from tritone_cli.overhead import hollow_bundle
 from tritone_loadtest.load import Load
 from tritone_loadtest.prompts import SENTENCES

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tritone_backend.bundle import STAGES, BundleError
+from tritone_backend.bundles.manifest import STAGES, BundleError
 from tritone_backend.runtimes.gpu.agreement import require_agreement
 from tritone_backend.runtimes.gpu.torch import TorchStage
 

@@ -4,11 +4,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tritone_backend.families.dsm import DsmFamily
-from tritone_backend.families.word_machine import Pacing, WordMachine
+from tritone_backend.families.dsm.family import DsmFamily
+from tritone_backend.families.dsm.word_machine import Pacing, WordMachine
 from tritone_backend.options import Options
 from tritone_backend.text.words import Words
-from tritone_backend.voices import Voices
+from tritone_backend.voices.store import Voices
 
 
 def lay_out(words, decisions, **pacing):

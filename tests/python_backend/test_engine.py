@@ -7,7 +7,7 @@ import pytest
 
 from support import SENTENCE, Rig, same_frames, same_speech
 from tritone import BusyError, InternalError, InvalidError, StreamTimeoutError
-from tritone_backend.scheduler import Policy
+from tritone_backend.engine.scheduler import Policy
 from tritone_loadtest.playback import onset, play
 
 TEXTS = [SENTENCE, "Yes.", "It costs 48,210 euros, or so I hear!", "A short one", "Would you like tea, or coffee?"]

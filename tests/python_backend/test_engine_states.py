@@ -11,8 +11,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from support import SENTENCE, Rig, same_speech, wait_until
 from tritone import BusyError, InternalError, StreamTimeoutError
 from tritone_backend import LocalEngine
-from tritone_backend.bundle import STAGES
-from tritone_backend.probe import Probe
+from tritone_backend.bundles.manifest import STAGES
+from tritone_backend.engine.probe import Probe
 from tritone_backend.runtimes import load_stage, load_stages
 from tritone_backend.settings import Settings
 from tritone_backend.stages import Stages

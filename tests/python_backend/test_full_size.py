@@ -11,8 +11,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tritone_backend.bundle import STAGES
-from tritone_backend.profiles import gpu_policy
+from tritone_backend.bundles.manifest import STAGES
+from tritone_backend.engine.profiles import gpu_policy
 from tritone_backend.runtimes import graph, hardware
 from tritone_backend.runtimes.gpu.agreement import random_inputs
 from tritone_backend.runtimes.gpu.device import Frame

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from support import Rig
 from tritone import InvalidError
 from tritone_backend.options import Options, parse_json
-from tritone_backend.text import english_words
 from tritone_backend.text.languages import NAMES
-from tritone_backend.text.spoken import SpokenWords, by_core
+from tritone_backend.text.normalize import english_words
+from tritone_backend.text.normalize.spoken import SpokenWords, by_core
 from tritone_backend.text.words import MAX_WORD_CHARS, Word
 
 ANY_TEXT = st.text(st.characters() | st.sampled_from("\ud800\0/.a "), max_size=6)

@@ -10,7 +10,7 @@ import fake_gpu
 from serving import FREE_PORTS, serving
 from support import tritone
 from tritone import Client
-from tritone_backend.delivery.engines import gpus_here
+from tritone_backend.bundles.delivery.engines import gpus_here
 from tritone_backend.runtimes.gpu import driver
 from tritone_backend.runtimes.hardware import choose, why_on_cpu
 from tritone_backend.settings import Settings

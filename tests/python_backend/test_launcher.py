@@ -12,9 +12,9 @@ import tritonclient.grpc as triton
 import fake_gpu
 from support import SENTENCE, same_speech
 from tritone import Client
+from tritone_backend.launcher.binary import LaunchError, find_triton
+from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
-from tritone_backend.triton.binary import LaunchError, find_triton
-from tritone_backend.triton.launcher import launch
 
 
 def test_inline_stages_speak_the_same_from_one_model_with_the_triton_on_path(bundle, client, tmp_path, monkeypatch):

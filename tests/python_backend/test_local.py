@@ -88,7 +88,7 @@ def test_it_takes_a_gpu_as_serve_does_but_only_when_asked(bundle, monkeypatch, t
         return load_stages(bundle, Settings())
 
     fake_gpu.pretend(monkeypatch, tmp_path)
-    monkeypatch.setattr("tritone_backend.local.load_stages", load_on_the_cpu)
+    monkeypatch.setattr("tritone_backend.local.engine.load_stages", load_on_the_cpu)
     LocalEngine(bundle, asked).close()
     assert loaded == [expected]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support import SENTENCE, Rig, same_frames, same_speech
-from tritone_backend.profiles import gpu_policy
+from tritone_backend.engine.profiles import gpu_policy
 from tritone_backend.runtimes import load_stages, pooled
 from tritone_backend.settings import Settings
 from tritone_loadtest.prompts import SENTENCES

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tritone_backend.runtimes.onnx import OnnxStage, spans
+from tritone_backend.runtimes.onnx.stage import OnnxStage, spans
 from tritone_backend.triton.packing import pack, unpack
 
 

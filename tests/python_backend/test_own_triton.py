@@ -11,7 +11,7 @@ import tritonclient.grpc as grpcclient
 
 from support import SENTENCE, free_ports, has_free_slots, hold_slot, stock_triton, tritone, wait_until
 from tritone import BusyError, Client, InternalError, TritoneError, UnavailableError
-from tritone_backend.bundle import Bundle
+from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.triton import loading
 from tritone_loadtest.usage import scrape
 

@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from support import SENTENCE, Rig, decibels, same_speech
-from tritone_backend.local import LocalEngine
-from tritone_backend.scheduler import Policy
+from tritone_backend.engine.scheduler import Policy
+from tritone_backend.local.engine import LocalEngine
 from tritone_backend.settings import Settings
 from tritone_loadtest.prompts import SENTENCES
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from support import SENTENCE, Rig, same_frames, same_speech
 from tritone import InvalidError
-from tritone_backend.families.qwen import CONTEXT
+from tritone_backend.families.qwen.family import CONTEXT
 from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
 from tritone_backend.stages import PREFILL_CHUNK

@@ -15,13 +15,13 @@ from torch._inductor.utils import run_and_get_code
 
 from stage_checks import busy_calls, outputs, random_inputs
 from support import decibels
-from tritone_backend.bundle import STAGES
+from tritone_backend.bundles.manifest import STAGES
 from tritone_backend.runtimes import graph, hardware, load_stage
 from tritone_backend.runtimes.gpu import device
 from tritone_backend.runtimes.gpu.launch import Queue
 from tritone_backend.runtimes.gpu.rows import Rows
 from tritone_backend.runtimes.gpu.torch import TorchStage
-from tritone_backend.runtimes.onnx import OnnxStage
+from tritone_backend.runtimes.onnx.stage import OnnxStage
 from tritone_backend.settings import Settings
 from tritone_backend.shapes import batches
 

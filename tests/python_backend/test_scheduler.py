@@ -1,7 +1,7 @@
 import pytest
 
-from tritone_backend.profiles import gpu_policy
-from tritone_backend.scheduler import Call, Policy, Scheduler, Work
+from tritone_backend.engine.profiles import gpu_policy
+from tritone_backend.engine.scheduler import Call, Policy, Scheduler, Work
 
 TEXT, FRAME = Call("temporal", "step"), Call("frame", "step")
 NOW = 100.0

@@ -15,8 +15,8 @@ from serving import serving
 from support import SENTENCE, Rig, clip_samples, has_free_slots, same_speech, tritone, wait_until
 from tritone import FLUSH, BusyError, Client, InvalidError, StreamTimeoutError
 from tritone._speech import join_chunks
+from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
-from tritone_backend.triton.launcher import launch
 from tritone_loadtest.listener import COMPLETE, REFUSED, listen
 from tritone_loadtest.traffic import Plan
 from tritone_loadtest.usage import scrape

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from support import SENTENCE, Rig, same_frames, tritone
 from tritone import InvalidError
-from tritone_backend.text.spoken import SpokenWords, spoken_words
+from tritone_backend.text.normalize.spoken import SpokenWords, spoken_words
 from tritone_backend.text.words import MAX_WORD_CHARS
 
 LONG_ADDRESS = "https://example.com/" + "one/two/" * 5 + "end"

@@ -16,12 +16,12 @@ from safetensors.numpy import load_file, save_file
 
 from support import SENTENCE, Rig, clip_samples, decibels, same_frames, same_speech, tritone
 from tritone import AsyncClient, Client, InvalidError, Voice
-from tritone_backend import voices as store
-from tritone_backend.clips import read_clip
-from tritone_backend.cloning import add_voice
+from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
-from tritone_backend.triton.launcher import launch
-from tritone_backend.voices import Voices
+from tritone_backend.voices import store
+from tritone_backend.voices.clips import read_clip
+from tritone_backend.voices.cloning import add_voice
+from tritone_backend.voices.store import Voices
 from tritone_build.bundler import build
 
 

@@ -11,11 +11,11 @@ import torch
 
 import fake_tensorrt
 from support import SENTENCE, Rig, same_speech, tritone
-from tritone_backend.bundle import BundleError, digest
-from tritone_backend.delivery.layout import Location
-from tritone_backend.delivery.pull import pull
-from tritone_backend.delivery.push import push
-from tritone_backend.profiles import gpu_policy
+from tritone_backend.bundles.delivery.layout import Location
+from tritone_backend.bundles.delivery.pull import pull
+from tritone_backend.bundles.delivery.push import push
+from tritone_backend.bundles.manifest import BundleError, digest
+from tritone_backend.engine.profiles import gpu_policy
 from tritone_backend.runtimes import graph, hardware, load_stages
 from tritone_backend.runtimes.gpu import device, engines, launch, plans, precompile, tensorrt
 from tritone_backend.runtimes.gpu.driver import Gpu, Version

@@ -8,10 +8,10 @@ import pytest
 from support import SENTENCE, Rig, clip_samples, same_frames, tritone
 from tritone import InvalidError
 from tritone_backend import LocalEngine
-from tritone_backend.bundle import BundleError
-from tritone_backend.cloning import add_voice
-from tritone_backend.local_async import AsyncLocalEngine
-from tritone_backend.voices import Voices
+from tritone_backend.bundles.manifest import BundleError
+from tritone_backend.local.async_engine import AsyncLocalEngine
+from tritone_backend.voices.cloning import add_voice
+from tritone_backend.voices.store import Voices
 from tritone_build.bundler import build
 from tritone_gateway.core import Speaker
 

@@ -16,11 +16,11 @@ from safetensors.torch import save_file
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from tqdm import tqdm
 
-from tritone_backend.families.word_machine import PAD, Pacing
+from tritone_backend.families.dsm.word_machine import PAD, Pacing
 from tritone_backend.text.phonemes import MARKS
+from tritone_build.checkpoint import BUILTIN, piper_settings, piper_voice
+from tritone_build.networks.dsm import DsmConfig
 
-from ..checkpoint import BUILTIN, piper_settings, piper_voice
-from ..networks.dsm import DsmConfig
 from . import corpus
 from .codebook import Codebook
 from .examples import Examples, Sentence

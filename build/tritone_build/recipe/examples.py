@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tritone_backend.families.word_machine import NOTHING, Pacing, WordMachine
+from tritone_backend.families.dsm.word_machine import NOTHING, Pacing, WordMachine
 
 IGNORED = -100
 LABELLED = [3, 6]

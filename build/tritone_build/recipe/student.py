@@ -5,8 +5,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
 
-from ..networks.attention import rotary
-from ..networks.dsm import Dsm, DsmConfig
+from tritone_build.networks.attention import rotary
+from tritone_build.networks.dsm import Dsm, DsmConfig
+
 from .examples import IGNORED, LABELLED
 
 PHONEMES = 256  # a label is one of the teacher's ids, or this much more for the blank after it

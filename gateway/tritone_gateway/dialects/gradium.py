@@ -9,12 +9,11 @@ from fastapi import APIRouter, Request, WebSocket
 from pydantic import BaseModel, Field
 
 from tritone import FLUSH, InternalError, InvalidError, TritoneError
-from tritone._wire import COMPLETE, MAX_TEXT_CHARS
-
-from ..audio import FORMATS, Output
-from ..core import Feed, Piece, Spans, Speaker
-from ..responses import SpeechResponse, request_id
-from ..sockets import Json, Socket, as_text, dig, identifier, parse, unknown
+from tritone.wire import COMPLETE, MAX_TEXT_CHARS
+from tritone_gateway.audio import FORMATS, Output
+from tritone_gateway.core import Feed, Piece, Spans, Speaker
+from tritone_gateway.responses import SpeechResponse, request_id
+from tritone_gateway.sockets import Json, Socket, as_text, dig, identifier, parse, unknown
 
 router = APIRouter(tags=["Gradium"])
 _CLOSE_CODES = {"invalid": 1002, "busy": 1008}

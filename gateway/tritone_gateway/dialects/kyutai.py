@@ -9,12 +9,11 @@ from fastapi import APIRouter, Request, WebSocket
 from pydantic import BaseModel, Field
 
 from tritone import FLUSH, InternalError, InvalidError, TritoneError
-from tritone._wire import COMPLETE, MAX_TEXT_CHARS
-
-from ..audio import Output
-from ..core import Feed, Spans
-from ..responses import SpeechResponse
-from ..sockets import Json, Socket, dig
+from tritone.wire import COMPLETE, MAX_TEXT_CHARS
+from tritone_gateway.audio import Output
+from tritone_gateway.core import Feed, Spans
+from tritone_gateway.responses import SpeechResponse
+from tritone_gateway.sockets import Json, Socket, dig
 
 router = APIRouter(tags=["Kyutai"])
 _FORMATS = "PcmMessagePack", "Pcm", "OggOpusMessagePack", "OggOpus"

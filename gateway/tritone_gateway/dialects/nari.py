@@ -5,12 +5,11 @@ from contextlib import aclosing
 from fastapi import APIRouter, HTTPException, Request, WebSocket
 
 from tritone import InvalidError, TritoneError
-from tritone._wire import COMPLETE
-
-from ..audio import Output
-from ..core import Feed
-from ..responses import request_id
-from ..sockets import Json, Socket, parse, unknown
+from tritone.wire import COMPLETE
+from tritone_gateway.audio import Output
+from tritone_gateway.core import Feed
+from tritone_gateway.responses import request_id
+from tritone_gateway.sockets import Json, Socket, parse, unknown
 
 router = APIRouter(tags=["Health"])
 _PROTOCOL = "nari.speech.v1"

@@ -8,11 +8,10 @@ from typing import Any
 from fastapi import APIRouter, Request, WebSocket
 
 from tritone import FLUSH, InvalidError, TritoneError, Voice, Word
-from tritone._wire import CANCELLED, MAX_TEXT_CHARS, TOO_LONG
-
-from ..audio import Output
-from ..core import Feed
-from ..sockets import MAX_TURNS, Json, Socket, as_text, identifier, parse, unknown
+from tritone.wire import CANCELLED, MAX_TEXT_CHARS, TOO_LONG
+from tritone_gateway.audio import Output
+from tritone_gateway.core import Feed
+from tritone_gateway.sockets import MAX_TURNS, Json, Socket, as_text, identifier, parse, unknown
 
 router = APIRouter(tags=["Voices"])
 _REMEMBERED = MAX_TURNS + 16  # speech is made long before it has been played, so a cancel often comes after the end

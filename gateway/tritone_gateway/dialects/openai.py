@@ -11,12 +11,11 @@ from fastapi import APIRouter, Request, WebSocket
 from pydantic import BaseModel, Field
 
 from tritone import InvalidError, TritoneError
-from tritone._wire import COMPLETE, MAX_TEXT_CHARS
-
-from ..audio import FORMATS, Output
-from ..core import Piece, Speaker
-from ..responses import SpeechResponse, request_id
-from ..sockets import Json, Socket, as_text, dig, identifier, parse, unknown
+from tritone.wire import COMPLETE, MAX_TEXT_CHARS
+from tritone_gateway.audio import FORMATS, Output
+from tritone_gateway.core import Piece, Speaker
+from tritone_gateway.responses import SpeechResponse, request_id
+from tritone_gateway.sockets import Json, Socket, as_text, dig, identifier, parse, unknown
 
 router = APIRouter(tags=["OpenAI"])
 _REALTIME_FORMATS = {"audio/pcm": "pcm", "audio/pcmu": "mulaw", "audio/pcma": "alaw"}

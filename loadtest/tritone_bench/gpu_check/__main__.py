@@ -15,12 +15,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from tritone_backend.process_group import process_group
+from tritone_backend.launcher.process_group import process_group
 from tritone_backend.runtimes.gpu import driver
 from tritone_backend.runtimes.hardware import choose
 from tritone_backend.settings import Settings
+from tritone_bench.published import merged
 
-from ..published import merged
 from . import report
 from .plan import PART_LIMIT_S, PARTS, Part, usual_parts, why_skipped
 

@@ -16,9 +16,10 @@ from typing import Any
 
 import torch
 
-from tritone_backend.bundle import STAGES, Bundle
-from tritone_backend.engine import Engine
-from tritone_backend.profiles import policy
+from tritone_backend.bundles.manifest import STAGES, Bundle
+from tritone_backend.engine.engine import Engine
+from tritone_backend.engine.profiles import policy
+from tritone_backend.engine.stream import Output
 from tritone_backend.runtimes import hardware
 from tritone_backend.runtimes.gpu.agreement import compare
 from tritone_backend.runtimes.gpu.device import DeviceStage, Frame
@@ -26,13 +27,12 @@ from tritone_backend.runtimes.gpu.torch import TorchStage, load_network
 from tritone_backend.settings import MAX_LOAD, Settings
 from tritone_backend.shapes import batches
 from tritone_backend.stages import Stages
-from tritone_backend.stream import Output
+from tritone_bench.loads import TEXTS, figures, loads
+from tritone_bench.stand_ins import StandIn
 from tritone_build.networks.catalog import empty_state, network
 from tritone_loadtest.listener import STALLED, Record
 from tritone_loadtest.traffic import Plan
 
-from ..loads import TEXTS, figures, loads
-from ..stand_ins import StandIn
 from . import stage_checks, traffic
 from .plan import scale
 from .report import NEWS
@@ -96,7 +96,7 @@ class Check:
 
     def _through_triton(self, profile: str) -> None:
         from tritone import Client
-        from tritone_backend.triton.launcher import launch
+        from tritone_backend.launcher.server import launch
 
         runtime = "torch" if self._device != "cpu" and not hardware.has_tensorrt() else ""
         settings = replace(self._settings(profile), bundle=str(self._model.bundle().folder), runtime=runtime)

@@ -5,12 +5,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from tritone_backend.bundle import STAGES
+from tritone_backend.bundles.manifest import STAGES
+from tritone_backend.launcher.binary import LaunchError, find_triton
 from tritone_backend.runtimes.hardware import has_tensorrt
-from tritone_backend.triton.binary import LaunchError, find_triton
-
-from ..loads import BURST
-from ..stand_ins import KYUTAI, MODELS, QWEN
+from tritone_bench.loads import BURST
+from tritone_bench.stand_ins import KYUTAI, MODELS, QWEN
 
 PART_LIMIT_S = 480
 

@@ -5,11 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from tritone_backend.engine import Engine
+from tritone_backend.engine.engine import Engine
+from tritone_bench.loads import Listener, as_complete
 from tritone_loadtest.listener import Record, listen
 from tritone_loadtest.traffic import Plan
-
-from ..loads import Listener, as_complete
 
 _PATIENCE_S = 120  # for the last streams to end
 _MAX_CALLERS = 256

@@ -8,18 +8,18 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..bundle import BundleError
-from ..options import Options
-from ..scheduler import Call
-from ..stages import Arrays
-from ..text.words import Word, Words
-from ..voices import Voices
+from tritone_backend.bundles.manifest import BundleError
+from tritone_backend.engine.scheduler import Call
+from tritone_backend.options import Options
+from tritone_backend.stages import Arrays
+from tritone_backend.text.words import Word, Words
+from tritone_backend.voices.store import Voices
 
 _FAMILIES = {
-    "dsm": (".dsm", "DsmFamily"),
-    "kyutai": (".dsm", "DsmFamily"),
-    "pocket": (".pocket", "PocketFamily"),
-    "qwen": (".qwen", "QwenFamily"),
+    "dsm": (".dsm.family", "DsmFamily"),
+    "kyutai": (".dsm.family", "DsmFamily"),
+    "pocket": (".pocket.family", "PocketFamily"),
+    "qwen": (".qwen.family", "QwenFamily"),
 }
 
 

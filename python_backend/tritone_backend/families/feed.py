@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..stages import Arrays
+from tritone_backend.stages import Arrays
 
 _MAX_KNOWN_PREFIXES = 4096
 

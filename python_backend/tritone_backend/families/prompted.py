@@ -9,10 +9,11 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..scheduler import Call
-from ..stages import PREFILL_CHUNK, Arrays
-from ..text.passages import Passage
-from ..text.words import Word, Words
+from tritone_backend.engine.scheduler import Call
+from tritone_backend.stages import PREFILL_CHUNK, Arrays
+from tritone_backend.text.passages import Passage
+from tritone_backend.text.words import Word, Words
+
 from .feed import Feed, forgotten_rows, position_inputs, row_inputs
 
 _PROMPT = Call("temporal", "step", is_prompt=True)

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..bundle import Bundle
-from ..stages import Arrays
-from ..voices import Voices
+from tritone_backend.bundles.manifest import Bundle
+from tritone_backend.stages import Arrays
+from tritone_backend.voices.store import Voices
+
+from .dsm.timeline import Timeline, step_inputs
+from .dsm.word_machine import NOTHING
 from .feed import Piece
-from .timeline import Timeline, step_inputs
-from .word_machine import NOTHING
 
 EMBEDDING, PREFIX = "speaker_wavs", "codes"  # tensors of a voice's file: [125, 512], and [frames, codebooks]
 WORKED_OUT = ("kyutai", "temporal"), ("kyutai", "codec"), ("qwen", "codec")  # where a start can take calls

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ..bundle import STAGES, Bundle
-from ..profiles import codec_lanes, int8_kind
-from ..settings import Settings
-from ..stages import Stage, Stages
+from tritone_backend.bundles.manifest import STAGES, Bundle
+from tritone_backend.engine.profiles import codec_lanes, int8_kind
+from tritone_backend.settings import Settings
+from tritone_backend.stages import Stage, Stages
+
 from .pooled import PooledStage
 
 Watch = Callable[[str, Any], Stage]
@@ -17,7 +18,7 @@ Watch = Callable[[str, Any], Stage]
 def load_stage(bundle: Bundle, name: str, settings: Settings) -> PooledStage:
     """`settings` names its runtime and device, as `hardware.choose` leaves it."""
     if settings.runtime in ("onnx", ""):
-        from .onnx import OnnxStage
+        from .onnx.stage import OnnxStage
 
         return OnnxStage(bundle, name, settings.slots, codec_lanes(settings), int8_kind(settings, bundle, name))
     if settings.runtime == "tensorrt":

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import onnx
 from onnx import TensorProto, helper
 
-from ..bundle import CACHE, STATE
+from tritone_backend.bundles.manifest import CACHE, STATE
 
 CONTRIBUTED = "com.microsoft"  # the domain of ONNX Runtime's own operators
 _TYPES = {"float32": TensorProto.FLOAT, "float16": TensorProto.FLOAT16, "bfloat16": TensorProto.BFLOAT16}

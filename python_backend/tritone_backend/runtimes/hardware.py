@@ -7,8 +7,9 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from ..bundle import STAGES, STATE, Bundle
-from ..settings import MAX_SLOTS, Settings
+from tritone_backend.bundles.manifest import STAGES, STATE, Bundle
+from tritone_backend.settings import MAX_SLOTS, Settings
+
 from . import graph
 from .gpu import driver
 from .gpu.driver import Gpu, Version

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..bundle import Bundle
-from ..families.starts import WORKED_OUT, start
-from ..stages import Arrays
-from ..voices import VoiceRemovedError, Voices
+from tritone_backend.bundles.manifest import Bundle
+from tritone_backend.families.starts import WORKED_OUT, start
+from tritone_backend.stages import Arrays
+from tritone_backend.voices.store import VoiceRemovedError, Voices
+
 from .kept import KeptStates, Saved
 
 # The memory for the states of voices and of prompts' prefixes, in whole rows. Only what is filled counts.

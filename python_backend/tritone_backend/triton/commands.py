@@ -4,13 +4,11 @@ import hmac
 import os
 from collections.abc import Callable
 
-from tritone import InvalidError, TritoneError
-from tritone import _wire as wire
-
-from ..engine import Engine
-from ..logs import log
-from ..probe import Probe
-from ..stream import Output, Sink
+from tritone import InvalidError, TritoneError, wire
+from tritone_backend.engine.engine import Engine
+from tritone_backend.engine.probe import Probe
+from tritone_backend.engine.stream import Output, Sink
+from tritone_backend.logs import log
 
 
 class Commands:

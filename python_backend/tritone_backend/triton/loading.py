@@ -8,11 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tritone._wire import MODEL
-
-from ..bundle import Bundle
-from ..runtimes.hardware import choose, why_on_cpu
-from ..settings import Settings
+from tritone.wire import MODEL
+from tritone_backend.bundles.manifest import Bundle
+from tritone_backend.runtimes.hardware import choose, why_on_cpu
+from tritone_backend.settings import Settings
 
 _UTF8_LOCALES = "C.UTF-8", "en_US.UTF-8"
 

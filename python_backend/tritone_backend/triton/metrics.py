@@ -8,13 +8,12 @@ from typing import Any
 
 import triton_python_backend_utils as pb
 
-from tritone import _wire as wire
-
-from ..bundle import Bundle
-from ..engine import Load
-from ..settings import Settings
-from ..stages import Arrays, Stage
-from ..stream import Output
+from tritone import wire
+from tritone_backend.bundles.manifest import Bundle
+from tritone_backend.engine.engine import Load
+from tritone_backend.engine.stream import Output
+from tritone_backend.settings import Settings
+from tritone_backend.stages import Arrays, Stage
 
 _FAMILIES = {
     "first_audio_seconds": "From a stream's first text to its first audio",

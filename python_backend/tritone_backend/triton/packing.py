@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..stages import Arrays
+from tritone_backend.stages import Arrays
 
 NAMES = ["OP", "INTS", "FLOATS"]
 _DTYPES = {"i": np.int64, "f": np.float32}

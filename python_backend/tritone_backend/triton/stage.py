@@ -4,11 +4,11 @@ from typing import Any
 
 import triton_python_backend_utils as pb
 
-from tritone._wire import MODEL
+from tritone.wire import MODEL
+from tritone_backend.logs import log_as_json
+from tritone_backend.runtimes import load_stage
+from tritone_backend.stages import Arrays, Stage
 
-from ..logs import log_as_json
-from ..runtimes import load_stage
-from ..stages import Arrays, Stage
 from .loading import load
 from .metrics import Metrics, timed
 from .packing import NAMES, pack, unpack

@@ -14,16 +14,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import triton_python_backend_utils as pb
 
-from tritone import InvalidError, TritoneError
-from tritone import _wire as wire
+from tritone import InvalidError, TritoneError, wire
+from tritone_backend.engine.engine import Engine, RefusedError
+from tritone_backend.engine.profiles import policy
+from tritone_backend.engine.stream import Output, Sink, Stream
+from tritone_backend.logs import flush, log, log_as_json
+from tritone_backend.options import parse_json
+from tritone_backend.runtimes import load_stages
+from tritone_backend.stages import Stage, Stages
 
-from ..engine import Engine, RefusedError
-from ..logs import flush, log, log_as_json
-from ..options import parse_json
-from ..profiles import policy
-from ..runtimes import load_stages
-from ..stages import Stage, Stages
-from ..stream import Output, Sink, Stream
 from .commands import Commands
 from .loading import load
 from .metrics import EngineMetrics, timed

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb
 
-from tritone import InvalidError
-from tritone import _wire as wire
+from tritone import InvalidError, wire
+from tritone_backend.voices.store import Voices
 
-from ..voices import Voices
 from .loading import load
 from .requests import as_ours, read_input
 
@@ -31,7 +30,7 @@ class VoicesModel:
         try:
             action, name, transcript = (_text(request, key) for key in (wire.ACTION, wire.NAME, wire.TRANSCRIPT))
             if action == wire.ADD:
-                from ..cloning import add_voice  # most servers never need its libraries
+                from tritone_backend.voices.cloning import add_voice  # most servers never need its libraries
 
                 add_voice(self._voices, name, read_input(request, wire.CLIP), transcript)
             elif action == wire.REMOVE:

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tritone_backend.bundles.manifest import BundleError
+from tritone_backend.shapes import Shape
+from tritone_backend.stages import Arrays
 from tritone_build.networks.catalog import METHODS, empty_state
 
-from ...bundle import BundleError
-from ...shapes import Shape
-from ...stages import Arrays
 from .device import DeviceStage
 from .pool import Tensors
 from .tf32 import true_float32

@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ...bundle import STATE, Bundle
-from ...logs import log
-from ...shapes import Shape, shapes
-from ...stages import Arrays
-from .. import hardware
-from ..graph import Spec
-from ..pooled import PooledStage, Slots
+from tritone_backend.bundles.manifest import STATE, Bundle
+from tritone_backend.logs import log
+from tritone_backend.runtimes import hardware
+from tritone_backend.runtimes.graph import Spec
+from tritone_backend.runtimes.pooled import PooledStage, Slots
+from tritone_backend.shapes import Shape, shapes
+from tritone_backend.stages import Arrays
+
 from .launch import Binding, Execute, Launch, Queue
 from .pool import Layout, Pool, Tensors
 from .rows import Rows

@@ -5,10 +5,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...bundle import Bundle, digest
-from ...cache import entry, locked, read_checked, store_checked
-from ...delivery import engines
-from .. import graph
+from tritone_backend.bundles.cache import entry, locked, read_checked, store_checked
+from tritone_backend.bundles.delivery import engines
+from tritone_backend.bundles.manifest import Bundle, digest
+from tritone_backend.runtimes import graph
+
 from . import plans
 
 

@@ -6,11 +6,12 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
-from ...bundle import NEXT
-from ...logs import log
-from ...shapes import Shape
-from ...stages import Arrays
-from ..pooled import Slots
+from tritone_backend.bundles.manifest import NEXT
+from tritone_backend.logs import log
+from tritone_backend.runtimes.pooled import Slots
+from tritone_backend.shapes import Shape
+from tritone_backend.stages import Arrays
+
 from .pool import Pool, Tensors
 
 Execute = Callable[[], Tensors]

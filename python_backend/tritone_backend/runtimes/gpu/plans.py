@@ -8,11 +8,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...bundle import UNREAD, Bundle, BundleError
-from ...cache import read_checked, store_checked
-from ...shapes import Shape, shapes
-from .. import graph
-from ..hardware import precision, usable_gpus
+from tritone_backend.bundles.cache import read_checked, store_checked
+from tritone_backend.bundles.manifest import UNREAD, Bundle, BundleError
+from tritone_backend.runtimes import graph
+from tritone_backend.runtimes.hardware import precision, usable_gpus
+from tritone_backend.shapes import Shape, shapes
 
 
 class Plan(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...bundle import is_kv_cache
+from tritone_backend.bundles.manifest import is_kv_cache
 
 Tensors = dict[str, Tensor]
 _ALIGNMENT = 256  # values. TensorRT needs each tensor to start on a multiple of 256 bytes

@@ -8,9 +8,10 @@ import sys
 import time
 from pathlib import Path
 
-from ...bundle import STAGES, Bundle, BundleError
-from ...settings import Settings
-from .. import hardware, load_stage
+from tritone_backend.bundles.manifest import STAGES, Bundle, BundleError
+from tritone_backend.runtimes import hardware, load_stage
+from tritone_backend.settings import Settings
+
 from . import driver
 from .engines import stage_entries
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from ...shapes import Shape
+from tritone_backend.shapes import Shape
 
 _MOVE_COST = 4  # exchanging two rows reads and writes both; running an idle row reads it once
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 
-from ...bundle import CACHE, STATE, Bundle, BundleError
-from ...shapes import Shape
-from .. import graph
-from ..graph import Spec
+from tritone_backend.bundles.manifest import CACHE, STATE, Bundle, BundleError
+from tritone_backend.runtimes import graph
+from tritone_backend.runtimes.graph import Spec
+from tritone_backend.shapes import Shape
+
 from .agreement import require_agreement
 from .device import DeviceStage
 from .engines import stage_plans

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from tritone_backend.bundles.manifest import NEXT, STATE, UNREAD, Bundle
+from tritone_backend.runtimes import graph
+from tritone_backend.runtimes.graph import Spec
+from tritone_backend.shapes import Shape
 from tritone_build.networks.catalog import METHODS, empty_state, example_inputs, loaded_network
 
-from ...bundle import NEXT, STATE, UNREAD, Bundle
-from ...shapes import Shape
-from .. import graph
-from ..graph import Spec
 from .device import DeviceStage
 from .launch import Execute
 from .pool import Layout, Tensors

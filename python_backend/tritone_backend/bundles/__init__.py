@@ -1,0 +1,1 @@
+"""Bundles: the manifest, the cache, and delivery to other machines."""

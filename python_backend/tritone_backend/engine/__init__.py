@@ -1,0 +1,1 @@
+"""Continuous batching of streams: the engine, its scheduler, and each stream's state."""

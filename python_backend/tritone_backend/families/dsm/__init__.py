@@ -1,0 +1,1 @@
+"""Delayed Streams Modeling: the built-in voice and Kyutai's TTS models."""

@@ -1,0 +1,1 @@
+"""Kyutai's Pocket TTS."""

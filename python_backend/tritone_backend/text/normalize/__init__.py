@@ -1,0 +1,1 @@
+"""Text normalisation: from written words to the words that are spoken."""

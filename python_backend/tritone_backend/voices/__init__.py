@@ -1,0 +1,1 @@
+"""Voices: the store, and cloning from a clip."""
