@@ -26,7 +26,7 @@ from tritone_backend.runtimes import load_stage, load_stages
 from tritone_backend.settings import Settings
 from tritone_backend.stages import Stages
 from tritone_build.bundler import build
-from tritone_build.parts import Stored
+from tritone_build.checkpoints.parts import Stored
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "checkpoints"

@@ -21,10 +21,10 @@ from tritone_backend.bundles.delivery.layout import is_pushed
 from tritone_backend.bundles.manifest import FORMAT, MANIFEST, VOICE_FILE, Bundle, BundleError, digest
 from tritone_backend.runtimes import graph as onnx_graph
 
-from .checkpoint import BUILTIN, Checkpoint
+from .checkpoints.dsm import BUILTIN, Checkpoint
+from .checkpoints.parts import Model, Voice, Weights
+from .checkpoints.registry import find_checkpoint
 from .hub import checked_digest
-from .models import find_checkpoint
-from .parts import Model, Voice, Weights
 from .voices import find_voices, saved_presets
 
 _FORMAT_2_FAMILIES = "kyutai", "qwen"

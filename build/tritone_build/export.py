@@ -12,9 +12,9 @@ from torch import nn
 
 from tritone_backend.bundles.manifest import BundleError
 
-from .checkpoint import BUILTIN, Checkpoint
+from .checkpoints.dsm import BUILTIN, Checkpoint
+from .checkpoints.parts import Weights
 from .networks.catalog import METHODS, empty_state, example_inputs, network
-from .parts import Weights
 from .tracing import trace
 
 _ROWS = 2  # in the example inputs

@@ -19,8 +19,8 @@ from tritone_backend.stages import Arrays
 from tritone_backend.voices.store import DEFAULT_VOICE as DEFAULT
 from tritone_backend.voices.store import MAX_VOICES, Store, find_name, unknown_voice
 
+from .checkpoints.parts import MIMI, Preset, Voice
 from .hub import DownloadError, checked_digest, download
-from .parts import MIMI, Preset, Voice
 
 _REPO, _DEFAULT_PATH = "kyutai/tts-voices", "unmute-prod-website/default_voice.wav"
 _HUB_PATH = re.compile(r"\w[^/\\]*(/\w[^/\\]*)+")

@@ -16,9 +16,9 @@ from typing import Any
 from tritone_backend.bundles.cache import entry, making
 from tritone_backend.bundles.manifest import BundleError
 from tritone_bench import published, random_checkpoints
-from tritone_build import pocket, pocket_published
 from tritone_build.bundler import build
-from tritone_build.models import find_checkpoint
+from tritone_build.checkpoints import pocket, pocket_published
+from tritone_build.checkpoints.registry import find_checkpoint
 from tritone_loadtest import makers
 from tritone_loadtest.errors import MeasurementError
 from tritone_loadtest.prompts import SENTENCES

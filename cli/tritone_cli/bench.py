@@ -16,7 +16,7 @@ from tritone_backend.settings import Settings
 from tritone_bench import loads, simulation
 from tritone_bench.costs import ESTIMATES
 from tritone_bench.stand_ins import KYUTAI
-from tritone_build.checkpoint import BUILTIN, Checkpoint, piper_settings, piper_voice
+from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint, piper_settings, piper_voice
 from tritone_loadtest import bench, peers
 from tritone_loadtest.capacity import capacity
 from tritone_loadtest.errors import MeasurementError

@@ -18,8 +18,8 @@ from tritone_backend.launcher.server import launch
 from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
 from tritone_backend.stages import Arrays, Stage, Stages
-from tritone_build.checkpoint import BUILTIN, Checkpoint
-from tritone_build.parts import MIMI
+from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint
+from tritone_build.checkpoints.parts import MIMI
 from tritone_loadtest.bench import text_of
 from tritone_loadtest.listener import Record, listen
 from tritone_loadtest.summary import summarise

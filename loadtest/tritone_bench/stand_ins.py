@@ -15,10 +15,10 @@ import safetensors.numpy
 
 from tritone_backend.bundles.manifest import STAGES, VOICE_FILE, Bundle, digest
 from tritone_backend.stages import Arrays
-from tritone_build import pocket, pocket_published, qwen
 from tritone_build.bundler import blank_bundle, build_model
-from tritone_build.checkpoint import kyutai_keys
-from tritone_build.parts import MIMI, Stored, Voice, Weights
+from tritone_build.checkpoints import pocket, pocket_published, qwen
+from tritone_build.checkpoints.dsm import kyutai_keys
+from tritone_build.checkpoints.parts import MIMI, Stored, Voice, Weights
 from tritone_loadtest.prompts import SENTENCES
 
 from .published import kyutai_config, merged, qwen_configs

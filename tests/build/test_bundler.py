@@ -17,7 +17,7 @@ from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
 from tritone_build import hub
 from tritone_build.bundler import build, save
-from tritone_build.checkpoint import BUILTIN, Checkpoint
+from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint
 from tritone_build.export import export
 
 BUILD = """

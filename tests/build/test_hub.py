@@ -12,9 +12,10 @@ from huggingface_hub import constants
 from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
 from tritone_backend.bundles.manifest import BundleError, digest
-from tritone_build import models, pocket_published
 from tritone_build.bundler import build
-from tritone_build.models import find_checkpoint
+from tritone_build.checkpoints import pocket_published
+from tritone_build.checkpoints import registry as models
+from tritone_build.checkpoints.registry import find_checkpoint
 from tritone_cli.models import _MODELS
 
 COMMIT = "1234567890" * 4

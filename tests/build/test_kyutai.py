@@ -14,10 +14,10 @@ from tritone_backend.runtimes.gpu import torch as torch_runtime
 from tritone_backend.runtimes.onnx import stage as onnx_runtime
 from tritone_backend.voices.store import Voices
 from tritone_bench.published import kyutai_config
-from tritone_build.checkpoint import BUILTIN
+from tritone_build.checkpoints.dsm import BUILTIN
+from tritone_build.checkpoints.parts import Stored
 from tritone_build.export import checked_network
 from tritone_build.networks.dsm import Dsm
-from tritone_build.parts import Stored
 
 TURNS = ['It’s (nearly) 9:30.<break time="0.5s"/> Shall we go?', "Not yet.", "Soon"]
 

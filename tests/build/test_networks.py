@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tritone_backend.runtimes.onnx.stage import OnnxStage
-from tritone_build.checkpoint import BUILTIN
+from tritone_build.checkpoints.dsm import BUILTIN
 from tritone_build.networks.dsm import Dsm, DsmConfig
 from tritone_build.networks.layers import sample
 

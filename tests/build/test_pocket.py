@@ -15,8 +15,8 @@ from tritone_backend.bundles.manifest import BundleError
 from tritone_backend.families.pocket.family import PocketFamily
 from tritone_backend.voices.store import Voices
 from tritone_bench.published import merged
-from tritone_build import pocket, pocket_published
 from tritone_build.bundler import build
+from tritone_build.checkpoints import pocket, pocket_published
 from tritone_build.export import checked_network
 from tritone_loadtest import makers
 

@@ -15,8 +15,8 @@ from tritone_backend.runtimes.onnx import stage as onnx_runtime
 from tritone_backend.voices.cloning import add_voice
 from tritone_backend.voices.store import Voices
 from tritone_bench.published import merged, qwen_configs
-from tritone_build import qwen
 from tritone_build.bundler import build
+from tritone_build.checkpoints import qwen
 from tritone_build.export import checked_network
 
 TEXT = "It's an iPhone, and 42 café tables，请 stay on the line"

@@ -18,9 +18,9 @@ from tritone_backend.settings import Settings
 from tritone_bench.published import kyutai_config
 from tritone_build.bundler import fill_weights, graph_bytes
 from tritone_build.checkpoints.mimi import from_transformers
+from tritone_build.checkpoints.parts import MIMI, read_safetensors
 from tritone_build.hub import download
 from tritone_build.networks.mimi import Mimi, MimiConfig
-from tritone_build.parts import MIMI, read_safetensors
 from tritone_loadtest.prompts import SENTENCES
 
 pytestmark = pytest.mark.xdist_group("test_real_mimi")

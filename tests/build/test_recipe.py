@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from tritone_build.checkpoint import Checkpoint
+from tritone_build.checkpoints.dsm import Checkpoint
 from tritone_build.networks.dsm import Dsm
 from tritone_build.recipe import __main__ as recipe
 from tritone_build.recipe import corpus

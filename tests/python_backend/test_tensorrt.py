@@ -21,7 +21,7 @@ from tritone_backend.runtimes.gpu import device, engines, launch, plans, precomp
 from tritone_backend.runtimes.gpu.driver import Gpu, Version
 from tritone_backend.settings import Settings
 from tritone_build.bundler import fill_weights, graph_bytes
-from tritone_build.checkpoint import BUILTIN, Checkpoint
+from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint
 
 
 def test_every_stage_passes_the_check(any_bundle):

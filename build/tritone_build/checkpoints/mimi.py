@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tritone_build.parts import Stored, Weights
+from .parts import Stored, Weights
 
 _RENAMES = {  # applied in this order
     # Of the decoder's own layers, all but the first and the last are transposed convolutions.

@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from tritone_backend.families.dsm.word_machine import PAD, Pacing
 from tritone_backend.text.phonemes import MARKS
-from tritone_build.checkpoint import BUILTIN, piper_settings, piper_voice
+from tritone_build.checkpoints.dsm import BUILTIN, piper_settings, piper_voice
 from tritone_build.networks.dsm import DsmConfig
 
 from . import corpus

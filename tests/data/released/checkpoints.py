@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 import kyutai
 import maker_runs
 from tritone_bench import random_checkpoints
-from tritone_build.checkpoint import BUILTIN, Checkpoint
+from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint
 from tritone_build.networks.catalog import network
 from tritone_loadtest import makers
 
@@ -73,7 +73,7 @@ def without_piper(scratch):
     """Gives the builder an empty graph in place of the download. `write_dsm` has put its tensors in the codebook."""
     empty = scratch / "piper.onnx"
     onnx.save(onnx.ModelProto(), empty)
-    with mock.patch("tritone_build.checkpoint.piper_voice", return_value=empty):
+    with mock.patch("tritone_build.checkpoints.dsm.piper_voice", return_value=empty):
         yield
 
 

@@ -11,11 +11,11 @@ import onnx
 from sentencepiece import SentencePieceProcessor
 
 from tritone_backend.bundles.manifest import BundleError
+from tritone_build.hub import fetch
 
-from .hub import fetch
 from .parts import MIMI, Preset, Stored, Weights, damaged, read_safetensors, require_files
 
-BUILTIN = Path(__file__).with_name("builtin")
+BUILTIN = Path(__file__).parents[1] / "builtin"
 _STEPS_A_CALL = 8  # for Kyutai's forced steps: a word's tokens and the padding after them nearly always fit
 
 

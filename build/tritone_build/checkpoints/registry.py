@@ -7,10 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tritone_backend.bundles.manifest import BundleError
+from tritone_build.hub import DownloadError, cached_commit, download
 
 from . import pocket
-from .checkpoint import BUILTIN, Checkpoint
-from .hub import DownloadError, cached_commit, download
+from .dsm import BUILTIN, Checkpoint
 from .pocket import PocketCheckpoint
 from .qwen import QwenCheckpoint
 

@@ -16,9 +16,9 @@ from tritone_backend.bundles.manifest import BundleError
 from tritone_backend.families.pocket.family import CONTEXT, LONGEST_VOICE
 from tritone_backend.stages import Arrays
 from tritone_backend.text.languages import NAMES
+from tritone_build.hub import checked_digest, download, download_if_there
 
 from . import pocket_published as published
-from .hub import checked_digest, download, download_if_there
 from .parts import MIMI, NO_VOICE, Preset, Voice, Weights, damaged, read_safetensors, read_text, require_files, under
 
 WEIGHTS, TOKENIZER = "model.safetensors", "tokenizer.json"

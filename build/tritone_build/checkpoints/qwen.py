@@ -14,9 +14,9 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from tritone_backend.bundles.manifest import Bundle, BundleError
 from tritone_backend.families.qwen.family import CONTEXT
 from tritone_backend.stages import Arrays
+from tritone_build.networks.packing import packed
 
-from .checkpoints import mimi
-from .networks.packing import packed
+from . import mimi
 from .parts import (
     MIMI,
     NO_VOICE,
