@@ -13,8 +13,8 @@ from tritone_backend.settings import Settings
 from tritone_backend.voices.cloning import add_voice
 from tritone_backend.voices.store import Voices
 from tritone_bench import random_checkpoints
+from tritone_bench import reference_packages as makers
 from tritone_build.bundler import build
-from tritone_loadtest import makers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -77,7 +77,7 @@ def client(server):
 
 @pytest.fixture(scope="session")
 def recogniser():
-    from tritone_loadtest.recogniser import Recogniser
+    from tritone_loadtest.scoring.recogniser import Recogniser
 
     return Recogniser()
 

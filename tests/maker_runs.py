@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from tritone_bench import published, random_checkpoints
-from tritone_loadtest import makers
+from tritone_bench import reference_packages as makers
 
 # Strides, codebook counts and ids are the published ones. No two sizes are alike, and every window is short.
 TINY_POCKET = {

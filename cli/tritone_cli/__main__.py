@@ -29,7 +29,7 @@ def main() -> int:
             signal.signal(getattr(signal, name), signal.default_int_handler)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs deaf to it
     try:
-        importlib.import_module(f".{args.command}", __package__).run(args)
+        importlib.import_module(f".commands.{args.command}", __package__).run(args)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

@@ -11,7 +11,7 @@ from tritone_backend.engine.stream import Output
 from tritone_loadtest.listener import COMPLETE, REFUSED, Record, heard
 from tritone_loadtest.playback import Arrival
 from tritone_loadtest.prompts import SENTENCES
-from tritone_loadtest.summary import COLUMNS, Figures, summarise
+from tritone_loadtest.reports.summary import COLUMNS, Figures, summarise
 from tritone_loadtest.traffic import Plan, calls
 
 BURST = 128

@@ -8,9 +8,9 @@ import string
 from pathlib import Path
 from typing import Any
 
-from tritone_loadtest import makers
 from tritone_loadtest.prompts import SENTENCES
 
+from . import reference_packages as makers
 from .published import merged
 
 _CLIP_SAMPLES = 240_000

@@ -23,7 +23,7 @@ from tritone_backend.settings import PROFILES, Settings
 from tritone_backend.shapes import Shape
 from tritone_backend.stages import Arrays, Stages
 from tritone_loadtest.listener import Record
-from tritone_loadtest.summary import Figures
+from tritone_loadtest.reports.summary import Figures
 from tritone_loadtest.traffic import Plan
 
 from . import costs as costs_of

@@ -16,7 +16,7 @@ from tritone_build.bundler import build
 from tritone_build.checkpoints import pocket_published
 from tritone_build.checkpoints import registry as models
 from tritone_build.checkpoints.registry import find_checkpoint
-from tritone_cli.models import _MODELS
+from tritone_cli.commands.models import _MODELS
 
 COMMIT = "1234567890" * 4
 REFUSALS = {

@@ -14,11 +14,11 @@ from support import SENTENCE, SHARED, Recording, assert_refused_with, clip_sampl
 from tritone_backend.bundles.manifest import BundleError
 from tritone_backend.families.pocket.family import PocketFamily
 from tritone_backend.voices.store import Voices
+from tritone_bench import reference_packages as makers
 from tritone_bench.published import merged
 from tritone_build.bundler import build
 from tritone_build.checkpoints import pocket, pocket_published
 from tritone_build.export import checked_network
-from tritone_loadtest import makers
 
 # The second sentence has a prompt of two pieces, and is too long for the package to put it with the first.
 TEXT = "it’s nearly time for all of us to go home now. Quixotic zebras jinx my big fjord waltz, quickly; shall we"

@@ -12,9 +12,9 @@ from tritone_backend import LocalEngine
 from tritone_backend.engine.profiles import codec_lanes, int8_kind
 from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
-from tritone_cli import bench
+from tritone_bench.own_server import own_server
 from tritone_cli.arguments import parser
-from tritone_cli.own_server import own_server
+from tritone_cli.commands import bench
 from tritone_cli.target import reach
 
 FLAGS = "--profile=latency", "--no-inline-stages"

@@ -21,8 +21,8 @@ from support import SENTENCE, Rig, hold_slot, same_speech, tritone, wait_until
 from tritone import AsyncClient, BusyError, Client, InternalError, StreamTimeoutError, TritoneError, UnavailableError
 from tritone._speech import join_chunks
 from tritone_loadtest.gateway_client import client_for
-from tritone_loadtest.soak import breaches
-from tritone_loadtest.usage import scrape
+from tritone_loadtest.soak.run import breaches
+from tritone_loadtest.soak.usage import scrape
 
 LONG = "This goes on for a long time. " * 3000
 

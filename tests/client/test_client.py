@@ -11,8 +11,8 @@ import pytest
 
 from support import SENTENCE, has_free_slots, hold_slot, same_speech, wait_until
 from tritone import FLUSH, AsyncClient, BusyError, Client, InvalidError, StreamTimeoutError, UnavailableError
-from tritone_loadtest.relay import Relay
-from tritone_loadtest.usage import scrape
+from tritone_loadtest.soak.relay import Relay
+from tritone_loadtest.soak.usage import scrape
 
 HOUR = "This goes on for a long time. " * 3000
 

@@ -18,7 +18,7 @@ from tritone_backend.bundles.delivery.pull import pull
 from tritone_backend.bundles.delivery.push import push
 from tritone_backend.bundles.manifest import BundleError, digest
 from tritone_build.bundler import build
-from tritone_cli import push as command
+from tritone_cli.commands import push as command
 
 
 def add_engine(bundle, gpu, key):
@@ -125,7 +125,9 @@ def test_a_bad_place_is_named(original, root, url, cause):
 
 
 def test_commands_import_only_what_they_need(root, here):
-    code = "import sys, tritone_cli.__main__, tritone_cli.build, tritone_build.bundler as u; u.build('builtin')"
+    code = (
+        "import sys, tritone_cli.__main__, tritone_cli.commands.build, tritone_build.bundler as u; u.build('builtin')"
+    )
     subprocess.run([sys.executable, "-c", f"{code}; assert 'obstore' not in sys.modules"], check=True)
     imported = start_pull(str(root), here, PYTHONPROFILEIMPORTTIME="1").communicate()[1].split()
     assert "obstore" in imported and not {"onnx", "torch", "huggingface_hub"} & set(imported)

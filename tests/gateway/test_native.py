@@ -13,9 +13,9 @@ from websockets.exceptions import ConnectionClosedError, InvalidStatus
 
 from serving import FREE_PORTS, KEY, OTHER_KEY, TEXT, send, serving, until
 from support import clip_samples, tritone, wait_until
-from tritone_cli import exposure
 from tritone_cli.arguments import parser
 from tritone_loadtest.gateway_client import client_for
+from tritone_serve import exposure
 
 
 def turn(name, text, **options):

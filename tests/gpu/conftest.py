@@ -31,7 +31,7 @@ def pytest_collection_finish(session):
     if not session.config.getoption("prepare"):
         constants.HF_HUB_OFFLINE = (CACHE / "prepared").exists() or constants.HF_HUB_OFFLINE
         return
-    from tritone_loadtest.recogniser import Recogniser
+    from tritone_loadtest.scoring.recogniser import Recogniser
 
     Recogniser()
     model("builtin")

@@ -13,10 +13,10 @@ import pytest
 from support import tritone, wait_until
 from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
-from tritone_cli.overhead import hollow_bundle
+from tritone_bench.overhead import hollow_bundle
 from tritone_loadtest.load import Load
 from tritone_loadtest.prompts import SENTENCES
-from tritone_loadtest.summary import summarise
+from tritone_loadtest.reports.summary import summarise
 from tritone_loadtest.traffic import calls
 
 

@@ -6,8 +6,8 @@ import soxr
 
 from support import SENTENCE, tritone
 from tritone import Speech
+from tritone_bench.peers import Command
 from tritone_loadtest.errors import MeasurementError
-from tritone_loadtest.peers import Command
 
 
 def test_each_score_falls_for_its_own_kind_of_damage(client, tmp_path):

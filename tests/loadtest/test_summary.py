@@ -4,8 +4,8 @@ import pytest
 
 from tritone_loadtest.listener import BARGED_IN, COMPLETE, REFUSED, Record
 from tritone_loadtest.load import highest_rate
-from tritone_loadtest.pages import load_page
-from tritone_loadtest.summary import Thresholds, generator_warning, summarise
+from tritone_loadtest.reports.pages import load_page
+from tritone_loadtest.reports.summary import Thresholds, generator_warning, summarise
 from tritone_loadtest.traffic import KINDS, calls
 
 RECORDS = [

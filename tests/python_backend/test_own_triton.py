@@ -13,7 +13,7 @@ from support import SENTENCE, free_ports, has_free_slots, hold_slot, stock_trito
 from tritone import BusyError, Client, InternalError, TritoneError, UnavailableError
 from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.triton import loading
-from tritone_loadtest.usage import scrape
+from tritone_loadtest.soak.usage import scrape
 
 FAULTY_CODEC = """
 import pathlib, time

@@ -15,7 +15,7 @@ from tritone_backend.settings import Settings
 from tritone_backend.stages import PREFILL_CHUNK
 from tritone_backend.text.passages import Passage, Sizes
 from tritone_backend.text.words import Words
-from tritone_cli.engine_runs import int8_error
+from tritone_bench.engine_runs import int8_error
 from tritone_loadtest.prompts import SENTENCES
 
 LONG = " ".join(SENTENCES[:9]) + "\n好的，请稍等。请" + "x" * 60

@@ -18,8 +18,8 @@ from tritone._speech import join_chunks
 from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
 from tritone_loadtest.listener import COMPLETE, REFUSED, listen
+from tritone_loadtest.soak.usage import scrape
 from tritone_loadtest.traffic import Plan
-from tritone_loadtest.usage import scrape
 
 THIRTY_WORDS = f"{SENTENCE} {SENTENCE} It will not take very long."
 

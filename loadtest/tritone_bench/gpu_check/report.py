@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tritone_loadtest.tables import as_list
+from tritone_loadtest.reports.tables import as_list
 
 NEWS = "gpu-check news: "  # starts a line of JSON from a part, among whatever its libraries print
 _ONE_STREAM = "1x1"

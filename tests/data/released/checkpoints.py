@@ -13,9 +13,9 @@ from safetensors.torch import load_file, save_file
 import kyutai
 import maker_runs
 from tritone_bench import random_checkpoints
+from tritone_bench import reference_packages as makers
 from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint
 from tritone_build.networks.catalog import network
-from tritone_loadtest import makers
 
 # A prime above the longest table's length, so that no two rows of a tensor are alike.
 PERIOD = 4099

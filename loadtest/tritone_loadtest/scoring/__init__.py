@@ -1,0 +1,1 @@
+"""Scores speech for its words, its naturalness and its likeness to a voice."""

@@ -1,0 +1,1 @@
+"""The soak test: long, rude traffic, and then a search for leaks."""
