@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from support import clip_samples, has_free_slots, wait_until
+from helpers.support import clip_samples, has_free_slots, wait_until
 from tritone import Client
 from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.launcher.server import launch
@@ -103,14 +103,14 @@ class Tiny:
 
 @pytest.fixture(scope="session")
 def tiny_large(home, moshi, tmp_path_factory):
-    import kyutai
+    from helpers import kyutai
 
     return Tiny.of(folder := tmp_path_factory.mktemp("large") / "model", kyutai.write_tiny(folder, kyutai.LARGE))
 
 
 @pytest.fixture(scope="session")
 def tiny_small(home, moshi, tmp_path_factory):
-    import kyutai
+    from helpers import kyutai
 
     return Tiny.of(folder := tmp_path_factory.mktemp("small") / "model", kyutai.write_tiny(folder, kyutai.SMALL))
 
@@ -124,7 +124,7 @@ def maker():
 
 @pytest.fixture(scope="session")
 def tiny_pocket(home, maker, tmp_path_factory):
-    import maker_runs
+    from helpers import reference_runs as maker_runs
 
     folder = tmp_path_factory.mktemp("pocket") / "model"
     maker.submit(random_checkpoints.write_pocket, folder, "english", maker_runs.TINY_POCKET).result()
@@ -133,7 +133,7 @@ def tiny_pocket(home, maker, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def write_qwen(home, maker, tmp_path_factory):
-    import maker_runs
+    from helpers import reference_runs as maker_runs
 
     def write(kind):
         maker.submit(maker_runs.write_tiny_qwen, folder := tmp_path_factory.mktemp(kind) / "model", kind).result()

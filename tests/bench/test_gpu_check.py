@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from support import ROOT, tritone
+from helpers.support import ROOT, tritone
 from tritone_bench.gpu_check import __main__ as runner
 from tritone_bench.gpu_check import report
 from tritone_bench.gpu_check.part import Check

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from support import tritone
+from helpers.support import tritone
 from tritone_backend.settings import PROFILES
 from tritone_bench import costs
 from tritone_bench.loads import Load

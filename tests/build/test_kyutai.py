@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-import kyutai
-from support import SHARED, Recording, decibels
+from helpers import kyutai
+from helpers.support import SHARED, Recording, decibels
 from tritone_backend.runtimes.gpu import torch as torch_runtime
 from tritone_backend.runtimes.onnx import stage as onnx_runtime
 from tritone_backend.voices.store import Voices

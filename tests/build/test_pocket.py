@@ -9,8 +9,8 @@ import pytest
 import yaml
 from safetensors.numpy import load_file, save_file
 
-import maker_runs
-from support import SENTENCE, SHARED, Recording, assert_refused_with, clip_samples, decibels, listed_tensors
+from helpers import reference_runs as maker_runs
+from helpers.support import SENTENCE, SHARED, Recording, assert_refused_with, clip_samples, decibels, listed_tensors
 from tritone_backend.bundles.manifest import BundleError
 from tritone_backend.families.pocket.family import PocketFamily
 from tritone_backend.voices.store import Voices

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import maker_runs
-from support import SHARED, Recording, assert_refused_with, clip_samples, decibels, listed_tensors
+from helpers import reference_runs as maker_runs
+from helpers.support import SHARED, Recording, assert_refused_with, clip_samples, decibels, listed_tensors
 from tritone_backend.families.qwen.family import tokenizer
 from tritone_backend.runtimes.gpu import torch as torch_runtime
 from tritone_backend.runtimes.onnx import stage as onnx_runtime

@@ -9,7 +9,7 @@ import soxr
 import torch
 from transformers import MimiModel
 
-from support import decibels
+from helpers.support import decibels
 from tritone_backend import LocalEngine
 from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.runtimes import load_stage

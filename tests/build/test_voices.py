@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from kyutai import write_clip
-from support import Rig, same_frames, tritone
+from helpers.kyutai import write_clip
+from helpers.support import Rig, same_frames, tritone
 from tritone_backend.bundles.manifest import BundleError
 from tritone_build.bundler import build
 from tritone_build.voices import find_voices

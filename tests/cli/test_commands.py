@@ -10,7 +10,7 @@ import wave
 import numpy as np
 import pytest
 
-from support import ROOT, TRITONE, decibels, tritone
+from helpers.support import ROOT, TRITONE, decibels, tritone
 from tritone_backend.runtimes.hardware import gpu_count
 from tritone_cli.__main__ import main
 from tritone_cli.errors import UsageError

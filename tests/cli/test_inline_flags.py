@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 import tritonclient.grpc as triton
 
-from support import SENTENCE, decibels, tritone
+from helpers.support import SENTENCE, decibels, tritone
 from tritone import Client
 from tritone_backend import LocalEngine
 from tritone_backend.engine.profiles import codec_lanes, int8_kind

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from support import ROOT
+from helpers.support import ROOT
 
 
 def test_the_wheel_gives_the_client_alone_and_with_its_extra_a_server_without_torch(server, client, tmp_path):

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from fake_gpu import write_nvidia_smi, write_script, write_torch
-from support import ROOT
+from helpers.fake_gpu import write_nvidia_smi, write_script, write_torch
+from helpers.support import ROOT
 
 NEW = "580.65.06", ["9.0"]
 OLD_DRIVER = "570.133.20", ["9.0"]

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from support import SENTENCE, has_free_slots, hold_slot, same_speech, wait_until
+from helpers.support import SENTENCE, has_free_slots, hold_slot, same_speech, wait_until
 from tritone import FLUSH, AsyncClient, BusyError, Client, InvalidError, StreamTimeoutError, UnavailableError
 from tritone_loadtest.soak.relay import Relay
 from tritone_loadtest.soak.usage import scrape

@@ -7,7 +7,7 @@ from contextlib import suppress
 import grpc
 import pytest
 
-from support import ROOT, stock_triton, wait_until
+from helpers.support import ROOT, stock_triton, wait_until
 from tritone import Client, UnavailableError
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import pytest
 import yaml
 
-from support import ROOT
+from helpers.support import ROOT
 
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "helm" / "tritone"

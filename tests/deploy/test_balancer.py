@@ -17,8 +17,8 @@ import pytest
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from deploy.programs import CHART, program, running
-from serving import KEY, Gateway, send, serving, until
-from support import SENTENCE, TRITONE, clip_samples, free_ports, hold_slot, wait_until
+from helpers.serving import KEY, Gateway, send, serving, until
+from helpers.support import SENTENCE, TRITONE, clip_samples, free_ports, hold_slot, wait_until
 from tritone import FLUSH, BusyError, Client, TritoneError
 
 SLOTS = 3

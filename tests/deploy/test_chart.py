@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from deploy.programs import CHART, DEPLOY, GPU_VALUES, one, render, run, running
-from support import TRITONE, free_ports, tritone, wait_until
+from helpers.support import TRITONE, free_ports, tritone, wait_until
 from tritone_cli.arguments import parser
 
 CPU = ["--set=image=tritone,noAuth=true"]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
-from support import ROOT, hold_slot, wait_until
+from helpers.support import ROOT, hold_slot, wait_until
 from tritone import Client
 
 

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from deploy.programs import DEPLOY, GPU_VALUES, one, program, render, run, running
-from serving import serving
-from support import SENTENCE, free_ports, hold_slot, wait_until
+from helpers.serving import serving
+from helpers.support import SENTENCE, free_ports, hold_slot, wait_until
 from tritone import BusyError, Client
 
 MONITORING = DEPLOY / "monitoring"

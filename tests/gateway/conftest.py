@@ -1,8 +1,8 @@
 import httpx
 import pytest
 
-from serving import KEY, serving
-from support import has_free_slots, wait_until
+from helpers.serving import KEY, serving
+from helpers.support import has_free_slots, wait_until
 from tritone import Client
 
 

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from serving import KEY, TEXT, assert_understood, decoded
-from support import ROOT
+from helpers.serving import KEY, TEXT, assert_understood, decoded
+from helpers.support import ROOT
 
 FRAMEWORKS = {
     "pipecat": ["pipecat-ai[openai,gradium]>=1.15"],

@@ -12,8 +12,8 @@ import openai
 import psutil
 import pytest
 
-from serving import KEY, TEXT, assert_understood, decoded, send, until
-from support import hold_slot
+from helpers.serving import KEY, TEXT, assert_understood, decoded, send, until
+from helpers.support import hold_slot
 from tritone import Client
 from tritone_backend.engine.tempo import Tempo
 from tritone_gateway.audio import FORMATS, RATES, Encoder, Output

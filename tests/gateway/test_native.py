@@ -11,8 +11,8 @@ import psutil
 import pytest
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 
-from serving import FREE_PORTS, KEY, OTHER_KEY, TEXT, send, serving, until
-from support import clip_samples, tritone, wait_until
+from helpers.serving import FREE_PORTS, KEY, OTHER_KEY, TEXT, send, serving, until
+from helpers.support import clip_samples, tritone, wait_until
 from tritone_cli.arguments import parser
 from tritone_loadtest.gateway_client import client_for
 from tritone_serve import exposure

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from serving import KEY
+from helpers.serving import KEY
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 INKED = "c => c.getContext('2d').getImageData(0, 0, c.width, c.height).data.filter(x => x).length"

@@ -6,8 +6,8 @@ from functools import cache
 import pytest
 from huggingface_hub import constants
 
-from stage_checks import HUB_IDS
-from support import ROOT
+from helpers.stage_checks import HUB_IDS
+from helpers.support import ROOT
 from tritone_backend.bundles.manifest import BundleError
 from tritone_backend.runtimes.hardware import usable_gpus
 from tritone_bench.stand_ins import StandIn

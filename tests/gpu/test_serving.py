@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from stage_checks import HUB_IDS
-from support import SENTENCE
+from helpers.stage_checks import HUB_IDS
+from helpers.support import SENTENCE
 from tritone import Client
 from tritone_backend.bundles.manifest import BundleError
 from tritone_backend.launcher.binary import LaunchError, find_triton

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from stage_checks import HUB_IDS, busy_calls, outputs
-from support import decibels
+from helpers.stage_checks import HUB_IDS, busy_calls, outputs
+from helpers.support import decibels
 from tritone_backend.runtimes.gpu.tf32 import true_float32
 from tritone_backend.runtimes.gpu.torch import TorchStage, load_network
 from tritone_backend.runtimes.hardware import has_tensorrt

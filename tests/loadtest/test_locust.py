@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from support import tritone, wait_until
+from helpers.support import tritone, wait_until
 from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
 from tritone_bench.overhead import hollow_bundle

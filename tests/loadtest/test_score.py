@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import soxr
 
-from support import SENTENCE, tritone
+from helpers.support import SENTENCE, tritone
 from tritone import Speech
 from tritone_bench.peers import Command
 from tritone_loadtest.errors import MeasurementError

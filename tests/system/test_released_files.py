@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from data.released import speech
-from support import ROOT, decibels, stock_triton, tritone, wait_until
+from helpers.support import ROOT, decibels, stock_triton, tritone, wait_until
 from tritone import Client, TritoneError
 from tritone_backend import LocalEngine
 from tritone_backend.runtimes import load_stages

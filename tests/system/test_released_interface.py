@@ -6,8 +6,8 @@ import tarfile
 import pytest
 
 from data.released import interface
-from serving import serving
-from support import ROOT
+from helpers.serving import serving
+from helpers.support import ROOT
 from tritone import Client
 from tritone_backend.settings import Settings
 

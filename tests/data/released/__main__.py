@@ -28,8 +28,8 @@ import numpy as np
 from starlette.routing import WebSocketRoute
 
 from data.released import checkpoints, interface, speech
-from serving import serving
-from support import ROOT, clip_samples, tritone
+from helpers.serving import serving
+from helpers.support import ROOT, clip_samples, tritone
 from tritone_backend import LocalEngine
 from tritone_backend.options import Options
 from tritone_backend.runtimes import load_stages

@@ -10,8 +10,8 @@ import onnx
 import torch
 from safetensors.torch import load_file, save_file
 
-import kyutai
-import maker_runs
+from helpers import kyutai
+from helpers import reference_runs as maker_runs
 from tritone_bench import random_checkpoints
 from tritone_bench import reference_packages as makers
 from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint

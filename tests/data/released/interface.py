@@ -17,8 +17,8 @@ import tritonclient.grpc as grpcclient
 
 import tritone
 import tritone_backend
-from serving import KEY
-from support import ROOT
+from helpers.serving import KEY
+from helpers.support import ROOT
 
 SOURCE_FOLDERS = "client", "python_backend", "build", "gateway", "loadtest", "cli"
 PUBLIC_MODELS = "tts", "voices"
