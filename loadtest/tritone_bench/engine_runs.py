@@ -13,6 +13,7 @@ from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.engine.engine import Engine
 from tritone_backend.engine.profiles import policy
 from tritone_backend.local.engine import LocalEngine, LocalStream
+from tritone_backend.options import Options
 from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
 from tritone_backend.stages import Arrays, Stage, Stages
@@ -60,7 +61,7 @@ def int8_error(bundle: Bundle, text: str) -> dict[str, float]:
 
     engine = Engine(bundle, Stages(both("temporal"), both("frame"), exact.codec), Settings(slots=1))
     options = {"seed": 0, "temperature": None if bundle.family == "pocket" else 0}
-    engine.write(engine.open(options, lambda _: None), text, end=True)
+    engine.write(engine.open(Options(**options), lambda _: None), text, end=True)
     while engine.step() | engine.decode():
         pass
     ours, theirs = frames = np.array(made).swapaxes(0, 1)

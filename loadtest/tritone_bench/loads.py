@@ -8,6 +8,7 @@ from tritone import BusyError
 from tritone.wire import RUNAWAY
 from tritone_backend.engine.engine import Engine
 from tritone_backend.engine.stream import Output
+from tritone_backend.options import Options
 from tritone_loadtest.listener import COMPLETE, REFUSED, Record, heard
 from tritone_loadtest.playback import Arrival
 from tritone_loadtest.prompts import SENTENCES
@@ -54,7 +55,7 @@ class Listener:
     def call(self, engine: Engine, options: dict[str, Any]) -> None:
         self._lag_s = self._since_start_s() - self.plan.due_s
         try:
-            stream = engine.open(options | {"seed": self.plan.seed}, self._hear)
+            stream = engine.open(Options(**options, seed=self.plan.seed), self._hear)
         except BusyError:
             self.outcome, self._ended_s = REFUSED, self._lag_s
             return

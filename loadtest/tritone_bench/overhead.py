@@ -15,6 +15,7 @@ from tritone_backend.bundles.manifest import STAGES, Bundle
 from tritone_backend.engine.engine import Engine
 from tritone_backend.engine.profiles import gpu_policy
 from tritone_backend.launcher.server import launch
+from tritone_backend.options import Options
 from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
 from tritone_backend.stages import Arrays, Stage, Stages
@@ -98,7 +99,7 @@ def _own_work_ms(bundle: Bundle, count: int, profile: str) -> float:
     gc.collect()
     gc.freeze()  # as the tts model does
     for seed in range(count):
-        engine.write(engine.open({"seed": seed}, lambda output: None), text, end=True)
+        engine.write(engine.open(Options(seed=seed), lambda output: None), text, end=True)
     spent_s -= time.perf_counter()
     while rows < _STEPS * count:
         engine.step()

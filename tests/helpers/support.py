@@ -153,7 +153,7 @@ class Caller:
 
     def __init__(self, rig, options, marks):
         self.rig, self.outputs, self.frames = rig, [], []
-        self.stream = rig.engine.open({"seed": 1} | options, self.outputs.append, marks=marks)
+        self.stream = rig.engine.open(rig.engine.check({"seed": 1} | options), self.outputs.append, marks=marks)
         rig.callers[self.stream.slot] = self
 
     def write(self, text, **flags):

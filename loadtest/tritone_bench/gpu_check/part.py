@@ -20,6 +20,7 @@ from tritone_backend.bundles.manifest import STAGES, Bundle
 from tritone_backend.engine.engine import Engine
 from tritone_backend.engine.profiles import policy
 from tritone_backend.engine.stream import Output
+from tritone_backend.options import Options
 from tritone_backend.runtimes import hardware
 from tritone_backend.runtimes.gpu.agreement import compare
 from tritone_backend.runtimes.gpu.device import DeviceStage, Frame
@@ -161,7 +162,7 @@ class Check:
 
     def _await_first_audio(self, engine: Engine) -> None:
         outputs: queue.SimpleQueue[Output] = queue.SimpleQueue()
-        engine.write(engine.open({"seed": 0}, outputs.put), TEXTS[0], end=True)
+        engine.write(engine.open(Options(seed=0), outputs.put), TEXTS[0], end=True)
         first = outputs.get(timeout=_FIRST_AUDIO_S)
         if not len(first.audio):
             raise AssertionError(f"the stream ended with no audio: {first.error or first.events}")

@@ -92,30 +92,32 @@ class Engine:
             in_hand = [s.deadline - now for s in callers if s.deadline and (s.call or s.ready or s.decoding)]
             return Load(len(callers), capacity, max(min([*in_hand, _AMPLE_HEADROOM_S]), 0))
 
-    def takes(self, options: dict[str, Any]) -> bool:
+    def check(self, values: dict[str, Any]) -> Options:
+        """Turns a caller's values into options for `open`. Raises InvalidError for a bad one."""
+        return Options.check(values, self.voices)
+
+    def accepts(self, values: dict[str, Any]) -> bool:
         with suppress(InvalidError):
-            self._family.check(Options.check(options, self.voices))
+            self._family.check(self.check(values))
             return True
         return False
 
-    def open(
-        self, options: dict[str, Any], sink: Sink, *, name: str = "", marks: bool = False, probe: bool = False
-    ) -> Stream:
+    def open(self, options: Options, sink: Sink, *, name: str = "", marks: bool = False, probe: bool = False) -> Stream:
         """Raises for bad options or a full engine. After that, every outcome goes to `sink`.
 
         With `marks`, the stream gets only so far ahead of the calls to `read`.
         """
-        checked, name = Options.check(options, self.voices), name or secrets.token_hex(8)
-        self._family.check(checked)
+        name = name or secrets.token_hex(8)
+        self._family.check(options)
         with self._lock:
-            if refusal := self._refusal(checked.speed):
+            if refusal := self._refusal(options.speed):
                 if not probe:
                     log("stream refused", stream=name, reason=refusal.reason)
                 raise refusal
             if self._probe:
                 self.finish(self._probe, wire.CANCELLED)
             slot = next(i for i in range(self._settings.slots) if i not in self._streams)  # low rows are cheap
-            stream = Stream(name, slot, self._clock(), checked, self._bundle, sink, self._family.language)
+            stream = Stream(name, slot, self._clock(), options, self._bundle, sink, self._family.language)
             stream.decoding = slot in self._decoding
             if marks:
                 stream.mark_every_s = self._settings.max_queued_s / MARKS_A_QUEUE

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from tritone import BusyError, InternalError, TritoneError
+from tritone_backend.options import Options
 
 from .engine import Engine
 from .stream import Output
@@ -23,7 +24,7 @@ class Probe:
         self._engine, self._due = engine, 0.0
         self._speaking = threading.Lock()
         self._waiting: list[Answer] = []
-        refused = [name for name, value in _HINTS.items() if not engine.takes({name: value})]
+        refused = [name for name, value in _HINTS.items() if not engine.accepts({name: value})]
         self.facts = {"bundle": engine.voices.bundle.sha256, "refuses": refused}
 
     @property
@@ -54,7 +55,7 @@ class Probe:
                 self._answer(output.error)
 
         try:
-            self._engine.write(self._engine.open({"seed": 0}, listen, probe=True), "Hi.", end=True)
+            self._engine.write(self._engine.open(Options(seed=0), listen, probe=True), "Hi.", end=True)
         except TritoneError as error:
             self._answer(None if isinstance(error, BusyError) else error)
 

@@ -23,7 +23,7 @@ class AsyncLocalEngine:
     async def stream(self, text: str | AsyncIterable[Fragment], **options: Any) -> AsyncIterator[AsyncIterator[Chunk]]:
         engine, inbox = self._engine, asyncio.Queue[Output]()
         post: Any = asyncio.get_running_loop().call_soon_threadsafe
-        stream = engine.open(options, partial(post, inbox.put_nowait), marks=True)
+        stream = engine.open(engine.check(options), partial(post, inbox.put_nowait), marks=True)
 
         async def write() -> None:
             if not isinstance(text, str):

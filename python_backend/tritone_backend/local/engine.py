@@ -67,7 +67,7 @@ class LocalStream:
 
     def __init__(self, engine: Engine, text: Iterable[Fragment], options: dict[str, Any]) -> None:
         self._inbox: queue.SimpleQueue[Output | Exception] = queue.SimpleQueue()
-        self._engine, self._stream = engine, engine.open(options, self._inbox.put, marks=True)
+        self._engine, self._stream = engine, engine.open(engine.check(options), self._inbox.put, marks=True)
         self._done = False
         if isinstance(text, str):
             engine.write(self._stream, text, end=True)

@@ -118,7 +118,7 @@ class TtsModel:
             options = parse_json(read_input(request, wire.OPTIONS))
             text, flushes, end = _fragment(request, utterance)
             marks = json.loads(request.parameters()).get(wire.MARKS) is True
-            utterance.stream = self._engine.open(options, sink, name=name, marks=marks)
+            utterance.stream = self._engine.open(self._engine.check(options), sink, name=name, marks=marks)
         except Exception as error:
             if not isinstance(error, RefusedError):
                 log("stream refused", stream=name, reason=as_ours(error).kind)
