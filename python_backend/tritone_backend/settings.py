@@ -11,6 +11,14 @@ MAX_IDLE_TIMEOUT_S, MAX_WAIT_S = 3600, 86_400
 STALL_TIMEOUT_S = 20.0  # unless one is set, or the model is slow
 RUNTIMES = "onnx", "tensorrt", "torch"
 PROFILES = "latency", "balanced", "throughput"
+_MAX_CODEC_WORKERS = 8
+
+
+def cores() -> int:
+    """How many this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,13 @@ class Settings:
         if self.no_inline_stages:
             return False
         return self.inline_stages or self.profile != "balanced"
+
+    @property
+    def codec_workers(self) -> int:
+        """Beside the engine, each core decodes a stream of its own. A Triton model takes one call at a time."""
+        if self.inline and self.runtime in ("onnx", ""):
+            return min(cores(), self.slots, _MAX_CODEC_WORKERS)
+        return 1
 
     def environment(self) -> dict[str, str]:
         return {f"TRITONE_{name.upper()}": str(value) for name, value in vars(self).items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -24,6 +24,21 @@ not numbers, in `garbled`.
 Where `keep` is not 0, the row's state after the call is kept under that key. A fresh row starts from
 it where `resume` has the key. If the stage has dropped it since, the row is marked in `forgotten`.
 """
+
+
+class Call(NamedTuple):
+    """A kind of model step. Streams that ask for the same one can share a batch."""
+
+    stage: str
+    operation: str
+    is_prompt: bool = False  # it reads several positions of each stream
+
+
+class Int8Plan(NamedTuple):
+    """Which of a stage's products run in int8 on a CPU, and how."""
+
+    kind: str  # one of those in `runtimes/onnx/int8.py`
+    name_part: str = ""  # only weights whose names contain this
 
 
 def prefill_chunk(bundle: Bundle) -> int:

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from helpers import reference_runs as maker_runs
 from helpers.support import SENTENCE, SHARED, Recording, assert_refused_with, clip_samples, decibels, listed_tensors
 from tritone_backend.bundles.manifest import BundleError
-from tritone_backend.families.pocket.family import PocketFamily
+from tritone_backend.families.pocket.family import PocketDriver
 from tritone_backend.voices.store import Voices
 from tritone_bench import reference_packages as makers
 from tritone_bench.published import merged
@@ -63,7 +63,7 @@ def test_the_voice_and_the_text_matter(tiny_pocket):
 
 def test_speech_that_never_ends_stops_at_the_packages_cap_as_a_runaway(tiny_pocket):
     bundle = replace(tiny_pocket.bundle, config=tiny_pocket.bundle.config | {"default_eos_threshold": 1e9})
-    caller, tokens = Recording(bundle).rig.say(f"{SENTENCE} More."), PocketFamily(Voices(bundle)).tokens(SENTENCE)
+    caller, tokens = Recording(bundle).rig.say(f"{SENTENCE} More."), PocketDriver(Voices(bundle)).tokens(SENTENCE)
     assert (caller.ending, len(caller.frames)) == ("runaway", np.ceil((len(tokens) / 3 + 2) * 12.5))
 
 
@@ -78,7 +78,7 @@ def test_each_published_model_has_the_packages_files_sizes_and_text(maker, tiny_
     assert merged(theirs := pocket.checked_config(theirs, name), ours) == theirs
 
     texts = ['"Oui?", dit-il; «non» – ¿qué: [sí]—', "élan, ", 'so (he said) "well,"', "it’s 3.5", "done.)", "wait - -"]
-    family = PocketFamily(Voices(replace(tiny_pocket.bundle, config=tiny_pocket.bundle.config | ours)))
+    family = PocketDriver(Voices(replace(tiny_pocket.bundle, config=tiny_pocket.bundle.config | ours)))
     assert [family.prepared(text.strip()) for text in texts] == maker.submit(
         maker_runs.pocket_texts, source, texts
     ).result()

@@ -9,7 +9,7 @@ import tritonclient.grpc as triton
 from helpers.support import SENTENCE, decibels, tritone
 from tritone import Client
 from tritone_backend import LocalEngine
-from tritone_backend.engine.profiles import codec_lanes, int8_kind
+from tritone_backend.families.registry import int8_plan
 from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
 from tritone_bench.own_server import own_server
@@ -44,8 +44,8 @@ def test_only_the_new_setting_overrules_a_profile(monkeypatch):
 @pytest.mark.parametrize("profile", ["latency", "balanced", "throughput"])
 def test_each_profile_is_understood_through_the_stages_models(bundle, recogniser, profile):
     settings = Settings(str(bundle.folder), slots=2, profile=profile, no_inline_stages=True, max_load=1000)
-    assert codec_lanes(settings) == 1  # calls side by side can hang a Triton model's caller
-    assert bool(int8_kind(settings, bundle, "codec")) == (profile == "throughput")
+    assert settings.codec_workers == 1  # calls side by side can hang a Triton model's caller
+    assert bool(int8_plan(settings, bundle, "codec")) == (profile == "throughput")
     with launch(settings, voices=False, warm_up=False) as server, Client(server.address()) as client:
         speeches = speak_together(client)
         assert calls_of_the_codec_model(server.address()) > 0

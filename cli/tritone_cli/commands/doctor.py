@@ -10,9 +10,8 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
-from tritone_backend.engine.profiles import cores
 from tritone_backend.launcher.binary import LaunchError, find_triton
-from tritone_backend.settings import Settings
+from tritone_backend.settings import Settings, cores
 from tritone_cli.errors import UsageError
 from tritone_loadtest.reports.tables import as_list
 

@@ -13,6 +13,7 @@ from typing import Any
 # call for Kyutai's models. A bundle has the lowest format that holds it.
 FORMAT = 2
 MANIFEST = "manifest.json"
+_REQUIRED_STAGES = "temporal", "codec"
 STAGES = "temporal", "depth", "codec"  # those that speak. A model that clones also has an "encoder", or two
 VOICE_FILE = "voice.{}.safetensors"  # by its place in `voices`, for a model that is told its voice
 
@@ -54,6 +55,11 @@ class Bundle:
     def frames_a_call(self) -> int:
         """What the codec reads to decode one frame."""
         return self.lookahead_frames + 1
+
+    @property
+    def speaking_stages(self) -> tuple[str, ...]:
+        """Those of `STAGES` that this model has. One that makes a frame in one go has no depth."""
+        return tuple(name for name in STAGES if name in self.stages)
 
     @property
     def manifest(self) -> dict[str, Any]:
@@ -169,7 +175,11 @@ def _check_fields(bundle: Bundle, source: str) -> None:
     field("config", isinstance(bundle.config, dict), "a map")
     tokenizer = bundle.config.get("tokenizer_name", "none")
     expect(_is_name(tokenizer), source, "tokenizer_name", "a plain file name", tokenizer)
-    field("stages", isinstance(bundle.stages, dict) and set(STAGES) <= set(bundle.stages), f"a map with {STAGES}")
+    field(
+        "stages",
+        isinstance(bundle.stages, dict) and set(_REQUIRED_STAGES) <= set(bundle.stages),
+        f"a map with {STAGES}",
+    )
     for stage, graphs in bundle.stages.items():
         holds = isinstance(graphs, dict) and "step" in graphs and all(map(_is_name, graphs.values()))
         expect(holds, source, f"the stage {stage!r}", "a map of step and others to plain file names", graphs)

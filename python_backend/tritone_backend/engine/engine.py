@@ -18,7 +18,7 @@ import numpy as np
 
 from tritone import BusyError, InternalError, InvalidError, StreamTimeoutError, TritoneError, wire
 from tritone_backend.bundles.manifest import Bundle
-from tritone_backend.families import load_family
+from tritone_backend.families.registry import load_driver
 from tritone_backend.logs import log
 from tritone_backend.options import Options
 from tritone_backend.settings import STALL_TIMEOUT_S, Settings
@@ -61,7 +61,7 @@ class Engine:
         self._bundle, self._settings, self._clock = bundle, settings, clock
         self.voices, self.vitals = Voices(bundle), Vitals(stages, clock)
         self.draining = False  # while it is set, newcomers are refused
-        self._family = load_family(self.voices)
+        self._family = load_driver(self.voices)
         self._policy = policy or Policy()
         self._scheduler = Scheduler(bundle.frame_s, self._policy)
         self._streams: dict[int, Stream] = {}  # by slot
@@ -233,7 +233,7 @@ class Engine:
                         self._fail(list(self._streams.values()), error)
                     self._closed.wait(_TICK_S)
 
-        loops = [self.step, self.watch, *[self.decode] * self._policy.codec_lanes]
+        loops = [self.step, self.watch, *[self.decode] * self._policy.codec_workers]
         self._threads = [threading.Thread(target=loop, args=[work], daemon=True) for work in loops]
         for thread in self._threads:
             thread.start()

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter, itemgetter
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+from tritone_backend.stages import Call
 
 _URGENT, _NEW, _RELAXED = range(3)
 _SLOT = attrgetter("slot")
@@ -14,12 +16,6 @@ _FORGETTING = 0.995  # a frame: the codec's cost is an average over the last few
 _ENOUGH_FRAMES = 50  # for such an average to say what the machine can do
 _SLOW_STEP = 0.2  # of a frame
 _RECOVERY_S = 1.0  # a half-life
-
-
-class Call(NamedTuple):
-    stage: str
-    operation: str
-    is_prompt: bool = False  # it reads several positions of each stream
 
 
 @dataclass(eq=False)
@@ -49,7 +45,7 @@ class Policy:
     codec_batch: int = 1  # most streams in one codec call
     # The chunks that the codec is prepared for, as frames and the most streams, shortest first. Without them, any.
     chunk_shapes: tuple[tuple[int, int], ...] = ()
-    codec_lanes: int = 1  # codec calls at once
+    codec_workers: int = 1  # codec calls at once
     max_load: float = 0.7  # of the codec's time, and of the steps': on shared cores, each slows the other
     shares_a_device: bool = False  # the codec and the steps take turns, so `max_load` is of their sum
 
@@ -94,7 +90,7 @@ class Scheduler:
         having a chunk, the codec waits for it with its last free lane.
         """
         free = [s for s in streams if not s.decoding]
-        queue, spare = self._queue(free, now), len(streams) - len(free) < self._policy.codec_lanes - 1
+        queue, spare = self._queue(free, now), len(streams) - len(free) < self._policy.codec_workers - 1
         most_pressed = queue[0][1] if queue else None
         for first, first_rank, wanted in queue:
             if first_rank != most_pressed and not spare:
@@ -147,7 +143,7 @@ class Scheduler:
 
         Each counts as its speed. The first always has room, so the measurements go on.
         """
-        codec_s = (streams + speed) * self._codec_frame_s / self._policy.codec_lanes
+        codec_s = (streams + speed) * self._codec_frame_s / self._policy.codec_workers
         busy_s = codec_s + self._step_s if self._policy.shares_a_device else max(codec_s, self._step_s)
         return not streams or busy_s <= self._policy.max_load * self._frame_s
 
@@ -168,7 +164,7 @@ class Scheduler:
 
         # Urgent: a newcomer's start, then a chunk for this listener and each before it, would be too late.
         chunk_s = policy.max_chunk_frames * self._codec_frame_s
-        turn_s = chunk_s / policy.codec_lanes
+        turn_s = chunk_s / policy.codec_workers
         ramp_s = policy.ramp_s + policy.ramp_steps * self._step_s
         needs = enumerate(playing[: bisect_left(playing, ramp_s + len(playing) * turn_s, key=itemgetter(0))], 1)
         urgent = max((n for n, (in_hand, _) in needs if in_hand < ramp_s + n * turn_s), default=0)

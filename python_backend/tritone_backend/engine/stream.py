@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tritone import InternalError, InvalidError, TritoneError, wire
 from tritone_backend.bundles.manifest import Bundle
-from tritone_backend.families import Family, Take
+from tritone_backend.families.protocols import Driver, Generation
 from tritone_backend.options import Options
 from tritone_backend.text.normalize.spoken import SpokenWords, by_core
 from tritone_backend.text.words import SURROGATE, Words
@@ -49,7 +49,7 @@ class Segment:
 
     words: Words
     acknowledge: bool = False  # the caller asked for its flush
-    take: Take | None = None
+    take: Generation | None = None
     decoded: int = 0  # of the take's frames, those sent to the codec
 
 
@@ -77,7 +77,7 @@ class Stream(Work):
         self._sent_s = self._marked_s = 0.0
         self._underruns = 0
         self._chars = self._takes = 0
-        self._last_take: Take | None = None
+        self._last_take: Generation | None = None
         self._frames = self._take_start = 0  # decoded, in all takes and before this one
         self._trimmed = 0  # samples
         self._held: Samples | None = NO_AUDIO  # None once the first audio has left
@@ -126,12 +126,12 @@ class Stream(Work):
         return options.flush_mid_sentence or words.ends_sentence
 
     @property
-    def take(self) -> Take:
+    def take(self) -> Generation:
         take = self.segments[0].take
         assert take is not None  # `prepare` has run for any stream that has work
         return take
 
-    def prepare(self, family: Family, now: float) -> bool:
+    def prepare(self, family: Driver, now: float) -> bool:
         """Reads text, moves past a finished take, and tells the scheduler what can run.
 
         True if there is more of that to do.

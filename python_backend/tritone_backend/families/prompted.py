@@ -9,8 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tritone_backend.engine.scheduler import Call
-from tritone_backend.stages import PREFILL_CHUNK, Arrays
+from tritone_backend.stages import PREFILL_CHUNK, Arrays, Call
 from tritone_backend.text.passages import Passage
 from tritone_backend.text.words import Word, Words
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tritone_backend.bundles.manifest import STAGES, Bundle
-from tritone_backend.engine.profiles import codec_lanes, int8_kind
+from tritone_backend.families.registry import int8_plan
 from tritone_backend.settings import Settings
 from tritone_backend.stages import Stage, Stages
 
@@ -20,7 +20,7 @@ def load_stage(bundle: Bundle, name: str, settings: Settings) -> PooledStage:
     if settings.runtime in ("onnx", ""):
         from .onnx.stage import OnnxStage
 
-        return OnnxStage(bundle, name, settings.slots, codec_lanes(settings), int8_kind(settings, bundle, name))
+        return OnnxStage(bundle, name, settings.slots, settings.codec_workers, int8_plan(settings, bundle, name))
     if settings.runtime == "tensorrt":
         from .gpu.tensorrt import TensorRtStage
 

@@ -39,7 +39,7 @@ def test_a_slots_next_stream_waits_for_the_codec_call_of_its_last(bundle):
             second.append(rig.engine.decode())  # as another lane would
         return outputs
 
-    rig, second = Rig(bundle, 1, Policy(codec_lanes=2), {"codec": swap}), []
+    rig, second = Rig(bundle, 1, Policy(codec_workers=2), {"codec": swap}), []
     first = rig.open().write(SENTENCES[0], end=True)
     rig.run()
     assert second[1] is False and same_speech(second[0].speech, Rig(bundle).say(SENTENCE).speech)

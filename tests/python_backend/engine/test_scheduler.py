@@ -1,7 +1,8 @@
 import pytest
 
 from tritone_backend.engine.profiles import gpu_policy
-from tritone_backend.engine.scheduler import Call, Policy, Scheduler, Work
+from tritone_backend.engine.scheduler import Policy, Scheduler, Work
+from tritone_backend.stages import Call
 
 TEXT, FRAME = Call("temporal", "step"), Call("frame", "step")
 NOW = 100.0

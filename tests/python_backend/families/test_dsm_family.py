@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tritone_backend.families.dsm.family import DsmFamily
+from tritone_backend.families.dsm.family import DsmDriver
 from tritone_backend.families.dsm.word_machine import Pacing, WordMachine
 from tritone_backend.options import Options
 from tritone_backend.text.words import Words
@@ -53,7 +53,7 @@ def test_scripted_decisions_lay_words_and_pauses_out_as_moshi_does(moshi, entrie
 
 def test_codebooks_with_an_acoustic_delay_are_fed_and_regrouped_as_kyutai_does(bundle):
     settings = bundle.config["tts_config"] | {"final_padding": 4}
-    family = DsmFamily(Voices(replace(bundle, config=bundle.config | {"delays": [0, 0, 2, 2], "tts_config": settings})))
+    family = DsmDriver(Voices(replace(bundle, config=bundle.config | {"delays": [0, 0, 2, 2], "tts_config": settings})))
     take, words = family.begin(Options("default"), np.random.default_rng(0)), Words(0)
     words.append("the")
     words.closed = True

@@ -10,11 +10,10 @@ import numpy as np
 from sentencepiece import SentencePieceProcessor
 
 from tritone import InvalidError
-from tritone_backend.engine.scheduler import Call
 from tritone_backend.families.feed import Feed, Prefix, forgotten_rows, row_inputs
 from tritone_backend.families.starts import PREFIX
 from tritone_backend.options import Options
-from tritone_backend.stages import Arrays
+from tritone_backend.stages import Arrays, Call
 from tritone_backend.text.words import Pause, Turn, Word, Words
 from tritone_backend.voices.store import Voices
 
@@ -33,7 +32,7 @@ _DISTILLED_GUIDANCE, _REAL_GUIDANCE = 2.0, 3.0  # the defaults, from Kyutai's mo
 _ALLOWANCE_S, _ALLOWANCE_A_TOKEN_S, _MAX_ALLOWANCE_S = 3.0, 0.6, 30.0
 
 
-class DsmFamily:
+class DsmDriver:
     def __init__(self, voices: Voices) -> None:
         self._voices, bundle = voices, voices.bundle
         config, settings = bundle.config, bundle.config["tts_config"]
@@ -149,7 +148,7 @@ class DsmTake:
     silent_frames = muted_frames = 0
     joins: tuple[Call, ...] = ()
 
-    def __init__(self, family: DsmFamily, timeline: Timeline, random: np.random.Generator) -> None:
+    def __init__(self, family: DsmDriver, timeline: Timeline, random: np.random.Generator) -> None:
         self.frames: list[Codes] = []
         self.starts: deque[tuple[int, Word]] = deque()
         self.tokens = self.step = 0  # the steps of a voice's prefix are not counted

@@ -24,7 +24,7 @@ _FEW_WORDS = 4
 _ENDING = re.compile(r"""(.*?)([,;:–—-][,;:–— -]*)?(["'”’)\]» ]*)""", re.DOTALL)
 
 
-class PocketFamily(PromptedFamily["PocketTake"]):
+class PocketDriver(PromptedFamily["PocketTake"]):
     names = "ids", "latents"
 
     def __init__(self, voices: Voices) -> None:
@@ -62,7 +62,7 @@ class PocketFamily(PromptedFamily["PocketTake"]):
 
 class PocketTake(PromptedTake):
     def __init__(
-        self, family: PocketFamily, passage: Passage, voice: int, random: np.random.Generator, spread: float
+        self, family: PocketDriver, passage: Passage, voice: int, random: np.random.Generator, spread: float
     ) -> None:
         super().__init__(passage, voice, Feed(set()))  # a voice is already the state after its prefix
         self._family, self._random, self._spread = family, random, np.float32(spread)

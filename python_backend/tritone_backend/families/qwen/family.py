@@ -41,7 +41,7 @@ def limited_tokens(tokenizer: Tokenizer, what: str, text: str) -> list[int]:
     return tokens
 
 
-class QwenFamily(PromptedFamily["QwenTake"]):
+class QwenDriver(PromptedFamily["QwenTake"]):
     names = "text", "last_codes"
     language: str | None = None
 
@@ -101,7 +101,7 @@ class QwenFamily(PromptedFamily["QwenTake"]):
 class QwenTake(PromptedTake):
     def __init__(
         self,
-        family: QwenFamily,
+        family: QwenDriver,
         passage: Passage,
         key: int,
         voice: Arrays,

@@ -12,10 +12,10 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from tritone_backend.bundles.manifest import CACHE, NEXT, STAGES, STATE, UNREAD, Bundle, is_kv_cache
-from tritone_backend.engine.profiles import Int8, cores
 from tritone_backend.runtimes.graph import load, merge_duplicates
 from tritone_backend.runtimes.pooled import PooledStage, Slots
-from tritone_backend.stages import Arrays
+from tritone_backend.settings import cores
+from tritone_backend.stages import Arrays, Int8Plan
 
 from .attention import grow_depth_caches, read_only_what_is_filled
 from .int8 import quantise_products
@@ -39,7 +39,7 @@ def spans(rows: list[int], max_gap: int) -> list[slice]:
 class OnnxStage(PooledStage):
     """Several threads may call it at once, each for one row."""
 
-    def __init__(self, bundle: Bundle, name: str, slots: int, lanes: int = 1, int8: Int8 = None) -> None:
+    def __init__(self, bundle: Bundle, name: str, slots: int, lanes: int = 1, int8: Int8Plan | None = None) -> None:
         super().__init__(bundle, name, slots)
         self.pool = {}
         self._graphs = {
@@ -91,7 +91,7 @@ class OnnxStage(PooledStage):
 
 
 class _Graph:
-    def __init__(self, path: Path, threads: int, pool: Arrays, slots: int, int8: Int8) -> None:
+    def __init__(self, path: Path, threads: int, pool: Arrays, slots: int, int8: Int8Plan | None) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         # Threads that spin between calls would hold the cores that the next stage needs.
