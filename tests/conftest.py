@@ -12,8 +12,7 @@ from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
 from tritone_backend.voices.cloning import add_voice
 from tritone_backend.voices.store import Voices
-from tritone_bench import random_checkpoints
-from tritone_bench import reference_packages as makers
+from tritone_bench import random_checkpoints, reference_packages
 from tritone_build.bundler import build
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -118,25 +117,25 @@ def tiny_small(home, moshi, tmp_path_factory):
 @pytest.fixture(scope="session")
 def maker():
     """A process that has `pocket-tts` and `qwen-tts`."""
-    with makers.process() as process:
+    with reference_packages.process() as process:
         yield process
 
 
 @pytest.fixture(scope="session")
 def tiny_pocket(home, maker, tmp_path_factory):
-    from helpers import reference_runs as maker_runs
+    from helpers import reference_runs
 
     folder = tmp_path_factory.mktemp("pocket") / "model"
-    maker.submit(random_checkpoints.write_pocket, folder, "english", maker_runs.TINY_POCKET).result()
+    maker.submit(random_checkpoints.write_pocket, folder, "english", reference_runs.TINY_POCKET).result()
     return Tiny.of(folder, [])
 
 
 @pytest.fixture(scope="session")
 def write_qwen(home, maker, tmp_path_factory):
-    from helpers import reference_runs as maker_runs
+    from helpers import reference_runs
 
     def write(kind):
-        maker.submit(maker_runs.write_tiny_qwen, folder := tmp_path_factory.mktemp(kind) / "model", kind).result()
+        maker.submit(reference_runs.write_tiny_qwen, folder := tmp_path_factory.mktemp(kind) / "model", kind).result()
         return Tiny.of(folder, [])
 
     return write

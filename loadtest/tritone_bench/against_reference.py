@@ -23,8 +23,7 @@ from tritone_loadtest.errors import MeasurementError
 from tritone_loadtest.prompts import SENTENCES
 from tritone_loadtest.reports.tables import as_text, table
 
-from . import engine_runs, published, random_checkpoints
-from . import reference_packages as makers
+from . import engine_runs, published, random_checkpoints, reference_packages
 
 STREAMS = 8
 _TEXTS = [sentence for sentence in SENTENCES if 10 <= len(sentence.split()) <= 16 and sentence.count(". ") == 0]
@@ -42,18 +41,20 @@ _ROWS = {
 def against_maker(model: str, runs: int) -> dict[str, Any]:
     if not hasattr(os, "sched_setaffinity"):
         raise UsageError("this holds processes to cores, which needs Linux")
-    makers.process().shutdown()  # a missing package shows now
+    reference_packages.process().shutdown()  # a missing package shows now
     model, weights = _available(model)
     checkpoint, cores = find_checkpoint(model), os.sched_getaffinity(0)
     if isinstance(checkpoint, pocket.PocketCheckpoint):
         bundle = build(model)
         voice = checkpoint.embeddings[bundle.voices[0]]()
         theirs = {"package": False, "package, int8": True}
-        adapters = {k: (makers.pocket, checkpoint.source, *checkpoint.files, voice, v) for k, v in theirs.items()}
+        adapters = {
+            k: (reference_packages.pocket, checkpoint.source, *checkpoint.files, voice, v) for k, v in theirs.items()
+        }
         alone = {min(cores)}
     elif checkpoint.config.get("tts_model_type") == "custom_voice":
         bundle, alone = build(model), cores
-        adapters = {"package": (makers.qwen, model, bundle.voices[0])}
+        adapters = {"package": (reference_packages.qwen, model, bundle.voices[0])}
     else:
         raise UsageError("only Pocket TTS and Qwen3-TTS CustomVoice are measured against their makers' packages")
     try:
@@ -110,7 +111,7 @@ def random_checkpoint(model: str) -> Path:
     with making(target := entry("random", json.dumps(job[1:]))) as side:
         if not target.exists():
             shutil.rmtree(side, ignore_errors=True)
-            with makers.process() as process:
+            with reference_packages.process() as process:
                 process.submit(job[0], side, *job[1:]).result()
             side.rename(target)
     return target
@@ -121,9 +122,14 @@ def _one_stream(folder: Path, adapters: dict[str, Any], cores: Set[int], runs: i
     ours = {"tritone": (engine_runs.local, folder, False), "tritone, float32": (engine_runs.local, folder, True)}
     adapters = ours | adapters
     with ExitStack() as stack:
-        processes = {name: stack.enter_context(makers.process(cores, makers=name not in ours)) for name in adapters}
+        processes = {
+            name: stack.enter_context(reference_packages.process(cores, makers=name not in ours)) for name in adapters
+        }
         timed = [
-            {name: processes[name].submit(makers.time_speech, adapters[name], _text(i)).result() for name in adapters}
+            {
+                name: processes[name].submit(reference_packages.time_speech, adapters[name], _text(i)).result()
+                for name in adapters
+            }
             for i in range(runs + 1)
         ][1:]
     return {
@@ -135,8 +141,8 @@ def _together(folder: Path, adapter: Any, cores: Set[int], runs: int) -> dict[st
     """The package has no batches. Its best is a process on each core, each with its share of the texts."""
     texts = [_text(i) for i in range(STREAMS)]
     with ExitStack() as stack:
-        ours = stack.enter_context(makers.process(cores, makers=False))
-        theirs = [stack.enter_context(makers.process({core})) for core in sorted(cores)[:STREAMS]]
+        ours = stack.enter_context(reference_packages.process(cores, makers=False))
+        theirs = [stack.enter_context(reference_packages.process({core})) for core in sorted(cores)[:STREAMS]]
         ways: dict[str, Callable[[], float]] = {
             "tritone": lambda: ours.submit(engine_runs.together, folder, texts).result(),
             "package, int8": lambda: _shared_out(theirs, adapter, texts),
@@ -149,7 +155,10 @@ def _together(folder: Path, adapter: Any, cores: Set[int], runs: int) -> dict[st
 
 
 def _shared_out(processes: list[ProcessPoolExecutor], adapter: Any, texts: list[str]) -> float:
-    jobs = [processes[i % len(processes)].submit(makers.time_speech, adapter, text) for i, text in enumerate(texts)]
+    jobs = [
+        processes[i % len(processes)].submit(reference_packages.time_speech, adapter, text)
+        for i, text in enumerate(texts)
+    ]
     return sum(job.result()["audio_s"] for job in jobs)
 
 

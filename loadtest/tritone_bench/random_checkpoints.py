@@ -1,6 +1,6 @@
 """Checkpoints of Pocket TTS and Qwen3-TTS with random weights, written by their makers' packages.
 
-They time as the published ones do, and sound like nothing. Call the writers in a `makers.process`.
+They time as the published ones do, and sound like nothing. Call the writers in a `reference_packages.process`.
 """
 
 import json
@@ -10,7 +10,7 @@ from typing import Any
 
 from tritone_loadtest.prompts import SENTENCES
 
-from . import reference_packages as makers
+from . import reference_packages
 from .published import merged
 
 _CLIP_SAMPLES = 240_000
@@ -21,7 +21,7 @@ _SPECIAL |= {"tts_bos": "<tts_text_bos>", "tts_eos": "<tts_text_eod>"}
 
 def write_qwen(folder: Path, configs: dict[str, Any], ending: float) -> None:
     """`ending` scales the score of the code that ends the speech: at 0 it never comes."""
-    makers.import_qwen()
+    reference_packages.import_qwen()
     from qwen_tts.core import Qwen3TTSTokenizerV2Config, Qwen3TTSTokenizerV2Model
     from qwen_tts.core.models import Qwen3TTSConfig, Qwen3TTSForConditionalGeneration
     from tokenizers import ByteLevelBPETokenizer
@@ -60,7 +60,7 @@ def write_pocket(folder: Path, name: str, changes: dict[str, Any]) -> None:
     from tokenizers import SentencePieceBPETokenizer, pre_tokenizers
 
     (folder / "embeddings").mkdir(parents=True)
-    config = merged(makers.pocket_config(name), changes)
+    config = merged(reference_packages.pocket_config(name), changes)
     (folder / "config.yaml").write_text(yaml.safe_dump(config), "utf-8")
     pieces, tokenizer = config["flow_lm"]["lookup_table"]["n_bins"], SentencePieceBPETokenizer()
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Metaspace(), pre_tokenizers.Punctuation()])
@@ -68,8 +68,8 @@ def write_pocket(folder: Path, name: str, changes: dict[str, Any]) -> None:
     tokenizer.add_tokens([f"<unused{i}>" for i in range(pieces - tokenizer.get_vocab_size())])
     tokenizer.save(str(folder / "tokenizer.json"))
     files = folder / "config.yaml", folder / "tokenizer.json"
-    _save(makers.load_pocket(*files, None).state_dict(), folder, "bfloat16")
-    model = makers.load_pocket(*files, folder / "model.safetensors")
+    _save(reference_packages.load_pocket(*files, None).state_dict(), folder, "bfloat16")
+    model = reference_packages.load_pocket(*files, folder / "model.safetensors")
     for voice in ("alba", "jean"):
         state = model.get_state_for_audio_prompt(0.1 * torch.randn(1, _CLIP_SAMPLES))
         export_model_state(state, folder / "embeddings" / f"{voice}.safetensors")

@@ -10,7 +10,8 @@ import onnx
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from helpers.support import ROOT, SENTENCE, Rig, same_speech, tritone
+from helpers.rig import Rig
+from helpers.support import ROOT, SENTENCE, same_speech, tritone
 from tritone_backend.bundles.cache import entry, making, scratch_in
 from tritone_backend.bundles.manifest import Bundle, BundleError, digest
 from tritone_backend.runtimes import load_stages

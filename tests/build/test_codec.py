@@ -4,7 +4,8 @@ import onnxruntime
 import pytest
 import torch
 
-from helpers.support import SENTENCE, Rig, decibels
+from helpers.rig import Rig
+from helpers.support import SENTENCE, decibels
 from tritone_backend.runtimes.onnx.stage import OnnxStage
 from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint, piper_voice
 from tritone_build.export import checked_network

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from helpers import kyutai
-from helpers.support import SHARED, Recording, decibels
+from helpers.rig import Recording
+from helpers.support import SHARED, decibels
 from tritone_backend.runtimes.gpu import torch as torch_runtime
 from tritone_backend.runtimes.onnx import stage as onnx_runtime
 from tritone_backend.voices.store import Voices

@@ -9,12 +9,13 @@ import pytest
 import yaml
 from safetensors.numpy import load_file, save_file
 
-from helpers import reference_runs as maker_runs
-from helpers.support import SENTENCE, SHARED, Recording, assert_refused_with, clip_samples, decibels, listed_tensors
+from helpers import reference_runs
+from helpers.rig import Recording
+from helpers.support import SENTENCE, SHARED, assert_refused_with, clip_samples, decibels, listed_tensors
 from tritone_backend.bundles.manifest import BundleError
 from tritone_backend.families.pocket.family import PocketDriver
 from tritone_backend.voices.store import Voices
-from tritone_bench import reference_packages as makers
+from tritone_bench import reference_packages
 from tritone_bench.published import merged
 from tritone_build.bundler import build
 from tritone_build.checkpoints import pocket, pocket_published
@@ -31,7 +32,7 @@ def assert_equals_the_package(maker, tiny, bundle, voice, text, runtime="onnx"):
     for arrays, _ in ours.calls["temporal"]:
         noises += [[]] * arrays["fresh"][0]
         noises[-1] += list(arrays.get("noise", ()))
-    latents, wave = maker.submit(maker_runs.pocket, tiny.folder, text, voice[1], noises).result()
+    latents, wave = maker.submit(reference_runs.pocket, tiny.folder, text, voice[1], noises).result()
     np.testing.assert_allclose(caller.frames, latents, atol=2e-4)
     assert decibels(wave, ours.wave) > 80 and 0.02 < np.abs(wave).max() < 1
     return caller, noises
@@ -70,7 +71,7 @@ def test_speech_that_never_ends_stops_at_the_packages_cap_as_a_runaway(tiny_pock
 @pytest.mark.parametrize("name", pocket_published.MODELS)
 def test_each_published_model_has_the_packages_files_sizes_and_text(maker, tiny_pocket, name):
     model = pocket_published.MODELS[name]
-    theirs, folder = makers.pocket_config(source := model.folder or name), f"languages/{source}"
+    theirs, folder = reference_packages.pocket_config(source := model.folder or name), f"languages/{source}"
     assert theirs["weights_path"] == f"hf://{pocket_published.GATED}/{folder}/model.safetensors@{model.gated}"
     assert theirs["weights_path_without_voice_cloning"].endswith(f"{folder}/model.safetensors@{model.open}")
     assert theirs["flow_lm"]["lookup_table"]["tokenizer_path"].endswith(f"{folder}/tokenizer.json@{model.tokenizer}")
@@ -80,14 +81,14 @@ def test_each_published_model_has_the_packages_files_sizes_and_text(maker, tiny_
     texts = ['"Oui?", dit-il; «non» – ¿qué: [sí]—', "élan, ", 'so (he said) "well,"', "it’s 3.5", "done.)", "wait - -"]
     family = PocketDriver(Voices(replace(tiny_pocket.bundle, config=tiny_pocket.bundle.config | ours)))
     assert [family.prepared(text.strip()) for text in texts] == maker.submit(
-        maker_runs.pocket_texts, source, texts
+        reference_runs.pocket_texts, source, texts
     ).result()
 
 
 @pytest.mark.parametrize("name", ["english_2026-01", "english_drifting_26-09", "english_7m_2026-10"])
 def test_the_other_layouts_are_refused(name):
     with pytest.raises(BundleError, match="is implemented"):
-        pocket.checked_config(makers.pocket_config(name), name)
+        pocket.checked_config(reference_packages.pocket_config(name), name)
 
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="the published tensor lists are not beside the checkout")

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from helpers import reference_runs as maker_runs
-from helpers.support import SHARED, Recording, assert_refused_with, clip_samples, decibels, listed_tensors
+from helpers import reference_runs
+from helpers.rig import Recording
+from helpers.support import SHARED, assert_refused_with, clip_samples, decibels, listed_tensors
 from tritone_backend.families.qwen.family import tokenizer
 from tritone_backend.runtimes.gpu import torch as torch_runtime
 from tritone_backend.runtimes.onnx import stage as onnx_runtime
@@ -38,7 +39,7 @@ def our_run(bundle, runtime="onnx", text=TEXT, **options):
 
 
 def assert_equals_the_package(maker, tiny, method, ours, theirs, whole):
-    job = maker.submit(maker_runs.qwen, tiny.folder, method, text=TEXT, non_streaming_mode=whole, **theirs)
+    job = maker.submit(reference_runs.qwen, tiny.folder, method, text=TEXT, non_streaming_mode=whole, **theirs)
     frames, logits, wave = job.result()
     for runtime in ("onnx", "torch"):
         found = our_run(tiny.bundle, runtime, whole_text=whole, **ours)

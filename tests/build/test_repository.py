@@ -6,7 +6,8 @@ import numpy as np
 import tritonclient.grpc as grpcclient
 from tritonclient.utils import InferenceServerException
 
-from helpers.support import SENTENCE, Rig, same_speech, stock_triton, tritone, wait_until
+from helpers.rig import Rig
+from helpers.support import SENTENCE, same_speech, stock_triton, tritone, wait_until
 from tritone import Client
 
 DOUBLE_CONFIG = """

@@ -5,7 +5,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from helpers.kyutai import write_clip
-from helpers.support import Rig, same_frames, tritone
+from helpers.rig import Rig
+from helpers.support import same_frames, tritone
 from tritone_backend.bundles.manifest import BundleError
 from tritone_build.bundler import build
 from tritone_build.voices import find_voices

@@ -1,4 +1,4 @@
-"""What the makers' own packages do with tiny random checkpoints. All of this runs in a `makers.process`."""
+"""What the makers' own packages do with tiny random checkpoints. All of this runs in a `reference_packages.process`."""
 
 from functools import cache
 from unittest import mock
@@ -6,8 +6,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from tritone_bench import published, random_checkpoints
-from tritone_bench import reference_packages as makers
+from tritone_bench import published, random_checkpoints, reference_packages
 
 # Strides, codebook counts and ids are the published ones. No two sizes are alike, and every window is short.
 TINY_POCKET = {
@@ -48,7 +47,9 @@ def write_tiny_qwen(folder, kind):
 
 @cache
 def _pocket(folder):
-    return makers.load_pocket(folder / "config.yaml", folder / "tokenizer.json", folder / "model.safetensors")
+    return reference_packages.load_pocket(
+        folder / "config.yaml", folder / "tokenizer.json", folder / "model.safetensors"
+    )
 
 
 def pocket(folder, text, voice, noises):
@@ -75,14 +76,14 @@ def pocket(folder, text, voice, noises):
 def pocket_texts(config, texts):
     from pocket_tts.models.text_chunking import prepare_text_prompt
 
-    c = makers.pocket_config(config)
+    c = reference_packages.pocket_config(config)
     options = {"replace_characters": c["replace_characters"]}
     return [prepare_text_prompt(text, False, c.get("remove_semicolons", False), **options)[0] for text in texts]
 
 
 @cache
 def _qwen(folder):
-    return makers.import_qwen().Qwen3TTSModel.from_pretrained(str(folder))
+    return reference_packages.import_qwen().Qwen3TTSModel.from_pretrained(str(folder))
 
 
 @torch.no_grad()

@@ -16,8 +16,9 @@ import pytest
 import tritonclient.grpc as grpcclient
 from websockets.exceptions import ConnectionClosed
 
+from helpers.rig import Rig
 from helpers.serving import send, serving, until
-from helpers.support import SENTENCE, Rig, hold_slot, same_speech, tritone, wait_until
+from helpers.support import SENTENCE, hold_slot, same_speech, tritone, wait_until
 from tritone import AsyncClient, BusyError, Client, InternalError, StreamTimeoutError, TritoneError, UnavailableError
 from tritone._speech import join_chunks
 from tritone_loadtest.gateway_client import client_for

@@ -14,8 +14,7 @@ from tritone_backend.launcher.server import Server, launch
 from tritone_backend.runtimes.hardware import has_tensorrt
 from tritone_backend.settings import Settings
 from tritone_bench import against_peers as bench
-from tritone_bench import against_reference as against_maker
-from tritone_bench import cold_start, gateway_times, loads, overhead, peers, simulation, step_times
+from tritone_bench import against_reference, cold_start, gateway_times, loads, overhead, peers, simulation, step_times
 from tritone_bench.capacity import capacity
 from tritone_bench.costs import ESTIMATES
 from tritone_bench.stand_ins import KYUTAI
@@ -70,8 +69,8 @@ def _peers(args: Namespace) -> dict[str, Any]:
 
 
 def _maker(args: Namespace) -> dict[str, Any]:
-    results = against_maker.against_maker(args.model, args.runs)
-    print(against_maker.report(results))
+    results = against_reference.against_maker(args.model, args.runs)
+    print(against_reference.report(results))
     return results
 
 

@@ -10,10 +10,8 @@ import onnx
 import torch
 from safetensors.torch import load_file, save_file
 
-from helpers import kyutai
-from helpers import reference_runs as maker_runs
-from tritone_bench import random_checkpoints
-from tritone_bench import reference_packages as makers
+from helpers import kyutai, reference_runs
+from tritone_bench import random_checkpoints, reference_packages
 from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint
 from tritone_build.networks.catalog import network
 
@@ -36,10 +34,10 @@ def write_all(folder):
         "qwen-base": [],
     }
     write_dsm(folder / "dsm")
-    with makers.process() as maker:
-        maker.submit(random_checkpoints.write_pocket, folder / "pocket", "english", maker_runs.TINY_POCKET).result()
-        maker.submit(maker_runs.write_tiny_qwen, folder / "qwen-custom", "custom_voice").result()
-        maker.submit(maker_runs.write_tiny_qwen, folder / "qwen-base", "base").result()
+    with reference_packages.process() as maker:
+        maker.submit(random_checkpoints.write_pocket, folder / "pocket", "english", reference_runs.TINY_POCKET).result()
+        maker.submit(reference_runs.write_tiny_qwen, folder / "qwen-custom", "custom_voice").result()
+        maker.submit(reference_runs.write_tiny_qwen, folder / "qwen-base", "base").result()
     for path in folder.rglob("*.safetensors"):
         tensors = {name: compressible(name, tensor) for name, tensor in load_file(path).items()}
         save_file(tensors, path)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from helpers.support import Rig
+from helpers.rig import Rig
 
 STRIDE = 11  # one sample in this many is kept. It divides no frame, so every place in a frame is seen
 END_SAMPLES = 4000

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import pytest
 
-from helpers.support import SENTENCE, Rig, same_speech, tritone
+from helpers.rig import Rig
+from helpers.support import SENTENCE, same_speech, tritone
 from python_backend.bundles.servers import random_bundle, start_pull
 from tritone_backend.bundles.cache import cached_bytes, read_checked
 from tritone_backend.bundles.delivery import engines

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from helpers.support import SENTENCE, Rig, same_frames, same_speech
+from helpers.rig import Rig
+from helpers.support import SENTENCE, same_frames, same_speech
 from tritone import BusyError, InternalError, InvalidError, StreamTimeoutError
 from tritone_backend.engine.scheduler import Policy
 from tritone_loadtest.playback import onset, play

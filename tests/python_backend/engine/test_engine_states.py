@@ -8,7 +8,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from helpers.support import SENTENCE, Rig, same_speech, wait_until
+from helpers.rig import Rig
+from helpers.support import SENTENCE, same_speech, wait_until
 from tritone import BusyError, InternalError, StreamTimeoutError
 from tritone_backend import LocalEngine
 from tritone_backend.bundles.manifest import STAGES

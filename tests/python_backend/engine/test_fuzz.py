@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from helpers.support import Rig
+from helpers.rig import Rig
 from tritone import InvalidError
 from tritone_backend.options import Options, parse_json
 from tritone_backend.text.languages import NAMES

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from helpers.support import SENTENCE, Rig, same_frames, same_speech
+from helpers.rig import Rig
+from helpers.support import SENTENCE, same_frames, same_speech
 from tritone_backend.engine.profiles import gpu_policy
 from tritone_backend.runtimes import load_stages, pooled
 from tritone_backend.settings import Settings

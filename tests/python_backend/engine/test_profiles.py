@@ -2,7 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from helpers.support import SENTENCE, Rig, decibels, same_speech
+from helpers.rig import Rig
+from helpers.support import SENTENCE, decibels, same_speech
 from tritone_backend.engine.scheduler import Policy
 from tritone_backend.local.engine import LocalEngine
 from tritone_backend.settings import Settings

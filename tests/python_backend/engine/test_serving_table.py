@@ -11,8 +11,9 @@ import httpx
 import psutil
 import pytest
 
+from helpers.rig import Rig
 from helpers.serving import serving
-from helpers.support import SENTENCE, Rig, clip_samples, has_free_slots, same_speech, tritone, wait_until
+from helpers.support import SENTENCE, clip_samples, has_free_slots, same_speech, tritone, wait_until
 from tritone import FLUSH, BusyError, Client, InvalidError, StreamTimeoutError
 from tritone._speech import join_chunks
 from tritone_backend.launcher.server import launch

@@ -2,7 +2,8 @@
 
 import pytest
 
-from helpers.support import Rig, same_speech
+from helpers.rig import Rig
+from helpers.support import same_speech
 from tritone import InvalidError
 from tritone_backend.runtimes import pooled
 

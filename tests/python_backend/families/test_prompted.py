@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers.support import SENTENCE, Rig, same_frames, same_speech
+from helpers.rig import Rig
+from helpers.support import SENTENCE, same_frames, same_speech
 from tritone import InvalidError
 from tritone_backend.families.qwen.family import CONTEXT
 from tritone_backend.runtimes import load_stages

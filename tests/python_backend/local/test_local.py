@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from helpers import fake_gpu
-from helpers.support import SENTENCE, Rig, clip_samples, same_speech
+from helpers.rig import Rig
+from helpers.support import SENTENCE, clip_samples, same_speech
 from tritone import FLUSH, Client, InvalidError
 from tritone_backend import LocalEngine
 from tritone_backend.runtimes import load_stages

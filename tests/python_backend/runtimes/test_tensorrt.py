@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from helpers import fake_tensorrt
-from helpers.support import SENTENCE, Rig, same_speech, tritone
+from helpers.rig import Rig
+from helpers.support import SENTENCE, same_speech, tritone
 from tritone_backend.bundles.delivery.layout import Location
 from tritone_backend.bundles.delivery.pull import pull
 from tritone_backend.bundles.delivery.push import push

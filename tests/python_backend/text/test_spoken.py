@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from helpers.support import SENTENCE, Rig, same_frames, tritone
+from helpers.rig import Rig
+from helpers.support import SENTENCE, same_frames, tritone
 from tritone import InvalidError
 from tritone_backend.text.normalize.spoken import SpokenWords, spoken_words
 from tritone_backend.text.words import MAX_WORD_CHARS

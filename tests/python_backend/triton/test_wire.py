@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 import tritonclient.grpc as triton
 
-from helpers.support import ROOT, SENTENCE, Rig, has_free_slots, hold_slot, same_speech, wait_until
+from helpers.rig import Rig
+from helpers.support import ROOT, SENTENCE, has_free_slots, hold_slot, same_speech, wait_until
 from tritone import BusyError
 from tritone._speech import join_chunks, make_chunk
 

@@ -14,7 +14,8 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from helpers.support import SENTENCE, Rig, clip_samples, decibels, same_frames, same_speech, tritone
+from helpers.rig import Rig
+from helpers.support import SENTENCE, clip_samples, decibels, same_frames, same_speech, tritone
 from tritone import AsyncClient, Client, InvalidError, Voice
 from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings

@@ -5,7 +5,8 @@ import asyncio
 import numpy as np
 import pytest
 
-from helpers.support import SENTENCE, Rig, clip_samples, same_frames, tritone
+from helpers.rig import Rig
+from helpers.support import SENTENCE, clip_samples, same_frames, tritone
 from tritone import InvalidError
 from tritone_backend import LocalEngine
 from tritone_backend.bundles.manifest import BundleError
