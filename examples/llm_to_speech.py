@@ -18,7 +18,11 @@ llm = pipeline("text-generation", "HuggingFaceTB/SmolLM2-135M-Instruct")
 
 def tokens(question: str) -> Iterator[str]:
     streamer = TextIteratorStreamer(llm.tokenizer, skip_prompt=True, skip_special_tokens=True)
-    asked = {"text_inputs": [{"role": "user", "content": question}], "streamer": streamer, "max_new_tokens": 60}
+    asked = {
+        "text_inputs": [{"role": "user", "content": question}],
+        "streamer": streamer,
+        "max_new_tokens": 60,
+    }
     threading.Thread(target=llm, kwargs=asked).start()
     return streamer
 
@@ -26,4 +30,9 @@ def tokens(question: str) -> Iterator[str]:
 with Client(*sys.argv[2:]) as client, client.stream(tokens(sys.argv[1])) as stream:
     for chunk in stream:
         sys.stdout.buffer.write(chunk.audio.tobytes())
-        print(*(word.text for word in chunk.words), end=" " * bool(chunk.words), file=sys.stderr, flush=True)
+        print(
+            *(word.text for word in chunk.words),
+            end=" " * bool(chunk.words),
+            file=sys.stderr,
+            flush=True,
+        )

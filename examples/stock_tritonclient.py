@@ -18,7 +18,9 @@ SENTENCE = "Your table by the window is ready, and the waiter will be with you i
 
 
 def tensor(name: str, text: str) -> triton.InferInput:
-    return triton.InferInput(name, [1, 1], "BYTES").set_data_from_numpy(np.array([[text.encode()]], object))
+    return triton.InferInput(name, [1, 1], "BYTES").set_data_from_numpy(
+        np.array([[text.encode()]], object)
+    )
 
 
 def main(url: str = "localhost:8001", path: str = "stock.wav") -> None:
@@ -33,7 +35,11 @@ def main(url: str = "localhost:8001", path: str = "stock.wav") -> None:
                 inputs.append(tensor("OPTIONS", json.dumps({"voice": "default"})))
             sent += 1
             client.async_stream_infer(
-                "tts", inputs, sequence_id=sequence, sequence_start=i == 0, sequence_end=sent == len(words)
+                "tts",
+                inputs,
+                sequence_id=sequence,
+                sequence_start=i == 0,
+                sequence_end=sent == len(words),
             )
             time.sleep(0.15)  # an LLM, writing
 

@@ -16,7 +16,9 @@ async def main(gateway: str, key: str, text: str, folder: str) -> None:
 
     async with aiohttp.ClientSession() as session:
         endpoint = f"{gateway.replace('http', 'ws', 1)}/api/speech/tts"
-        async with gradium.TTS(model_endpoint=endpoint, api_key=key, http_session=session).stream() as stream:
+        async with gradium.TTS(
+            model_endpoint=endpoint, api_key=key, http_session=session
+        ).stream() as stream:
             for word in text.split():
                 stream.push_text(f"{word} ")
             stream.end_input()

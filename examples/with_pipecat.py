@@ -17,10 +17,14 @@ async def main(gateway: str, key: str, text: str, folder: str) -> None:
         "gradium": GradiumTTSService(url=f"{sockets}/api/speech/tts", api_key=key),
     }
     if hasattr(openai, "OpenAIRealtimeTTSService"):  # from Pipecat 1.18
-        services["realtime"] = openai.OpenAIRealtimeTTSService(base_url=f"{sockets}/v1/realtime", api_key=key)
+        services["realtime"] = openai.OpenAIRealtimeTTSService(
+            base_url=f"{sockets}/v1/realtime", api_key=key
+        )
     for name, tts in services.items():
         # In an agent, `tts` stands between the LLM and the transport. Here it is a pipeline's only stage.
-        down, up = await run_test(tts, frames_to_send=[TTSSpeakFrame(text), SleepFrame(5)], start_timeout=20)
+        down, up = await run_test(
+            tts, frames_to_send=[TTSSpeakFrame(text), SleepFrame(5)], start_timeout=20
+        )
         if errors := [frame.error for frame in up if isinstance(frame, ErrorFrame)]:
             sys.exit(f"{name}: {errors[0]}")
         frames = [frame for frame in down if isinstance(frame, TTSAudioRawFrame)]

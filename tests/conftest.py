@@ -20,13 +20,23 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--gpu", action="store_true", help="run the tests that need a GPU, and no others")
-    parser.addoption("--prepare", action="store_true", help="with --gpu: fetch and build what they need, and stop")
-    parser.addoption("--full", action="store_true", help="run the tests that have two sizes at the larger")
+    parser.addoption(
+        "--gpu", action="store_true", help="run the tests that need a GPU, and no others"
+    )
+    parser.addoption(
+        "--prepare",
+        action="store_true",
+        help="with --gpu: fetch and build what they need, and stop",
+    )
+    parser.addoption(
+        "--full", action="store_true", help="run the tests that have two sizes at the larger"
+    )
 
 
 def pytest_ignore_collect(collection_path, config):
-    if collection_path.match("test_*.py") and (collection_path.parent.name == "gpu") != config.getoption("gpu"):
+    if collection_path.match("test_*.py") and (
+        collection_path.parent.name == "gpu"
+    ) != config.getoption("gpu"):
         return True
 
 
@@ -63,14 +73,18 @@ def bundle(home):
 def server(bundle):
     """A real Triton with two slots, so that a leaked slot soon shows."""
     ports = {"grpc": 0, "http": 0, "metrics": 0}
-    with launch(Settings(str(bundle.folder), slots=2, idle_timeout_s=3, max_load=1000), ports=ports) as running:
+    with launch(
+        Settings(str(bundle.folder), slots=2, idle_timeout_s=3, max_load=1000), ports=ports
+    ) as running:
         yield running
 
 
 @pytest.fixture
 def client(server):
     with Client(server.address(), retries=0) as connected:
-        wait_until(lambda: has_free_slots(connected, 2))  # the last test's cancels may be on their way
+        wait_until(
+            lambda: has_free_slots(connected, 2)
+        )  # the last test's cancels may be on their way
         yield connected
 
 
@@ -104,14 +118,20 @@ class Tiny:
 def tiny_large(home, moshi, tmp_path_factory):
     from helpers import kyutai
 
-    return Tiny.of(folder := tmp_path_factory.mktemp("large") / "model", kyutai.write_tiny(folder, kyutai.LARGE))
+    return Tiny.of(
+        folder := tmp_path_factory.mktemp("large") / "model",
+        kyutai.write_tiny(folder, kyutai.LARGE),
+    )
 
 
 @pytest.fixture(scope="session")
 def tiny_small(home, moshi, tmp_path_factory):
     from helpers import kyutai
 
-    return Tiny.of(folder := tmp_path_factory.mktemp("small") / "model", kyutai.write_tiny(folder, kyutai.SMALL))
+    return Tiny.of(
+        folder := tmp_path_factory.mktemp("small") / "model",
+        kyutai.write_tiny(folder, kyutai.SMALL),
+    )
 
 
 @pytest.fixture(scope="session")
@@ -126,7 +146,9 @@ def tiny_pocket(home, maker, tmp_path_factory):
     from helpers import reference_runs
 
     folder = tmp_path_factory.mktemp("pocket") / "model"
-    maker.submit(random_checkpoints.write_pocket, folder, "english", reference_runs.TINY_POCKET).result()
+    maker.submit(
+        random_checkpoints.write_pocket, folder, "english", reference_runs.TINY_POCKET
+    ).result()
     return Tiny.of(folder, [])
 
 
@@ -135,7 +157,9 @@ def write_qwen(home, maker, tmp_path_factory):
     from helpers import reference_runs
 
     def write(kind):
-        maker.submit(reference_runs.write_tiny_qwen, folder := tmp_path_factory.mktemp(kind) / "model", kind).result()
+        maker.submit(
+            reference_runs.write_tiny_qwen, folder := tmp_path_factory.mktemp(kind) / "model", kind
+        ).result()
         return Tiny.of(folder, [])
 
     return write
@@ -171,7 +195,9 @@ def tiny(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(scope="session", params=["builtin", "tiny_large", "tiny_small", "tiny_pocket", "tiny_qwen"])
+@pytest.fixture(
+    scope="session", params=["builtin", "tiny_large", "tiny_small", "tiny_pocket", "tiny_qwen"]
+)
 def any_bundle(request, bundle):
     """Every family, for the tests that all must pass."""
     return bundle if request.param == "builtin" else request.getfixturevalue(request.param).bundle

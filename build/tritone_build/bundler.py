@@ -18,7 +18,14 @@ from tritone import InvalidError
 from tritone_backend.bundles.cache import cached_bytes, entry, making, scratch_in, writing
 from tritone_backend.bundles.delivery import node
 from tritone_backend.bundles.delivery.layout import is_pushed
-from tritone_backend.bundles.manifest import FORMAT, MANIFEST, VOICE_FILE, Bundle, BundleError, digest
+from tritone_backend.bundles.manifest import (
+    FORMAT,
+    MANIFEST,
+    VOICE_FILE,
+    Bundle,
+    BundleError,
+    digest,
+)
 from tritone_backend.runtimes import graph as onnx_graph
 
 from .checkpoints.dsm import BUILTIN, Checkpoint
@@ -38,7 +45,9 @@ def build(model: str, *, codebooks: int | None = None, voices: Sequence[str] = (
     """
     if model != "builtin" and (saved := _built_already(model)):
         if codebooks not in (None, saved.config.get("codebooks")):
-            raise BundleError(f"{model} is built already: to change its codebooks, build from the checkpoint")
+            raise BundleError(
+                f"{model} is built already: to change its codebooks, build from the checkpoint"
+            )
         if saved.family == "dsm" or not voices:
             return saved
         found = find_voices(voices, saved.config, saved_presets(saved))
@@ -73,7 +82,10 @@ def blank_bundle(model: Model, stages: Iterable[str], folder: Path) -> Bundle:
         frame_samples=model.codec["frame_samples"],
         lookahead_frames=model.codec["lookahead_frames"],
         voices=["default"] * (model.family == "dsm"),
-        stages={stage: {name: f"{stage}.{name}.onnx" for name in names} for stage, names in operations.items()},
+        stages={
+            stage: {name: f"{stage}.{name}.onnx" for name in names}
+            for stage, names in operations.items()
+        },
         config=model.config | {"tokenizer_name": model.tokenizer_name},
         files={},
         format=2 if model.family in _FORMAT_2_FAMILIES else 1,
@@ -108,7 +120,9 @@ def fill_weights(graph: Path, weights: Weights) -> None:
     with graph.with_suffix(".weights").open("wb") as file:
         for name, place in onnx_graph.weights(graph).items():
             if name not in weights or tuple(weights[name].shape) != place.shape:
-                raise BundleError(f"the checkpoint has no tensor {name} of shape {list(place.shape)}")
+                raise BundleError(
+                    f"the checkpoint has no tensor {name} of shape {list(place.shape)}"
+                )
             file.seek(place.offset)
             file.write(np.ascontiguousarray(weights[name].read(), "<f4").data)
 
@@ -142,7 +156,9 @@ def _built_already(model: str) -> Bundle | None:
 
 
 def _code(*patterns: str) -> list[str]:
-    return [digest(path) for pattern in patterns for path in sorted(Path(__file__).parent.glob(pattern))]
+    return [
+        digest(path) for pattern in patterns for path in sorted(Path(__file__).parent.glob(pattern))
+    ]
 
 
 def _exporter() -> list[str]:
@@ -171,7 +187,11 @@ def _assemble(model: Model, ours: dict[str, str], folder: Path) -> None:
     weights = model.weights()
     bundle = blank_bundle(model, weights, folder)
     (folder / model.tokenizer_name).write_bytes(model.tokenizer())
-    jobs = [(stage, operation) for stage, operations in bundle.stages.items() for operation in operations]
+    jobs = [
+        (stage, operation)
+        for stage, operations in bundle.stages.items()
+        for operation in operations
+    ]
     for stage, operation in tqdm(jobs, "Building the bundle", unit="graph", disable=None):
         graph = bundle.graph(stage, operation)
         graph.write_bytes(graph_bytes(model.config, stage, operation, weights[stage]))
@@ -196,7 +216,10 @@ def _voiced(key: Any, plain: Callable[[], Bundle], voices: list[Voice]) -> Bundl
                 shutil.copyfile(bundle.folder / name, folder / name)
         for i, voice in enumerate(voices):
             try:
-                tensors = {name: np.ascontiguousarray(tensor) for name, tensor in voice.make(bundle).items()}
+                tensors = {
+                    name: np.ascontiguousarray(tensor)
+                    for name, tensor in voice.make(bundle).items()
+                }
             except InvalidError as error:
                 raise BundleError(*error.args) from None
             (path := folder / VOICE_FILE.format(i)).write_bytes(safetensors.numpy.save(tensors))
@@ -204,4 +227,6 @@ def _voiced(key: Any, plain: Callable[[], Bundle], voices: list[Voice]) -> Bundl
         names, config = [voice.name for voice in voices], bundle.config | {"licences": licences}
         replace(bundle, folder=folder, voices=names, config=config, files=files).write_manifest()
 
-    return _cached([key, _exporter(), licences, [(voice.name, voice.sha256) for voice in voices]], assemble)
+    return _cached(
+        [key, _exporter(), licences, [(voice.name, voice.sha256) for voice in voices]], assemble
+    )

@@ -38,7 +38,9 @@ def checked_network(config: dict[str, Any], stage: str, weights: Weights) -> Any
     try:
         module = network(stage, config, found)
     except (KeyError, TypeError, ValueError) as error:
-        raise BundleError(f"the checkpoint's config does not describe a model that Tritone runs: {error}") from error
+        raise BundleError(
+            f"the checkpoint's config does not describe a model that Tritone runs: {error}"
+        ) from error
     needed = {name: list(parameter.shape) for name, parameter in module.named_parameters()}
     if wrong := sorted(name for name in {*found, *needed} if found.get(name) != needed.get(name)):
         there, wanted = (shapes.get(wrong[0], "none") for shapes in (found, needed))
@@ -49,14 +51,18 @@ def checked_network(config: dict[str, Any], stage: str, weights: Weights) -> Any
     return module
 
 
-def _refer_to_weights(graph: onnx.GraphProto, parameters: dict[str, nn.Parameter], file: str) -> None:
+def _refer_to_weights(
+    graph: onnx.GraphProto, parameters: dict[str, nn.Parameter], file: str
+) -> None:
     used, offset = {name for node in graph.node for name in node.input}, 0
     for value in [value for value in graph.input if value.name in parameters]:
         graph.input.remove(value)
         if value.name not in used:
             continue
         shape = parameters[value.name].shape
-        tensor = graph.initializer.add(name=value.name, dims=shape, data_type=onnx.TensorProto.FLOAT)
+        tensor = graph.initializer.add(
+            name=value.name, dims=shape, data_type=onnx.TensorProto.FLOAT
+        )
         tensor.data_location = onnx.TensorProto.EXTERNAL
         size = 4 * math.prod(shape)
         for key, setting in {"location": file, "offset": offset, "length": size}.items():

@@ -30,7 +30,9 @@ def download(repo: str, file: str, revision: str | None = None, *, again: bool =
     try:
         return Path(hf_hub_download(repo, file, revision=revision, force_download=again))
     except Exception as error:  # the hub's errors share no base class
-        raise DownloadError(f"could not download {file} from {repo} on the model hub: {_advice(error)}") from error
+        raise DownloadError(
+            f"could not download {file} from {repo} on the model hub: {_advice(error)}"
+        ) from error
 
 
 def download_if_there(repo: str, file: str, revision: str) -> Path | None:
@@ -54,7 +56,9 @@ def checked_digest(path: Path) -> str:
     """The file's SHA-256. The hub's cache names a large file by that, but never checks it, so this does."""
     sha256 = digest(path)
     if _published_sha256(path) not in (None, sha256):
-        raise BundleError(f"{path} is damaged: delete {path.resolve()}, and it will be downloaded again")
+        raise BundleError(
+            f"{path} is damaged: delete {path.resolve()}, and it will be downloaded again"
+        )
     return sha256
 
 
@@ -82,7 +86,5 @@ def _advice(error: Exception) -> str:
     if status == 404:
         return "it has no such file. Check the name"
     if status in (401, 403):
-        return (
-            f"access was refused ({status}). Check HF_TOKEN and any proxy, or download it elsewhere and give its path"
-        )
+        return f"access was refused ({status}). Check HF_TOKEN and any proxy, or download it elsewhere and give its path"
     return f"{str(cause or error).strip()}. Check the network, or download it elsewhere and give its path"

@@ -23,7 +23,9 @@ from .networks.attention import NEWER, Tensors
 _TRACED_OPSET, _OPSET, _IR_VERSION = 20, 24, 10  # 24 is the first with TensorScatter
 
 
-def trace(module: Any, method: str, inputs: Tensors, state: Tensors, open_ended: Sequence[str]) -> onnx.ModelProto:
+def trace(
+    module: Any, method: str, inputs: Tensors, state: Tensors, open_ended: Sequence[str]
+) -> onnx.ModelProto:
     """The batch is open, and so is the second axis of the inputs `open_ended`."""
     tensors = inputs | state
     weights = {name: torch.empty(p.shape) for name, p in module.named_parameters()}
@@ -32,7 +34,9 @@ def trace(module: Any, method: str, inputs: Tensors, state: Tensors, open_ended:
 
     class Graph(nn.Module):
         def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
-            with _reparametrize_module(module, dict(zip(weights, given[len(tensors) :], strict=True))):
+            with _reparametrize_module(
+                module, dict(zip(weights, given[len(tensors) :], strict=True))
+            ):
                 outputs = getattr(module, method)(dict(zip(tensors, given, strict=False)))
             returned[:] = [NEXT + name if name in remembered else name for name in outputs]
             return tuple(outputs.values())
@@ -59,15 +63,25 @@ def trace(module: Any, method: str, inputs: Tensors, state: Tensors, open_ended:
 def _tidy(model: onnx.ModelProto, outputs: list[str]) -> onnx.ModelProto:
     """Names the outputs, marks the caches, and moves to the newer opset."""
     graph = model.graph
-    names = {name: f"t{i}" for i, name in enumerate(name for node in graph.node for name in node.output)}
+    names = {
+        name: f"t{i}" for i, name in enumerate(name for node in graph.node for name in node.output)
+    }
     names |= {value.name: name for value, name in zip(graph.output, outputs, strict=True)}
-    names |= {n.output[0]: CACHE + n.input[0].removeprefix(STATE) for n in graph.node if n.op_type == "TensorScatter"}
+    names |= {
+        n.output[0]: CACHE + n.input[0].removeprefix(STATE)
+        for n in graph.node
+        if n.op_type == "TensorScatter"
+    }
     for node in graph.node:
         node.ClearField("domain")
         node.ClearField("name")
         for side in (node.input, node.output):
             side[:] = [names.get(name, name) for name in side]
-    caches = {value.name.replace(STATE, CACHE): value.type for value in graph.input if value.name.startswith(STATE)}
+    caches = {
+        value.name.replace(STATE, CACHE): value.type
+        for value in graph.input
+        if value.name.startswith(STATE)
+    }
     for value in graph.output:
         value.name = names[value.name]
         value.type.tensor_type.ClearField("shape")  # the tracer's guesses
@@ -81,14 +95,20 @@ def _tidy(model: onnx.ModelProto, outputs: list[str]) -> onnx.ModelProto:
     return model
 
 
-def _attention(g: Any, q: Any, k: Any, v: Any, mask: Any, dropout: Any, causal: Any, *_: Any) -> Any:
+def _attention(
+    g: Any, q: Any, k: Any, v: Any, mask: Any, dropout: Any, causal: Any, *_: Any
+) -> Any:
     """Fewer heads of keys than of queries need no flag."""
     masks = [] if mask.node().mustBeNone() else [mask]
-    return g.op(f"{NEWER}::Attention", q, k, v, *masks, is_causal_i=_constant(causal, "i")).setType(q.type())
+    return g.op(f"{NEWER}::Attention", q, k, v, *masks, is_causal_i=_constant(causal, "i")).setType(
+        q.type()
+    )
 
 
 def _rms_norm(g: Any, x: Any, shape: Any, weight: Any, epsilon: Any) -> Any:
-    return g.op(f"{NEWER}::RMSNormalization", x, weight, epsilon_f=_constant(epsilon, "f")).setType(x.type())
+    return g.op(f"{NEWER}::RMSNormalization", x, weight, epsilon_f=_constant(epsilon, "f")).setType(
+        x.type()
+    )
 
 
 def _flatten(g: Any, x: Any, first: Any, last: Any) -> Any:
@@ -97,7 +117,9 @@ def _flatten(g: Any, x: Any, first: Any, last: Any) -> Any:
 
 def _unflatten(g: Any, x: Any, axis: Any, sizes: Any) -> Any:
     first, given = _constant(axis, "i"), _constant(sizes, "is")
-    return _reshape(g, x, first, first, given if -1 in given else [*given[:-1], -1])  # the tracer needs a -1
+    return _reshape(
+        g, x, first, first, given if -1 in given else [*given[:-1], -1]
+    )  # the tracer needs a -1
 
 
 def _reshape(g: Any, x: Any, first: int, last: int, sizes: list[int]) -> Any:

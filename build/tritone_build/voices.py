@@ -35,16 +35,24 @@ _log = logging.getLogger(__name__)
 
 def voice_name(source: str) -> str:
     """A local file's name without its endings; anything else as it is."""
-    return Path(re.sub(r"(\.\w+@\d+)?\.safetensors$", "", source)).stem if Path(source).is_file() else source
+    return (
+        Path(re.sub(r"(\.\w+@\d+)?\.safetensors$", "", source)).stem
+        if Path(source).is_file()
+        else source
+    )
 
 
 def saved_presets(bundle: Bundle) -> dict[str, Preset]:
     licences = bundle.config.get("licences", {})
     paths = {name: bundle.folder / VOICE_FILE.format(i) for i, name in enumerate(bundle.voices)}
-    return {name: partial(_as_it_is, name, path, licences.get(name)) for name, path in paths.items()}
+    return {
+        name: partial(_as_it_is, name, path, licences.get(name)) for name, path in paths.items()
+    }
 
 
-def find_voices(sources: Sequence[str], config: dict[str, Any], presets: Mapping[str, Preset] = {}) -> list[Voice]:
+def find_voices(
+    sources: Sequence[str], config: dict[str, Any], presets: Mapping[str, Preset] = {}
+) -> list[Voice]:
     """Each is a preset, a local file, a stored voice, or a path in Kyutai's voice repository. None is every preset."""
     if presets and not sources:
         return list(_usable(presets))
@@ -56,7 +64,10 @@ def find_voices(sources: Sequence[str], config: dict[str, Any], presets: Mapping
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise BundleError(f"two voices would be named {twice!r}: rename one file")
     try:
-        return [replace(_find(source, config, presets), name=name) for name, source in zip(names, sources, strict=True)]
+        return [
+            replace(_find(source, config, presets), name=name)
+            for name, source in zip(names, sources, strict=True)
+        ]
     except InvalidError as error:
         raise BundleError(*error.args) from None
 
@@ -102,13 +113,22 @@ def _find(source: str, config: dict[str, Any], presets: Mapping[str, Preset]) ->
     elif source == DEFAULT or _HUB_PATH.fullmatch(source):
         suffix = ".{sig}@{epoch}.safetensors".format(**config["model_id"]) if embedded else ""
         file = (_DEFAULT_PATH if source == DEFAULT else source).removesuffix(suffix) + suffix
-        path, licence = download(_REPO, file), next((k for k, v in _LICENCES.items() if file.startswith(v)), None)
+        path, licence = (
+            download(_REPO, file),
+            next((k for k, v in _LICENCES.items() if file.startswith(v)), None),
+        )
     elif known := [*presets, *store.names()]:
         raise BundleError(unknown_voice(source, known))
     else:
-        raise BundleError(f"unknown voice {source!r}: it is neither a file here nor a path in {_REPO}")
+        raise BundleError(
+            f"unknown voice {source!r}: it is neither a file here nor a path in {_REPO}"
+        )
     sha256 = checked_digest(path)
-    make = _embedding(path, config["conditioners"][EMBEDDING]["tensor"]["dim"]) if embedded else _clone(path)
+    make = (
+        _embedding(path, config["conditioners"][EMBEDDING]["tensor"]["dim"])
+        if embedded
+        else _clone(path)
+    )
     return Voice(source, sha256, licence, make)
 
 
@@ -124,7 +144,9 @@ def _embedding(path: Path, width: int) -> Callable[[Bundle], Arrays]:
             f"{path} is not a voice embedding. This model cannot clone from audio: take a voice from {_REPO}"
         ) from error
     if values.shape != (1, width, _EMBEDDING_FRAMES) or not np.isfinite(values).all():
-        raise BundleError(f"{path} must hold finite numbers of shape [1, {width}, {_EMBEDDING_FRAMES}]")
+        raise BundleError(
+            f"{path} must hold finite numbers of shape [1, {width}, {_EMBEDDING_FRAMES}]"
+        )
     return lambda _: {EMBEDDING: values[0].T}
 
 

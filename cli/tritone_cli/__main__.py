@@ -27,13 +27,17 @@ def main() -> int:
     for name in ("SIGTERM", "SIGHUP"):  # so that these clean up as Ctrl-C does
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), signal.default_int_handler)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs deaf to it
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # a shell starts background jobs deaf to it
     try:
         importlib.import_module(f".commands.{args.command}", __package__).run(args)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit flush fails again
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+        )  # or the exit flush fails again
         return 141
     except ModuleNotFoundError as error:
         scoring = args.command == "score" or getattr(args, "wer", False)

@@ -36,7 +36,9 @@ def choose_output(target: str | None) -> Callable[[Iterable[Chunk]], None]:
     if path.suffix.lower() in _OTHER_FORMATS:
         raise UsageError(f"cannot write {path.suffix}: the output is WAV")
     if path.is_dir() or not path.parent.is_dir():
-        raise UsageError(f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")
+        raise UsageError(
+            f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}"
+        )
     return lambda chunks: join_chunks(chunks).save(path)
 
 
@@ -50,12 +52,17 @@ def _speakers() -> Callable[[Iterable[Chunk]], None]:
     for command in _PLAYERS:
         if shutil.which(command[0]):
             return partial(_player, command)
-    raise UsageError(f"found no speakers (through sounddevice, aplay, ffplay or play): {_USE_A_FILE}")
+    raise UsageError(
+        f"found no speakers (through sounddevice, aplay, ffplay or play): {_USE_A_FILE}"
+    )
 
 
 def _pipe(file: IO[bytes], chunks: Iterable[Chunk]) -> None:
     for i, chunk in enumerate(chunks):
-        file.write((b"" if i else wav_header(chunk.sample_rate, None)) + chunk.audio.astype("<i2").tobytes())
+        file.write(
+            (b"" if i else wav_header(chunk.sample_rate, None))
+            + chunk.audio.astype("<i2").tobytes()
+        )
         file.flush()
 
 
@@ -73,7 +80,9 @@ def _port_audio(sounddevice: Any, chunks: Iterable[Chunk]) -> None:
         with ExitStack() as stack:
             for i, chunk in enumerate(chunks):
                 if not i:
-                    device = stack.enter_context(sounddevice.OutputStream(chunk.sample_rate, channels=1, dtype="int16"))
+                    device = stack.enter_context(
+                        sounddevice.OutputStream(chunk.sample_rate, channels=1, dtype="int16")
+                    )
                 device.write(chunk.audio)
     except sounddevice.PortAudioError as error:
         raise UsageError(f"could not play the speech ({error}): {_USE_A_FILE}") from None

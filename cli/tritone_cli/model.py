@@ -19,7 +19,9 @@ def bundle_of(args: Namespace) -> Bundle:
     bundle = build(args.model, codebooks=args.codebooks, voices=args.voice)
     for voice in args.voice:
         if bundle.family == "dsm" and not find_name(voice, bundle.voices):
-            raise UsageError(f"this model cannot take the voice {voice!r}: its voices are {', '.join(bundle.voices)}")
+            raise UsageError(
+                f"this model cannot take the voice {voice!r}: its voices are {', '.join(bundle.voices)}"
+            )
     return bundle
 
 

@@ -39,5 +39,9 @@ def reach(args: Namespace, stack: ExitStack) -> Target:
             no_inline_stages=args.no_inline_stages,
         )
         server = stack.enter_context(launch(settings))
-        url, model, voice = server.address(), MODEL, voice if bundle.family == "dsm" else bundle.voices[0]
+        url, model, voice = (
+            server.address(),
+            MODEL,
+            voice if bundle.family == "dsm" else bundle.voices[0],
+        )
     return Target(url, model, stack.enter_context(client_for(url, model)), voice)

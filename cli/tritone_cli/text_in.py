@@ -38,7 +38,9 @@ def read_stdin() -> Iterator[str]:
 
     def pump() -> None:
         try:
-            for fragment in decode(iter(partial(os.read, sys.stdin.fileno(), _BLOCK), b""), "standard input"):
+            for fragment in decode(
+                iter(partial(os.read, sys.stdin.fileno(), _BLOCK), b""), "standard input"
+            ):
                 inbox.put(fragment)
             inbox.put(None)
         except Exception as error:

@@ -14,7 +14,9 @@ from tritone_gateway.rules import Rules, is_local
 
 DEFAULT_PORT = 8080
 _LOOPBACK = "127.0.0.1"
-_UNSENT_BYTES = 1 << 17  # in the kernel, whose own megabytes would hide minutes of a slow reader's progress
+_UNSENT_BYTES = (
+    1 << 17
+)  # in the kernel, whose own megabytes would hide minutes of a slow reader's progress
 _UNKEYED = "set TRITONE_API_KEYS or --api-key-file, or give --no-auth if anyone may call"
 
 
@@ -27,13 +29,18 @@ def exposure(args: Namespace) -> tuple[Rules, socket.socket, str]:
         if args.gateway_port is not None or args.local:
             raise UsageError(f"the gateway will not listen on {host} with no key: {_UNKEYED}")
         # A command line that does not mention the gateway asks for Triton's ports, and must not open more.
-        print(f"tritone: the gateway listens on this machine alone. To open it, {_UNKEYED}", file=sys.stderr)
+        print(
+            f"tritone: the gateway listens on this machine alone. To open it, {_UNKEYED}",
+            file=sys.stderr,
+        )
         host = _LOOPBACK
     origins = [origin.rstrip("/") for origin in args.allow_origin]
     rules = Rules(keys, origins, args.max_connections, args.max_requests, is_local(host))
     listening = _listen(host, args.gateway_port)
     options = {"TCP_NODELAY": 1, "TCP_NOTSENT_LOWAT": _UNSENT_BYTES}
-    options["TCP_USER_TIMEOUT"] = int(1000 * check_seconds(args, "read_timeout"))  # drops a caller that takes nothing
+    options["TCP_USER_TIMEOUT"] = int(
+        1000 * check_seconds(args, "read_timeout")
+    )  # drops a caller that takes nothing
     for name, value in options.items():  # its connections inherit them
         with suppress(AttributeError, OSError):  # not every system has each
             listening.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
@@ -48,7 +55,9 @@ def _keys(file: Path | None) -> list[str]:
         if not listed:
             raise UsageError(f"{file} holds no key: write one on each line")
     if not all(key.isascii() and key.isprintable() and " " not in key for key in keys):
-        raise UsageError("an API key must be printable ASCII with no spaces, so that a header can carry it")
+        raise UsageError(
+            "an API key must be printable ASCII with no spaces, so that a header can carry it"
+        )
     return keys
 
 
@@ -63,5 +72,8 @@ def _listen(host: str, port: int | None) -> socket.socket:
             raise UsageError(
                 f"cannot listen on port {port or DEFAULT_PORT} of {host} (--gateway-port): {why}"
             ) from None
-        print(f"tritone: port {DEFAULT_PORT} is in use, so the gateway takes a free one", file=sys.stderr)
+        print(
+            f"tritone: port {DEFAULT_PORT} is in use, so the gateway takes a free one",
+            file=sys.stderr,
+        )
         return _listen(host, 0)

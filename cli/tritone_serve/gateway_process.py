@@ -63,7 +63,11 @@ class GatewayProcess:
 def gateway_process(listening: socket.socket, timeout_s: float) -> Iterator[GatewayProcess]:
     """It loads its libraries, and waits for `open`."""
     command = [sys.executable, "-P", "-m", __name__, str(listening.fileno())]
-    pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "pass_fds": [listening.fileno()]}
+    pipes: Any = {
+        "stdin": subprocess.PIPE,
+        "stdout": subprocess.PIPE,
+        "pass_fds": [listening.fileno()],
+    }
     with process_group(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}, **pipes) as process:
         yield GatewayProcess(process, timeout_s)
 
@@ -77,8 +81,15 @@ def _main() -> None:
     settings = json.load(sys.stdin)
     log_as_json()
     balancer = AsyncClient(settings["balancer"]) if settings["balancer"] else None
-    app = application(AsyncClient(settings["url"], retries=0), settings["model"], Rules(**settings["rules"]), balancer)
-    Server(app, settings["drain_s"], lambda: os.write(1, b".")).run([socket.socket(fileno=int(sys.argv[1]))])
+    app = application(
+        AsyncClient(settings["url"], retries=0),
+        settings["model"],
+        Rules(**settings["rules"]),
+        balancer,
+    )
+    Server(app, settings["drain_s"], lambda: os.write(1, b".")).run(
+        [socket.socket(fileno=int(sys.argv[1]))]
+    )
 
 
 if __name__ == "__main__":

@@ -33,6 +33,8 @@ def serve_local(args: Namespace, start: Start) -> None:
         engine.speak(WARM_UP, seed=0)
         start.ends["warm_up"] = time.monotonic()
         client: Any = AsyncLocalEngine(engine)
-        Server(application(client, start.model, start.rules), args.drain_timeout, beat).run([start.listening])
+        Server(application(client, start.model, start.rules), args.drain_timeout, beat).run(
+            [start.listening]
+        )
     if not well_at:
         raise LaunchError("the gateway could not start, for the reason above")

@@ -38,7 +38,9 @@ class Start:
         times = pairwise((self.ends | {"gateway": time.monotonic()}).items())
         start_s = {phase: round(end - began, 3) for (_, began), (phase, end) in times}
         log("ready", bundle=self.bundle.sha256, device=self.settings.device, start_s=start_s)
-        print(f"Tritone is ready: {', '.join([*addresses, gateway])}\n", end="", flush=True)  # in one write
+        print(
+            f"Tritone is ready: {', '.join([*addresses, gateway])}\n", end="", flush=True
+        )  # in one write
 
 
 def _settings(args: Namespace) -> Settings:
@@ -64,5 +66,7 @@ def _settings(args: Namespace) -> Settings:
             gpu = driver.gpu_at(settings.device)
             most = slots_within(bundle, args.gpu_memory * 1e9, gpu.capability)
         if (slots := args.slots or most) > most:
-            raise UsageError(f"only {most} slots of this model fit in {args.gpu_memory:g} GB, not {slots}")
+            raise UsageError(
+                f"only {most} slots of this model fit in {args.gpu_memory:g} GB, not {slots}"
+            )
     return replace(settings, bundle=str(bundle.folder), slots=slots)

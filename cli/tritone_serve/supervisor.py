@@ -9,7 +9,12 @@ from typing import Generic, Protocol, TypeVar
 from tritone_backend.launcher.binary import LaunchError
 from tritone_backend.logs import log
 
-_WAITS_S = 1, 2, 4, 8  # after each start that fails. Then `serve` gives up, so that whatever runs it can act
+_WAITS_S = (
+    1,
+    2,
+    4,
+    8,
+)  # after each start that fails. Then `serve` gives up, so that whatever runs it can act
 
 
 class Part(Protocol):
@@ -43,7 +48,10 @@ class Supervised(Generic[P]):
             if self._failures == len(_WAITS_S):
                 raise
             log("part did not start", logging.ERROR, part=self._name, message=str(error))
-            self._due, self._failures = time.monotonic() + _WAITS_S[self._failures], self._failures + 1
+            self._due, self._failures = (
+                time.monotonic() + _WAITS_S[self._failures],
+                self._failures + 1,
+            )
 
     def close(self) -> None:
         self.part = None

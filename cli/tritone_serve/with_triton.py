@@ -24,7 +24,9 @@ _TICK_S = 0.1
 _BALANCER_S = 2  # for which a draining replica's gateway goes on taking callers, until the balancer has noticed
 
 
-def serve_triton(args: Namespace, start: Start, host: str, first: GatewayProcess, timeout_s: float) -> None:
+def serve_triton(
+    args: Namespace, start: Start, host: str, first: GatewayProcess, timeout_s: float
+) -> None:
     """`first` is a gateway that has yet to be opened. A part has `timeout_s` to answer."""
     ports = {"grpc": args.grpc_port, "http": args.http_port, "metrics": args.metrics_port}
     loading, listening, stop_at = [first], start.listening, math.inf
@@ -33,7 +35,10 @@ def serve_triton(args: Namespace, start: Start, host: str, first: GatewayProcess
 
     @contextmanager
     def start_triton() -> Iterator[Watch]:
-        with launch(start.settings, host, ports) as server, closing(Watch(server, timeout_s)) as watch:
+        with (
+            launch(start.settings, host, ports) as server,
+            closing(Watch(server, timeout_s)) as watch,
+        ):
             ports.update(server.ports)  # a restart takes the same
             server.follow(pass_on)
             start.ends.update(load=server.loaded_at, warm_up=time.monotonic())
@@ -41,11 +46,21 @@ def serve_triton(args: Namespace, start: Start, host: str, first: GatewayProcess
 
     @contextmanager
     def start_gateway() -> Iterator[GatewayProcess]:
-        given = {"url": address(host, ports["grpc"]), "balancer": args.balancer, "model": start.model}
+        given = {
+            "url": address(host, ports["grpc"]),
+            "balancer": args.balancer,
+            "model": start.model,
+        }
         with ExitStack() as own:
-            process = loading.pop() if loading else own.enter_context(gateway_process(listening, timeout_s))
+            process = (
+                loading.pop()
+                if loading
+                else own.enter_context(gateway_process(listening, timeout_s))
+            )
             own.callback(process.stop, 0)
-            yield process.open(given | {"rules": asdict(start.rules), "drain_s": args.drain_timeout})
+            yield process.open(
+                given | {"rules": asdict(start.rules), "drain_s": args.drain_timeout}
+            )
 
     def on_sigterm(*_: object) -> None:
         nonlocal stop_at
@@ -66,6 +81,8 @@ def serve_triton(args: Namespace, start: Start, host: str, first: GatewayProcess
                 break
             time.sleep(_TICK_S)
         listening.close()
-        if last := gateway.well():  # it may have audio left for slow readers, or speech from other replicas
+        if (
+            last := gateway.well()
+        ):  # it may have audio left for slow readers, or speech from other replicas
             last.stop(max(stop_at - time.monotonic(), 1))
         log("stopped", in_time=time.monotonic() < stop_at)

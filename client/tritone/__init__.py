@@ -4,7 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 from ._speech import FLUSH, Chunk, Speech, Word
 from ._voices import Voice
-from .errors import BusyError, InternalError, InvalidError, StreamTimeoutError, TritoneError, UnavailableError
+from .errors import (
+    BusyError,
+    InternalError,
+    InvalidError,
+    StreamTimeoutError,
+    TritoneError,
+    UnavailableError,
+)
 
 if TYPE_CHECKING:
     from ._client import AsyncClient, Client

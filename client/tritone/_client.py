@@ -14,7 +14,16 @@ from . import wire
 from ._speech import Fragment, Speech, join_chunks
 from ._stream import Stream
 from ._stream_async import AsyncStream
-from ._utterance import Attempt, Utterance, events, outputs, request, told_error, unavailable, with_inputs
+from ._utterance import (
+    Attempt,
+    Utterance,
+    events,
+    outputs,
+    request,
+    told_error,
+    unavailable,
+    with_inputs,
+)
 from ._voices import Clip, Voice, clip_bytes
 from .errors import InvalidError, StreamTimeoutError, UnavailableError
 
@@ -49,7 +58,10 @@ class _Base:
         self._credentials, self._retries = credentials, retries
         self._metadata = tuple((key.lower(), value) for key, value in (metadata or {}).items())
         self._channel_options = [
-            ("grpc.min_reconnect_backoff_ms", int(connect_timeout_s * 1000)),  # gRPC's name for that timeout
+            (
+                "grpc.min_reconnect_backoff_ms",
+                int(connect_timeout_s * 1000),
+            ),  # gRPC's name for that timeout
             ("grpc.initial_reconnect_backoff_ms", 200),
             ("grpc.max_reconnect_backoff_ms", 2000),
             ("grpc.enable_http_proxy", int(not url.startswith(("localhost:", "127.", "[::1]")))),
@@ -76,16 +88,22 @@ class _Base:
         """An operator's command, as a call with one response."""
         inputs = {wire.CONTROL: command.encode(), wire.TEXT: os.fsencode(key)}
         requests = iter([request(self._model, Attempt().sequence, inputs, start=True, end=True)])
-        return self._stub.ModelStreamInfer(requests, timeout=self._timeout_s, metadata=self._metadata)
+        return self._stub.ModelStreamInfer(
+            requests, timeout=self._timeout_s, metadata=self._metadata
+        )
 
     def _status(self, responses: list[Any]) -> dict[str, Any]:
         if not responses:
             raise UnavailableError(f"the server at {self._url} closed the call with no answer")
         return events(outputs(responses[0]))[0]
 
-    def _ask(self, action: str, name: str = "", clip: Clip = b"", transcript: str | None = None) -> Any:
+    def _ask(
+        self, action: str, name: str = "", clip: Clip = b"", transcript: str | None = None
+    ) -> Any:
         """Calls the `voices` model that lies beside the orchestrator."""
-        asked = service_pb2.ModelInferRequest(model_name=self._model.removesuffix(wire.MODEL) + wire.VOICES_MODEL)
+        asked = service_pb2.ModelInferRequest(
+            model_name=self._model.removesuffix(wire.MODEL) + wire.VOICES_MODEL
+        )
         texts = {wire.ACTION: action, wire.NAME: name, wire.TRANSCRIPT: transcript or ""}
         inputs = {key: text.encode(errors="surrogatepass") for key, text in texts.items()}
         with_inputs(asked, inputs | {wire.CLIP: clip_bytes(clip)})
@@ -97,12 +115,17 @@ class _Base:
             yield
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-                raise StreamTimeoutError(f"the server at {self._url} took over {self._timeout_s:g} s") from None
+                raise StreamTimeoutError(
+                    f"the server at {self._url} took over {self._timeout_s:g} s"
+                ) from None
             raise told_error(error.details() or "") or unavailable(self._url, error) from None
 
 
 def _listing(response: Any) -> list[Voice]:
-    return [Voice(v["name"], v["preset"], v["licence"]) for v in json.loads(response.raw_output_contents[0][4:])]
+    return [
+        Voice(v["name"], v["preset"], v["licence"])
+        for v in json.loads(response.raw_output_contents[0][4:])
+    ]
 
 
 class Client(_Base):
@@ -153,10 +176,14 @@ class AsyncClient(_Base):
 
     _grpc = grpc.aio
 
-    def stream(self, text: Iterable[Fragment] | AsyncIterable[Fragment], **options: Any) -> AsyncStream:
+    def stream(
+        self, text: Iterable[Fragment] | AsyncIterable[Fragment], **options: Any
+    ) -> AsyncStream:
         return AsyncStream(self._connect, self._utterance(options), text, self._timeout_s)
 
-    async def speak(self, text: Iterable[Fragment] | AsyncIterable[Fragment], **options: Any) -> Speech:
+    async def speak(
+        self, text: Iterable[Fragment] | AsyncIterable[Fragment], **options: Any
+    ) -> Speech:
         async with self.stream(text, **options) as stream:
             return join_chunks([chunk async for chunk in stream])
 

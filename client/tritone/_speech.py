@@ -54,12 +54,18 @@ class Speech:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a 16-bit WAV file."""
-        Path(path).write_bytes(wav_header(self.sample_rate, len(self.audio)) + self.audio.astype("<i2").tobytes())
+        Path(path).write_bytes(
+            wav_header(self.sample_rate, len(self.audio)) + self.audio.astype("<i2").tobytes()
+        )
 
 
 def make_chunk(audio: NDArray[np.int16], sample_rate: int, events: list[dict[str, Any]]) -> Chunk:
     """Skips events and keys that it does not know: a newer server may add some."""
-    words = [Word(e["text"], e["start_s"], e["start_char"], e["end_char"]) for e in events if e["type"] == wire.WORD]
+    words = [
+        Word(e["text"], e["start_s"], e["start_char"], e["end_char"])
+        for e in events
+        if e["type"] == wire.WORD
+    ]
     reason = next((e["reason"] for e in events if e["type"] == wire.END), None)
     return Chunk(audio, sample_rate, words, any(e["type"] == wire.FLUSHED for e in events), reason)
 
@@ -71,11 +77,18 @@ def count_marks(events: list[dict[str, Any]]) -> int:
 def join_chunks(chunks: Iterable[Chunk]) -> Speech:
     parts = list(chunks)
     words = [word for part in parts for word in part.words]
-    return Speech(np.concatenate([part.audio for part in parts]), parts[-1].sample_rate, words, parts[-1].reason)
+    return Speech(
+        np.concatenate([part.audio for part in parts]),
+        parts[-1].sample_rate,
+        words,
+        parts[-1].reason,
+    )
 
 
 def wav_header(sample_rate: int, samples: int | None) -> bytes:
     """For a stream of unknown length, both sizes are 0xFFFFFFFF."""
     sizes = (0xFFFFFFFF,) * 2 if samples is None else (36 + 2 * samples, 2 * samples)
     layout = (16, 1, 1, sample_rate, 2 * sample_rate, 2, 16)  # PCM, mono, 16 bits
-    return struct.pack("<4sI8sIHHIIHH4sI", b"RIFF", sizes[0], b"WAVEfmt ", *layout, b"data", sizes[1])
+    return struct.pack(
+        "<4sI8sIHHIIHH4sI", b"RIFF", sizes[0], b"WAVEfmt ", *layout, b"data", sizes[1]
+    )

@@ -21,7 +21,11 @@ class Stream:
     """Iterate over it for chunks. `cancel` may be called from any thread."""
 
     def __init__(
-        self, connect: Callable[..., Any], utterance: Utterance, text: Iterable[Fragment], timeout_s: float
+        self,
+        connect: Callable[..., Any],
+        utterance: Utterance,
+        text: Iterable[Fragment],
+        timeout_s: float,
     ) -> None:
         self._connect, self._utterance, self._timeout_s = connect, utterance, timeout_s
         self._inbox: queue.SimpleQueue[tuple[Chunk, int] | Exception | None] = queue.SimpleQueue()

@@ -16,7 +16,9 @@ Text = Iterable[Fragment] | AsyncIterable[Fragment]
 
 
 class AsyncStream:
-    def __init__(self, connect: Callable[..., Any], utterance: Utterance, text: Text, timeout_s: float) -> None:
+    def __init__(
+        self, connect: Callable[..., Any], utterance: Utterance, text: Text, timeout_s: float
+    ) -> None:
         self._connect, self._utterance, self._timeout_s = connect, utterance, timeout_s
         self._inbox: asyncio.Queue[tuple[Chunk, int] | Exception | None] = asyncio.Queue()
         self._changed = asyncio.Event()
@@ -48,8 +50,12 @@ class AsyncStream:
             self._inbox.put_nowait(error)
 
     async def _send(self, call: Any, attempt: Attempt) -> None:
-        with suppress(grpc.RpcError, asyncio.InvalidStateError):  # the call is over, and the receiver will say why
-            while (request := self._utterance.next_request(attempt)) is not None or not attempt.closing:
+        with suppress(
+            grpc.RpcError, asyncio.InvalidStateError
+        ):  # the call is over, and the receiver will say why
+            while (
+                request := self._utterance.next_request(attempt)
+            ) is not None or not attempt.closing:
                 self._changed.set()
                 await (self._change() if request is None else call.write(request))
             await call.done_writing()
@@ -93,7 +99,9 @@ class AsyncStream:
                     return None
         except Exception as error:
             return self._utterance.failure(error)
-        except asyncio.CancelledError:  # gRPC's word for a cancelled call, as well as for a cancelled task
+        except (
+            asyncio.CancelledError
+        ):  # gRPC's word for a cancelled call, as well as for a cancelled task
             if self._receiver.cancelling():
                 raise
         return self._utterance.failure(None)

@@ -18,7 +18,9 @@ def decode(blocks: Iterable[bytes], name: str, failure: type[Exception]) -> Iter
     while len(head) < 4 and (block := next(blocks, b"")):
         head += block
     encoding = next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), None)
-    encoding = encoding or ("utf-16-be" if head[:1] == b"\0" else "utf-16-le" if head[1:2] == b"\0" else "utf-8-sig")
+    encoding = encoding or (
+        "utf-16-be" if head[:1] == b"\0" else "utf-16-le" if head[1:2] == b"\0" else "utf-8-sig"
+    )
     decoder = codecs.getincrementaldecoder(encoding)()
     try:
         for block in chain([head], blocks):

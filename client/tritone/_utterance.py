@@ -12,10 +12,22 @@ from tritonclient.grpc import service_pb2
 
 from . import wire
 from ._speech import FLUSH, Chunk, Fragment, count_marks, make_chunk
-from .errors import BusyError, InternalError, InvalidError, StreamTimeoutError, TritoneError, UnavailableError
+from .errors import (
+    BusyError,
+    InternalError,
+    InvalidError,
+    StreamTimeoutError,
+    TritoneError,
+    UnavailableError,
+)
 
-_KINDS = {error.kind: error for error in (InvalidError, BusyError, StreamTimeoutError, InternalError)}
-_RELOADING = "no available versions", "not at ready state"  # Triton's words for a model that it knows
+_KINDS = {
+    error.kind: error for error in (InvalidError, BusyError, StreamTimeoutError, InternalError)
+}
+_RELOADING = (
+    "no available versions",
+    "not at ready state",
+)  # Triton's words for a model that it knows
 _FIRST = "audio"  # the id of the request that the first audio answers
 _MAX_UNSENT = 64  # fragments; then the caller's source waits
 _BACKOFF_S, _MAX_BACKOFF_S = 0.1, 2.0
@@ -44,8 +56,13 @@ class Utterance:
         self.marks = 0  # that the reader has passed, and the server has not been told of
         self._url, self._model, self._retries, self._tries = url, model, retries, 0
         self._unsent: deque[tuple[Inputs, bool]] = deque()  # each with whether it ends the text
-        self._sent: list[tuple[Inputs, bool]] | None = []  # for a retry. None once something has been heard
-        self._carrier, self._early = _FIRST, dict[str, deque[Inputs]]()  # whose responses are next, and others'
+        self._sent: (
+            list[tuple[Inputs, bool]] | None
+        ) = []  # for a retry. None once something has been heard
+        self._carrier, self._early = (
+            _FIRST,
+            dict[str, deque[Inputs]](),
+        )  # whose responses are next, and others'
         try:
             self._options = json.dumps(options, default=_plain_number).encode()
         except (TypeError, ValueError) as error:
@@ -56,7 +73,11 @@ class Utterance:
         return len(self._unsent) < _MAX_UNSENT
 
     def write(self, fragment: Fragment = "", *, end: bool = False) -> None:
-        inputs = {wire.TEXT: b"", wire.CONTROL: wire.FLUSH.encode()} if fragment is FLUSH else _text(fragment)
+        inputs = (
+            {wire.TEXT: b"", wire.CONTROL: wire.FLUSH.encode()}
+            if fragment is FLUSH
+            else _text(fragment)
+        )
         self._unsent.append((inputs, end))
 
     def next_request(self, attempt: Attempt) -> Any:
@@ -66,7 +87,9 @@ class Utterance:
         if self.marks:
             self.marks -= 1
             inputs = {wire.CONTROL: wire.READ.encode()}
-            made = request(self._model, attempt.sequence, inputs, start=attempt.ended, end=attempt.ended)
+            made = request(
+                self._model, attempt.sequence, inputs, start=attempt.ended, end=attempt.ended
+            )
             made.id = secrets.token_hex(8)
             return made
         if not self._unsent:  # the first takes a slot before any fragment exists
@@ -80,10 +103,16 @@ class Utterance:
         """Stops the speech if need be, and lets the server forget the sequence at once."""
         needless = attempt.closed or not attempt.started or (attempt.over and attempt.ended)
         attempt.closed, inputs = True, {wire.CONTROL: wire.CANCEL.encode()}
-        return None if needless else request(self._model, attempt.sequence, inputs, start=attempt.ended, end=True)
+        return (
+            None
+            if needless
+            else request(self._model, attempt.sequence, inputs, start=attempt.ended, end=True)
+        )
 
     def _request(self, attempt: Attempt, inputs: Inputs, end: bool) -> Any:
-        inputs = {wire.TEXT: b""} | inputs | ({} if attempt.started else {wire.OPTIONS: self._options})
+        inputs = (
+            {wire.TEXT: b""} | inputs | ({} if attempt.started else {wire.OPTIONS: self._options})
+        )
         made = request(self._model, attempt.sequence, inputs, start=not attempt.started, end=end)
         if not attempt.started:
             made.id, made.parameters[wire.MARKS].bool_param = _FIRST, True
@@ -102,20 +131,33 @@ class Utterance:
                 self._carrier = news[0]["to"]
                 continue
             rate = int.from_bytes(found[wire.SAMPLE_RATE], "little")
-            chunks.append((chunk := make_chunk(np.frombuffer(found[wire.AUDIO], "<i2"), rate, news), count_marks(news)))
+            chunks.append(
+                (
+                    chunk := make_chunk(np.frombuffer(found[wire.AUDIO], "<i2"), rate, news),
+                    count_marks(news),
+                )
+            )
             self._sent, self.attempt.over = None, chunk.reason is not None
         return chunks
 
     def backoff_s(self, error: TritoneError) -> float | None:
         """Ends the attempt. How long to wait before the next, or None if there is to be none."""
         self.attempt.over, self._tries = True, self._tries + 1
-        if self._sent is None or self._tries > self._retries or isinstance(error, InvalidError | StreamTimeoutError):
+        if (
+            self._sent is None
+            or self._tries > self._retries
+            or isinstance(error, InvalidError | StreamTimeoutError)
+        ):
             return None
-        return min(_BACKOFF_S * 2 ** min(self._tries - 1, 10), _MAX_BACKOFF_S) * random.uniform(0.5, 1)
+        return min(_BACKOFF_S * 2 ** min(self._tries - 1, 10), _MAX_BACKOFF_S) * random.uniform(
+            0.5, 1
+        )
 
     def retry(self, headers: Any) -> None:
         """`headers` are the last answer's. Behind a balancer, they name the replica to keep away from."""
-        self.attempt = Attempt(tuple((wire.AVOID, value) for key, value in headers or () if key == wire.REPLICA))
+        self.attempt = Attempt(
+            tuple((wire.AVOID, value) for key, value in headers or () if key == wire.REPLICA)
+        )
         self._unsent.extendleft(reversed(self._sent or ()))
         self._sent = []
 
@@ -125,10 +167,16 @@ class Utterance:
             return UnavailableError(f"the server at {self._url} closed the stream before its end")
         if isinstance(error, grpc.RpcError):
             return unavailable(self._url, error)
-        return error if isinstance(error, TritoneError) else InternalError(f"a response is malformed: {error!r}")
+        return (
+            error
+            if isinstance(error, TritoneError)
+            else InternalError(f"a response is malformed: {error!r}")
+        )
 
     def silence(self, timeout_s: float) -> TritoneError:
-        return StreamTimeoutError(f"nothing came from the server at {self._url} for {timeout_s:g} s")
+        return StreamTimeoutError(
+            f"nothing came from the server at {self._url} for {timeout_s:g} s"
+        )
 
 
 def request(model: str, sequence: int, inputs: Inputs, *, start: bool, end: bool) -> Any:
@@ -145,7 +193,9 @@ def outputs(response: Any) -> Inputs:
     if message := response.error_message:
         raise told_error(message) or InternalError(message)
     result = response.infer_response
-    return dict(zip((output.name for output in result.outputs), result.raw_output_contents, strict=True))
+    return dict(
+        zip((output.name for output in result.outputs), result.raw_output_contents, strict=True)
+    )
 
 
 def events(found: Inputs) -> list[dict[str, Any]]:
@@ -166,7 +216,11 @@ def told_error(message: str) -> TritoneError | None:
         return _KINDS[kind](detail)
     if "unknown model" not in message:
         return None
-    return UnavailableError(message) if any(words in message for words in _RELOADING) else InvalidError(message)
+    return (
+        UnavailableError(message)
+        if any(words in message for words in _RELOADING)
+        else InvalidError(message)
+    )
 
 
 def unavailable(url: str, error: grpc.RpcError) -> TritoneError:

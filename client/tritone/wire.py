@@ -4,12 +4,24 @@ MODEL = "tts"
 TEXT, OPTIONS, CONTROL = "TEXT", "OPTIONS", "CONTROL"
 AUDIO, SAMPLE_RATE, EVENTS = "AUDIO", "SAMPLE_RATE", "EVENTS"
 FLUSH, CANCEL = "flush", "cancel"  # values of CONTROL
-MARKS, MARK, READ = "marks", "mark", "read"  # a request's parameter, the events that it asks for, and their CONTROL
+MARKS, MARK, READ = (
+    "marks",
+    "mark",
+    "read",
+)  # a request's parameter, the events that it asks for, and their CONTROL
 MOVED = "moved"  # an event: the audio goes on in the responses to a `read`
-STATUS, PROBE, DRAIN, RESUME = COMMANDS = "status", "probe", "drain", "resume"  # values of CONTROL for an operator
+STATUS, PROBE, DRAIN, RESUME = COMMANDS = (
+    "status",
+    "probe",
+    "drain",
+    "resume",
+)  # values of CONTROL for an operator
 CONTROL_KEY = "TRITONE_CONTROL_KEY"  # the variable that holds the key to `drain` and `resume`, if they have one
 WORD, FLUSHED, END = "word", "flushed", "end"  # types of event
-REPLICA, AVOID = "tritone-replica", "tritone-avoid"  # a balancer's header, and how a retry hands it back
+REPLICA, AVOID = (
+    "tritone-replica",
+    "tritone-avoid",
+)  # a balancer's header, and how a retry hands it back
 COMPLETE, CANCELLED, RUNAWAY = "complete", "cancelled", "runaway"  # reasons for an end
 
 VOICES_MODEL = "voices"

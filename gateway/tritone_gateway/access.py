@@ -40,7 +40,9 @@ class Access:
         self._callers = [(_digest(key), Caller(rules)) for key in rules.keys]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        public = scope["type"] == "http" and (scope["path"] in _OPEN or scope["path"].startswith("/page/"))
+        public = scope["type"] == "http" and (
+            scope["path"] in _OPEN or scope["path"].startswith("/page/")
+        )
         if public or scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
@@ -63,7 +65,9 @@ class Access:
         self._check_origin(connection)
         caller = self._caller(connection)
         if caller.connections >= self._rules.max_connections:
-            raise HTTPException(429, f"this key has its limit of {self._rules.max_connections:,} connections open")
+            raise HTTPException(
+                429, f"this key has its limit of {self._rules.max_connections:,} connections open"
+            )
         try:
             caller.spend()
         except BusyError as error:
@@ -97,9 +101,16 @@ class Access:
             query.get("auth_id"),
         )
         given = [_digest(key) for key in places if key]
-        found = [caller for known, caller in self._callers for digest in given if hmac.compare_digest(known, digest)]
+        found = [
+            caller
+            for known, caller in self._callers
+            for digest in given
+            if hmac.compare_digest(known, digest)
+        ]
         if not found:
-            raise HTTPException(401, "the API key is not known" if given else "this server needs an API key")
+            raise HTTPException(
+                401, "the API key is not known" if given else "this server needs an API key"
+            )
         return found[0]
 
 

@@ -28,7 +28,9 @@ _POLICY = {
 }
 
 
-def application(client: AsyncClient, model: str, rules: Rules, balancer: AsyncClient | None = None) -> FastAPI:
+def application(
+    client: AsyncClient, model: str, rules: Rules, balancer: AsyncClient | None = None
+) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         app.state.speaker = Speaker(client, model, balancer)
@@ -38,7 +40,9 @@ def application(client: AsyncClient, model: str, rules: Rules, balancer: AsyncCl
             await each.close()
 
     version = importlib.metadata.version("tritone")
-    app = FastAPI(title="Tritone", version=version, lifespan=lifespan, docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="Tritone", version=version, lifespan=lifespan, docs_url=None, redoc_url=None
+    )
     for dialect in (openai, native, gradium, kyutai, nari):
         app.include_router(dialect.router)
     app.mount("/page", StaticFiles(directory=_PAGE))
@@ -47,7 +51,9 @@ def application(client: AsyncClient, model: str, rules: Rules, balancer: AsyncCl
     for kind in (TritoneError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _explain)
     app.add_middleware(Access, rules=rules)
-    app.add_middleware(CORSMiddleware, allow_origins=rules.origins, allow_methods=["*"], allow_headers=["*"])
+    app.add_middleware(
+        CORSMiddleware, allow_origins=rules.origins, allow_methods=["*"], allow_headers=["*"]
+    )
     return app
 
 

@@ -43,21 +43,33 @@ class Output:
     def of(cls, form: Any, rate: Any = None) -> "Output":
         """By default 24 kHz, and 8 kHz for G.711."""
         if not isinstance(form, str) or form not in FORMATS:
-            raise InvalidError(f"the format must be one of {', '.join(FORMATS)}, not {reprlib.repr(form)}")
+            raise InvalidError(
+                f"the format must be one of {', '.join(FORMATS)}, not {reprlib.repr(form)}"
+            )
         rates = _OPUS_RATES if form == "opus" else RATES
         if rate is not None and rate not in rates:
-            raise InvalidError(f"{form}'s rate must be one of {', '.join(map(str, rates))}, not {reprlib.repr(rate)}")
+            raise InvalidError(
+                f"{form}'s rate must be one of {', '.join(map(str, rates))}, not {reprlib.repr(rate)}"
+            )
         return cls(form, int(rate or (8000 if form.endswith("law") else 24_000)))
 
 
 class Encoder:
     def __init__(self, output: Output) -> None:
-        form, self._written = FORMATS[output.format], [wav_header(output.rate, None)] * (output.format == "wav")
+        form, self._written = (
+            FORMATS[output.format],
+            [wav_header(output.rate, None)] * (output.format == "wav"),
+        )
         # FFmpeg would start a thread for each core, which only the garbage collector would end.
         self._resampler, self._given = av.AudioResampler("s16", "mono", output.rate, threads=1), 0
         self._container: Any = None
         if form.container:
-            options = {"flush_packets": "1", "page_duration": "20000", "id3v2_version": "0", "write_xing": "0"}
+            options = {
+                "flush_packets": "1",
+                "page_duration": "20000",
+                "id3v2_version": "0",
+                "write_xing": "0",
+            }
             self._container = av.open(self, "w", form.container, container_options=options)
             self._stream = self._container.add_stream(form.codec, output.rate, layout="mono")
             self._stream.bit_rate, self._stream.thread_count = _BITS_A_SAMPLE * output.rate, 1
@@ -70,7 +82,11 @@ class Encoder:
         frames = []
         if len(samples):
             frame = av.AudioFrame.from_ndarray(samples[None], "s16", "mono")
-            frame.sample_rate, frame.pts, self._given = rate, self._given, self._given + len(samples)
+            frame.sample_rate, frame.pts, self._given = (
+                rate,
+                self._given,
+                self._given + len(samples),
+            )
             frames += self._resampler.resample(frame)
         elif not last:
             return b""

@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tritone import FLUSH, AsyncClient, BusyError, InvalidError, TritoneError, UnavailableError, Word
+from tritone import (
+    FLUSH,
+    AsyncClient,
+    BusyError,
+    InvalidError,
+    TritoneError,
+    UnavailableError,
+    Word,
+)
 from tritone._speech import Fragment
 from tritone.wire import STATUS
 
@@ -49,9 +57,14 @@ class Spans:
 
     def add(self, piece: Piece) -> list[Span]:
         words = self._held + piece.words
-        stops = [word.start_s for word in words[1:]] + [piece.stop_s] * bool(piece.flushed or piece.reason)
+        stops = [word.start_s for word in words[1:]] + [piece.stop_s] * bool(
+            piece.flushed or piece.reason
+        )
         self._held = words[len(stops) :]
-        return [Span(w.text, w.start_s, max(stop, w.start_s)) for w, stop in zip(words, stops, strict=False)]
+        return [
+            Span(w.text, w.start_s, max(stop, w.start_s))
+            for w, stop in zip(words, stops, strict=False)
+        ]
 
 
 class Feed:
@@ -66,7 +79,9 @@ class Feed:
         if not isinstance(fragment, str) and fragment is not FLUSH:
             raise InvalidError("text must be a string")
         if self._waiting.qsize() >= MAX_WAITING_FRAGMENTS:
-            raise InvalidError(f"more than the limit of {MAX_WAITING_FRAGMENTS:,} fragments are waiting")
+            raise InvalidError(
+                f"more than the limit of {MAX_WAITING_FRAGMENTS:,} fragments are waiting"
+            )
         if not self.ended:
             self._waiting.put_nowait(fragment)
 
@@ -76,7 +91,9 @@ class Feed:
 
     async def __aiter__(self) -> AsyncIterator[Fragment]:
         with suppress(TimeoutError):
-            while (fragment := await asyncio.wait_for(self._waiting.get(), self._patience_s)) is not None:
+            while (
+                fragment := await asyncio.wait_for(self._waiting.get(), self._patience_s)
+            ) is not None:
                 yield fragment
         self.ended = True
 
@@ -84,7 +101,9 @@ class Feed:
 class Speaker:
     """`client` may be anything with `AsyncClient`'s methods. With a `balancer`, the speech goes through that."""
 
-    def __init__(self, client: AsyncClient, model: str, balancer: AsyncClient | None = None) -> None:
+    def __init__(
+        self, client: AsyncClient, model: str, balancer: AsyncClient | None = None
+    ) -> None:
         self.client, self.model, self._speaking = client, model, balancer or client
         self.draining, self.answers = False, 0
         self._refused: list[str] | None = None  # options that the model does not take
@@ -120,11 +139,17 @@ class Speaker:
     def translated(self, voice: Any, **options: Any) -> dict[str, Any]:
         """Another service's request as our options. Its own voices become the default, and hints may be dropped."""
         if time.monotonic() - self._listed_at > _VOICES_FRESH_S and self._listing.done():
-            self._listing = asyncio.create_task(self._list_voices())  # for later requests: this one does not wait
+            self._listing = asyncio.create_task(
+                self._list_voices()
+            )  # for later requests: this one does not wait
         if not voice or self._is_foreign(voice):
             voice = None
         given, refused = options | {"voice": voice}, self._refused or ()
-        return {name: value for name, value in given.items() if value is not None and name not in refused}
+        return {
+            name: value
+            for name, value in given.items()
+            if value is not None and name not in refused
+        }
 
     def _is_foreign(self, voice: Any) -> bool:
         if not isinstance(voice, str) or voice.casefold() in self._voices:
@@ -144,10 +169,18 @@ class Speaker:
                 await self.status()
 
     async def speak(
-        self, text: str | Feed, options: dict[str, Any], output: Output, *, never_empty: bool = False
+        self,
+        text: str | Feed,
+        options: dict[str, Any],
+        output: Output,
+        *,
+        never_empty: bool = False,
     ) -> AsyncGenerator[Piece, None]:
         """Closing it cancels the speech."""
-        for name in options.keys() & {"self", "text"}:  # they would be taken for the client's own arguments
+        for name in options.keys() & {
+            "self",
+            "text",
+        }:  # they would be taken for the client's own arguments
             raise InvalidError(f"unknown option {name!r}")
         self._refuse_if_draining()
         async with self._speaking.stream(text, **options) as stream:
@@ -158,4 +191,11 @@ class Speaker:
                     audio = np.zeros(int(_SILENCE_S * rate), np.int16)
                 start_s, samples = samples / rate, samples + len(audio)
                 data = encoder.encode(audio, rate, last)
-                yield Piece(data, round(start_s, 3), round(samples / rate, 3), chunk.words, chunk.flushed, chunk.reason)
+                yield Piece(
+                    data,
+                    round(start_s, 3),
+                    round(samples / rate, 3),
+                    chunk.words,
+                    chunk.flushed,
+                    chunk.reason,
+                )

@@ -14,7 +14,12 @@ from tritone.wire import COMPLETE
 from .core import Piece
 
 STATUS = {"invalid": 400, "busy": 429, "timeout": 408, "internal": 500, "unavailable": 503}
-_TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error", 503: "server_error"}
+_TYPES = {
+    401: "authentication_error",
+    429: "rate_limit_error",
+    500: "server_error",
+    503: "server_error",
+}
 
 
 def request_id() -> str:
@@ -23,8 +28,15 @@ def request_id() -> str:
 
 def error_response(status: int, message: str) -> Response:
     message = message.encode(errors="backslashreplace").decode()
-    error = {"message": message, "type": _TYPES.get(status, "invalid_request_error"), "param": None, "code": None}
-    headers = {"x-request-id": request_id()} | ({"retry-after": "1"} if status in (429, 503) else {})
+    error = {
+        "message": message,
+        "type": _TYPES.get(status, "invalid_request_error"),
+        "param": None,
+        "code": None,
+    }
+    headers = {"x-request-id": request_id()} | (
+        {"retry-after": "1"} if status in (429, 503) else {}
+    )
     return JSONResponse({"error": error, "detail": message}, status, headers)
 
 
@@ -35,10 +47,15 @@ class SpeechResponse(Response):
     """
 
     def __init__(
-        self, pieces: AsyncGenerator[Piece, None], media_type: str, body: Callable[[Piece], bytes] | None = None
+        self,
+        pieces: AsyncGenerator[Piece, None],
+        media_type: str,
+        body: Callable[[Piece], bytes] | None = None,
     ) -> None:
         self.media_type, self.background = media_type, None
-        self.init_headers({"x-request-id": request_id(), "cache-control": "no-store", "x-accel-buffering": "no"})
+        self.init_headers(
+            {"x-request-id": request_id(), "cache-control": "no-store", "x-accel-buffering": "no"}
+        )
         self._pieces, self._body = pieces, body or (lambda piece: piece.data)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -63,11 +80,19 @@ class SpeechResponse(Response):
                 async for piece in self._pieces:
                     if not started:
                         started = True
-                        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+                        await send(
+                            {
+                                "type": "http.response.start",
+                                "status": 200,
+                                "headers": self.raw_headers,
+                            }
+                        )
                     whole = piece.reason == COMPLETE
                     body = self._body(piece) if whole or not piece.reason else b""
                     if body or whole:
-                        await send({"type": "http.response.body", "body": body, "more_body": not whole})
+                        await send(
+                            {"type": "http.response.body", "body": body, "more_body": not whole}
+                        )
         except TritoneError as error:
             if not started:
                 await error_response(STATUS[error.kind], error.args[0])(scope, receive, send)

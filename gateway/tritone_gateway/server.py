@@ -21,9 +21,15 @@ class Server(uvicorn.Server):
 
     def __init__(self, app: FastAPI, drain_s: float, beat: Callable[[], object]) -> None:
         """`beat` is called once it serves, and then twice a second."""
-        sockets: Any = {"ws_max_size": MAX_BODY_BYTES, "ws_ping_interval": _PING_S, "ws_per_message_deflate": False}
+        sockets: Any = {
+            "ws_max_size": MAX_BODY_BYTES,
+            "ws_ping_interval": _PING_S,
+            "ws_per_message_deflate": False,
+        }
         logs: Any = {"log_config": None, "log_level": "warning", "access_log": False}
-        super().__init__(uvicorn.Config(app, timeout_graceful_shutdown=_LAST_BYTES_S, **logs, **sockets))
+        super().__init__(
+            uvicorn.Config(app, timeout_graceful_shutdown=_LAST_BYTES_S, **logs, **sockets)
+        )
         self._state, self._drain_s, self._beat, self._stop_at = app.state, drain_s, beat, math.inf
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:

@@ -63,7 +63,9 @@ class Socket:
                 await self.close(1011)  # or its caller would wait for ever
                 raise
             finally:
-                if self.turns.get(name) is asyncio.current_task():  # or a later turn has its name by now
+                if (
+                    self.turns.get(name) is asyncio.current_task()
+                ):  # or a later turn has its name by now
                     del self.turns[name]
 
         self.turns[name] = asyncio.create_task(run())
@@ -104,7 +106,9 @@ def identifier(value: Any) -> str | None:
 
 
 def unknown(message: Json) -> InvalidError:
-    return InvalidError(f"a message of the type {reprlib.repr(message['type'])} is not expected here")
+    return InvalidError(
+        f"a message of the type {reprlib.repr(message['type'])} is not expected here"
+    )
 
 
 def as_text(data: bytes) -> str:

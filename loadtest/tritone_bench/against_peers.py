@@ -47,7 +47,11 @@ class Served:
         self._client, self.pid = client, pid
 
     def listen(self, text: str, seed: int) -> Heard:
-        return timed(lambda: ((chunk.audio, chunk.sample_rate) for chunk in self._client.stream(text, seed=seed)))
+        return timed(
+            lambda: (
+                (chunk.audio, chunk.sample_rate) for chunk in self._client.stream(text, seed=seed)
+            )
+        )
 
     def peak_bytes(self) -> int:
         return peak_bytes(self.pid)
@@ -61,7 +65,12 @@ def text_of(chars: int) -> str:
 
 
 def bench(
-    served: Served, peers: Mapping[str, Engine], lengths: Sequence[int], runs: int, folder: Path | None, scorer: Any
+    served: Served,
+    peers: Mapping[str, Engine],
+    lengths: Sequence[int],
+    runs: int,
+    folder: Path | None,
+    scorer: Any,
 ) -> dict[str, Any]:
     """`folder` gets the audio. `scorer` makes a `score.Scorer`, once the timing is done, or is None."""
     engines: dict[str, Engine] = {"tritone": served, **peers}
@@ -80,8 +89,15 @@ def bench(
     for text in map(text_of, lengths):
         for name, heard in _in_turns(engines, [text[:_WARM_UP_CHARS]], [text] * runs).items():
             summary, file = _summary(heard), f"{[*engines].index(name)}-{len(text)}.wav"
-            figures = {"chars": len(text), "first_audio_ms": summary["first_audio_median_ms"], "audio": file}
-            figures |= {"real_time_factor": 1 / summary["times_real_time"], "underruns": summary["underruns"]}
+            figures = {
+                "chars": len(text),
+                "first_audio_ms": summary["first_audio_median_ms"],
+                "audio": file,
+            }
+            figures |= {
+                "real_time_factor": 1 / summary["times_real_time"],
+                "underruns": summary["underruns"],
+            }
             found[name]["lengths"].append(figures)
             clips[name].append((Prompt(file, text), speech := _joined(heard[0])))
             if folder:
@@ -97,7 +113,10 @@ def bench(
 
 def error_rates(engine: Engine, score: Any) -> dict[str, float]:
     def error_rate(texts: list[str]) -> float:
-        clips = ((Prompt("", text), _joined(engine.listen(text, seed))) for seed, text in enumerate(texts))
+        clips = (
+            (Prompt("", text), _joined(engine.listen(text, seed)))
+            for seed, text in enumerate(texts)
+        )
         return score(tqdm(clips, "Listening", len(texts), disable=None))["wer"]
 
     return {"wer_sentences": error_rate(SENTENCES), "wer_paragraph": error_rate([PARAGRAPH])}
@@ -107,8 +126,13 @@ def tables(results: dict[str, Any]) -> dict[str, Table]:
     engines = results["engines"]
 
     def by_length(key: str, form: str) -> Table:
-        columns = {name: {str(x["chars"]): x[key] for x in engine["lengths"]} for name, engine in engines.items()}
-        return table(columns, {chars: (f"{chars} characters", form) for chars in columns["tritone"]})
+        columns = {
+            name: {str(x["chars"]): x[key] for x in engine["lengths"]}
+            for name, engine in engines.items()
+        }
+        return table(
+            columns, {chars: (f"{chars} characters", form) for chars in columns["tritone"]}
+        )
 
     rivals = {name: engine for name, engine in engines.items() if "underruns" in engine}
     return {
@@ -119,7 +143,9 @@ def tables(results: dict[str, Any]) -> dict[str, Table]:
     }
 
 
-def _in_turns(engines: Mapping[str, Engine], warm_up: list[str], texts: list[str]) -> dict[str, list[Heard]]:
+def _in_turns(
+    engines: Mapping[str, Engine], warm_up: list[str], texts: list[str]
+) -> dict[str, list[Heard]]:
     heard: dict[str, list[Heard]] = {name: [] for name in engines}
     for seed, text in enumerate(tqdm(warm_up + texts, "Timing", leave=False, disable=None)):
         for name, engine in engines.items():
@@ -129,7 +155,12 @@ def _in_turns(engines: Mapping[str, Engine], warm_up: list[str], texts: list[str
 
 
 def _joined(heard: Heard) -> Speech:
-    return Speech(np.concatenate([np.zeros(0, np.int16), *(audio for _, audio in heard[0])]), heard[1], [], None)
+    return Speech(
+        np.concatenate([np.zeros(0, np.int16), *(audio for _, audio in heard[0])]),
+        heard[1],
+        [],
+        None,
+    )
 
 
 def _summary(requests: list[Heard]) -> dict[str, Any]:
@@ -140,5 +171,7 @@ def _summary(requests: list[Heard]) -> dict[str, Any]:
         "first_audio_median_ms": statistics.median(first_ms),
         "first_audio_p95_ms": percentile(first_ms, 95),
         "underruns": sum(p.underruns for p in played),
-        "times_real_time": audio_s / sum(arrivals[-1][0] for arrivals, _ in requests) if audio_s else math.nan,
+        "times_real_time": audio_s / sum(arrivals[-1][0] for arrivals, _ in requests)
+        if audio_s
+        else math.nan,
     }

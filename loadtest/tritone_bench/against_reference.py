@@ -26,7 +26,11 @@ from tritone_loadtest.reports.tables import as_text, table
 from . import engine_runs, published, random_checkpoints, reference_packages
 
 STREAMS = 8
-_TEXTS = [sentence for sentence in SENTENCES if 10 <= len(sentence.split()) <= 16 and sentence.count(". ") == 0]
+_TEXTS = [
+    sentence
+    for sentence in SENTENCES
+    if 10 <= len(sentence.split()) <= 16 and sentence.count(". ") == 0
+]
 _FORCED_FRAMES = 50  # 4 s, about what those sentences take
 _QWEN_ID = re.compile(r"Qwen/Qwen3-TTS-12Hz-(\d)\.(\d)B-CustomVoice")
 _ROWS = {
@@ -49,38 +53,61 @@ def against_maker(model: str, runs: int) -> dict[str, Any]:
         voice = checkpoint.embeddings[bundle.voices[0]]()
         theirs = {"package": False, "package, int8": True}
         adapters = {
-            k: (reference_packages.pocket, checkpoint.source, *checkpoint.files, voice, v) for k, v in theirs.items()
+            k: (reference_packages.pocket, checkpoint.source, *checkpoint.files, voice, v)
+            for k, v in theirs.items()
         }
         alone = {min(cores)}
     elif checkpoint.config.get("tts_model_type") == "custom_voice":
         bundle, alone = build(model), cores
         adapters = {"package": (reference_packages.qwen, model, bundle.voices[0])}
     else:
-        raise UsageError("only Pocket TTS and Qwen3-TTS CustomVoice are measured against their makers' packages")
+        raise UsageError(
+            "only Pocket TTS and Qwen3-TTS CustomVoice are measured against their makers' packages"
+        )
     try:
         engines = _one_stream(bundle.folder, adapters, alone, runs)
         if bundle.family == "pocket":
-            for name, speed in _together(bundle.folder, adapters["package, int8"], cores, runs).items():
+            for name, speed in _together(
+                bundle.folder, adapters["package, int8"], cores, runs
+            ).items():
                 engines[name]["together_speed"] = speed
     except (ImportError, OSError, RuntimeError, ValueError) as error:
         raise MeasurementError(f"a measuring process failed: {error}") from error
-    results = {"weights": weights, "cores": len(alone), "cores_together": len(cores), "runs": runs, "engines": engines}
+    results = {
+        "weights": weights,
+        "cores": len(alone),
+        "cores_together": len(cores),
+        "runs": runs,
+        "engines": engines,
+    }
     return results | {"int8_error": engine_runs.int8_error(bundle, _TEXTS[0])}
 
 
 def report(results: dict[str, Any]) -> str:
     engines, ours = results["engines"], results["engines"]["tritone"]
-    lines = [f"Weights: {results['weights']}. Medians of {results['runs']} runs, on {results['cores']} cores."]
+    lines = [
+        f"Weights: {results['weights']}. Medians of {results['runs']} runs, on {results['cores']} cores."
+    ]
     lines += [as_text(table(engines, _ROWS)), ""]
     for name, theirs in engines.items():
         if name.startswith("package"):
-            speed, sooner = ours["speed"] / theirs["speed"], theirs["first_audio_ms"] / ours["first_audio_ms"]
-            lines.append(f"Against the {name}: {speed:.2f}x the speed, and first audio {sooner:.2f}x sooner.")
+            speed, sooner = (
+                ours["speed"] / theirs["speed"],
+                theirs["first_audio_ms"] / ours["first_audio_ms"],
+            )
+            lines.append(
+                f"Against the {name}: {speed:.2f}x the speed, and first audio {sooner:.2f}x sooner."
+            )
         if name != "tritone" and "together_speed" in theirs:
-            speed, cores = ours["together_speed"] / theirs["together_speed"], results["cores_together"]
+            speed, cores = (
+                ours["together_speed"] / theirs["together_speed"],
+                results["cores_together"],
+            )
             lines.append(f"With {STREAMS} streams on {cores} cores: {speed:.2f}x the audio.")
     errors = ", ".join(f"{name} {value:.1f}" for name, value in results["int8_error"].items())
-    return "\n".join([*lines, f"Tritone's int8 against its float32, under teacher forcing: {errors}"])
+    return "\n".join(
+        [*lines, f"Tritone's int8 against its float32, under teacher forcing: {errors}"]
+    )
 
 
 def _available(model: str) -> tuple[str, str]:
@@ -91,8 +118,13 @@ def _available(model: str) -> tuple[str, str]:
     except BundleError as error:
         if "could not download" not in str(error):
             raise
-        print(f"tritone: {error}\ntritone: going on with random weights of the same shapes", file=sys.stderr)
-        return str(random_checkpoint(model)), f"RANDOM, with a forced length of {_FORCED_FRAMES} frames"
+        print(
+            f"tritone: {error}\ntritone: going on with random weights of the same shapes",
+            file=sys.stderr,
+        )
+        return str(
+            random_checkpoint(model)
+        ), f"RANDOM, with a forced length of {_FORCED_FRAMES} frames"
 
 
 def random_checkpoint(model: str) -> Path:
@@ -100,14 +132,23 @@ def random_checkpoint(model: str) -> Path:
     job: tuple[Any, ...]
     if named := pocket.HUB_ID.fullmatch(model):
         name = named[2] or "english"
-        ending = {"default_eos_threshold": -1e9, "model_recommended_frames_after_eos": _FORCED_FRAMES - 6}
+        ending = {
+            "default_eos_threshold": -1e9,
+            "model_recommended_frames_after_eos": _FORCED_FRAMES - 6,
+        }
         job = random_checkpoints.write_pocket, pocket_published.MODELS[name].folder or name, ending
     elif named := _QWEN_ID.fullmatch(model):
         configs = published.qwen_configs("b".join(named.groups()), "custom_voice")
         configs["model"]["muted_frames"] = 1  # real weights leave the first frame silent
-        job = random_checkpoints.write_qwen, configs | {"generation": {"max_new_tokens": _FORCED_FRAMES + 1}}, 0
+        job = (
+            random_checkpoints.write_qwen,
+            configs | {"generation": {"max_new_tokens": _FORCED_FRAMES + 1}},
+            0,
+        )
     else:
-        raise UsageError(f"{model} could not be downloaded, and has no stand-in with random weights")
+        raise UsageError(
+            f"{model} could not be downloaded, and has no stand-in with random weights"
+        )
     with making(target := entry("random", json.dumps(job[1:]))) as side:
         if not target.exists():
             shutil.rmtree(side, ignore_errors=True)
@@ -117,23 +158,32 @@ def random_checkpoint(model: str) -> Path:
     return target
 
 
-def _one_stream(folder: Path, adapters: dict[str, Any], cores: Set[int], runs: int) -> dict[str, Any]:
+def _one_stream(
+    folder: Path, adapters: dict[str, Any], cores: Set[int], runs: int
+) -> dict[str, Any]:
     """The engines take turns, so that a busy moment of the machine falls on all. Each first speaks once untimed."""
-    ours = {"tritone": (engine_runs.local, folder, False), "tritone, float32": (engine_runs.local, folder, True)}
+    ours = {
+        "tritone": (engine_runs.local, folder, False),
+        "tritone, float32": (engine_runs.local, folder, True),
+    }
     adapters = ours | adapters
     with ExitStack() as stack:
         processes = {
-            name: stack.enter_context(reference_packages.process(cores, makers=name not in ours)) for name in adapters
+            name: stack.enter_context(reference_packages.process(cores, makers=name not in ours))
+            for name in adapters
         }
         timed = [
             {
-                name: processes[name].submit(reference_packages.time_speech, adapters[name], _text(i)).result()
+                name: processes[name]
+                .submit(reference_packages.time_speech, adapters[name], _text(i))
+                .result()
                 for name in adapters
             }
             for i in range(runs + 1)
         ][1:]
     return {
-        name: {key: statistics.median(run[name][key] for run in timed) for key in timed[0][name]} for name in adapters
+        name: {key: statistics.median(run[name][key] for run in timed) for key in timed[0][name]}
+        for name in adapters
     }
 
 
@@ -142,7 +192,10 @@ def _together(folder: Path, adapter: Any, cores: Set[int], runs: int) -> dict[st
     texts = [_text(i) for i in range(STREAMS)]
     with ExitStack() as stack:
         ours = stack.enter_context(reference_packages.process(cores, makers=False))
-        theirs = [stack.enter_context(reference_packages.process({core})) for core in sorted(cores)[:STREAMS]]
+        theirs = [
+            stack.enter_context(reference_packages.process({core}))
+            for core in sorted(cores)[:STREAMS]
+        ]
         ways: dict[str, Callable[[], float]] = {
             "tritone": lambda: ours.submit(engine_runs.together, folder, texts).result(),
             "package, int8": lambda: _shared_out(theirs, adapter, texts),

@@ -25,13 +25,20 @@ _OVER = 1.25  # times Piper's rate is offered, so that chance does not offer les
 _SCORED_CLIPS = 50
 
 
-def capacity(url: str, piper_files: tuple[Path, Path], seconds: float, scorer: Any) -> dict[str, Any]:
+def capacity(
+    url: str, piper_files: tuple[Path, Path], seconds: float, scorer: Any
+) -> dict[str, Any]:
     """`scorer` makes a `score.Scorer`, or is None."""
     runs = {}
-    with Client(url, retries=0) as client, tempfile.TemporaryDirectory(prefix="tritone-") as scratch:
+    with (
+        Client(url, retries=0) as client,
+        tempfile.TemporaryDirectory(prefix="tritone-") as scratch,
+    ):
         (prompts := Path(scratch, "prompts.txt")).write_text("\n".join(TIMED), "utf-8")
         load = Load(url, duration_s=seconds, prompts=prompts)
-        idle = [listen(client, Plan(0, text, i), _rested(), 0)[0] for i, text in enumerate(TIMED * 2)]
+        idle = [
+            listen(client, Plan(0, text, i), _rested(), 0)[0] for i, text in enumerate(TIMED * 2)
+        ]
         idle_ms = percentile([1000 * r.audible_s for r in idle if r.audible_s is not None], 50)
         sentence_s = sum(r.audio_s for r in idle) / len(idle)
         piper_rate = _offline(piper_files, seconds / 2)
@@ -47,7 +54,11 @@ def capacity(url: str, piper_files: tuple[Path, Path], seconds: float, scorer: A
         records = run("full", _OVER * piper_rate, Path(scratch))
         run("half", max(runs["full"]["audio_s_per_s"], 1) / 2)
         run("twice", 2 * max(runs["full"]["audio_s_per_s"], _OVER * piper_rate))
-        results = {"piper_audio_s_per_s": piper_rate, "idle_first_audio_median_ms": idle_ms, "runs": runs}
+        results = {
+            "piper_audio_s_per_s": piper_rate,
+            "idle_first_audio_median_ms": idle_ms,
+            "runs": runs,
+        }
         if scorer:
             from tritone_loadtest.scoring.score import read_audio
 

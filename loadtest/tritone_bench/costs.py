@@ -33,7 +33,10 @@ ESTIMATES = {
         "codec": {"step": Estimate(0.8, 0.04, 0.04)},
     },
 }
-_ESTIMATED_ROWS_MS = {"temporal": {"swap": 0.4, "reset": 0.1}, "codec": {"swap": 0.05, "reset": 0.02}}
+_ESTIMATED_ROWS_MS = {
+    "temporal": {"swap": 0.4, "reset": 0.1},
+    "codec": {"swap": 0.05, "reset": 0.02},
+}
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,11 @@ class Costs:
 def estimated(model: str, bundle: Bundle) -> Costs:
     def cost_ms(estimate: Estimate, shape: Shape) -> float:
         further_positions = shape.rows * (shape.length - 1)
-        return estimate.call_ms + estimate.row_ms * (shape.rows - 1) + estimate.position_ms * further_positions
+        return (
+            estimate.call_ms
+            + estimate.row_ms * (shape.rows - 1)
+            + estimate.position_ms * further_positions
+        )
 
     calls_ms: dict[str, dict[str, dict[Shape, float]]] = {stage: {} for stage in STAGES}
     for stage, operations in ESTIMATES[model].items():
@@ -67,12 +74,18 @@ def measured(path: Path) -> dict[str, Costs]:
             if model in ESTIMATES and set(STAGES) <= part.get("times_ms", {}).keys():
                 size = "tiny " if results["tiny"] else ""
                 source = f"the costs of {size}{name} on {results['device']}"
-                found.setdefault(model, []).append(_of_part(part, "".join(filter(str.isprintable, source))))
+                found.setdefault(model, []).append(
+                    _of_part(part, "".join(filter(str.isprintable, source)))
+                )
         quickest = {model: min(costs, key=_frame_ms) for model, costs in found.items()}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise MeasurementError(f"{path} is not a result of gpu-check: {type(error).__name__} {error}") from error
+        raise MeasurementError(
+            f"{path} is not a result of gpu-check: {type(error).__name__} {error}"
+        ) from error
     if not quickest:
-        raise MeasurementError(f"{path} has no part that timed every stage of {' or '.join(ESTIMATES)}")
+        raise MeasurementError(
+            f"{path} has no part that timed every stage of {' or '.join(ESTIMATES)}"
+        )
     return quickest
 
 
@@ -80,7 +93,9 @@ def _of_part(part: dict[str, Any], source: str) -> Costs:
     calls_ms: dict[str, dict[str, dict[Shape, float]]] = {stage: {} for stage in STAGES}
     for stage in STAGES:
         for operation, times in part["times_ms"][stage].items():
-            calls_ms[stage][operation] = {Shape(*map(int, shape.split("x"))): float(ms) for shape, ms in times.items()}
+            calls_ms[stage][operation] = {
+                Shape(*map(int, shape.split("x"))): float(ms) for shape, ms in times.items()
+            }
     rows_ms = {
         stage: {change: float(part["rows_ms"][stage][change]) for change in changes}
         for stage, changes in _ESTIMATED_ROWS_MS.items()

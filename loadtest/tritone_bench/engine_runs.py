@@ -34,20 +34,29 @@ def local(folder: Path, float32: bool) -> Speak:
 @cache
 def _admitting_all(folder: Path) -> Engine:
     bundle, settings = Bundle.open(folder), Settings(profile="throughput")
-    engine = Engine(bundle, load_stages(bundle, settings), settings, replace(policy(settings), max_load=math.inf))
+    engine = Engine(
+        bundle,
+        load_stages(bundle, settings),
+        settings,
+        replace(policy(settings), max_load=math.inf),
+    )
     engine.start()
     return engine
 
 
 def together(folder: Path, texts: list[str]) -> float:
     """Speaks them all at once, and returns the seconds of audio."""
-    streams = [LocalStream(_admitting_all(folder), text, {"seed": seed}) for seed, text in enumerate(texts)]
+    streams = [
+        LocalStream(_admitting_all(folder), text, {"seed": seed}) for seed, text in enumerate(texts)
+    ]
     return sum(len(chunk.audio) / chunk.sample_rate for stream in streams for chunk in stream)
 
 
 def int8_error(bundle: Bundle, text: str) -> dict[str, float]:
     """Float32 speaks, and int8 is given the same inputs at each step. Signal to error is in dB."""
-    exact, rounded = (load_stages(bundle, Settings(slots=1, float32=float32)) for float32 in (True, False))
+    exact, rounded = (
+        load_stages(bundle, Settings(slots=1, float32=float32)) for float32 in (True, False)
+    )
     made = []
 
     def both(name: str) -> Stage:
@@ -65,14 +74,21 @@ def int8_error(bundle: Bundle, text: str) -> dict[str, float]:
     while engine.step() | engine.decode():
         pass
     ours, theirs = frames = np.array(made).swapaxes(0, 1)
-    if frames.dtype.kind == "i":  # a changed code changes those after it, so each frame counts up to its first
+    if (
+        frames.dtype.kind == "i"
+    ):  # a changed code changes those after it, so each frame counts up to its first
         same = np.cumprod(ours == theirs, 1)
         compared = same.sum() + (same[:, -1] == 0).sum()
         return {"likeliest codes that stay the same (%)": 100 * same.sum() / compared}
     first = {"rows": np.zeros(1, np.int64), "fresh": np.ones(1, np.int64)}
-    waves = [way.codec("step", first | {"codes": x[None]})["audio"] for way, x in ((exact, ours), (rounded, theirs))]
+    waves = [
+        way.codec("step", first | {"codes": x[None]})["audio"]
+        for way, x in ((exact, ours), (rounded, theirs))
+    ]
     return {"latents (dB)": _decibels(ours, theirs), "waveform (dB)": _decibels(*waves)}
 
 
 def _decibels(reference: Any, other: Any) -> float:
-    return float(10 * np.log10(np.square(reference).sum() / max(np.square(reference - other).sum(), 1e-20)))
+    return float(
+        10 * np.log10(np.square(reference).sum() / max(np.square(reference - other).sum(), 1e-20))
+    )

@@ -18,7 +18,11 @@ from .own_server import own_server
 def median_ms(args: Namespace) -> dict[str, float]:
     """The ways in take turns on the same sentences and seeds, on a server that is otherwise idle."""
     with own_server(args) as (served, _), ExitStack() as stack:
-        urls = {"gRPC": served.grpc, "HTTP": f"http://{served.gateway}", "WebSocket": f"ws://{served.gateway}"}
+        urls = {
+            "gRPC": served.grpc,
+            "HTTP": f"http://{served.gateway}",
+            "WebSocket": f"ws://{served.gateway}",
+        }
         clients = {way: stack.enter_context(client_for(url, MODEL)) for way, url in urls.items()}
         times: dict[str, list[float]] = {way: [] for way in urls}
         for seed, text in enumerate(SENTENCES[: 8 * args.runs + 1]):

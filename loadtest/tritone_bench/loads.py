@@ -16,8 +16,15 @@ from tritone_loadtest.reports.summary import COLUMNS, Figures, summarise
 from tritone_loadtest.traffic import Plan, calls
 
 BURST = 128
-TEXTS = [text for text in SENTENCES if 10 <= len(text.split()) <= 16 and ". " not in text and text.isascii()]
-ROWS = {key: COLUMNS[key] for key in ("requests", "refused", "failed", "first_audio_median_ms", "first_audio_p95_ms")}
+TEXTS = [
+    text
+    for text in SENTENCES
+    if 10 <= len(text.split()) <= 16 and ". " not in text and text.isascii()
+]
+ROWS = {
+    key: COLUMNS[key]
+    for key in ("requests", "refused", "failed", "first_audio_median_ms", "first_audio_p95_ms")
+}
 ROWS |= {"first_audio_mean_ms": ("Mean", "{:.1f} ms"), "underruns": COLUMNS["underruns"]}
 
 
@@ -36,7 +43,9 @@ class Load:
 def loads(family: str) -> list[Load]:
     """The most telling first. Qwen reads its text as a stream, as in Nari's benchmark, and in one load whole."""
     options = {"whole_text": False} if family == "qwen" else {}
-    usual = [Load(f"{rate}/s", rate, options) for rate in (10, 1, 20)] + [Load("burst", None, options)]
+    usual = [Load(f"{rate}/s", rate, options) for rate in (10, 1, 20)] + [
+        Load("burst", None, options)
+    ]
     if family == "qwen":
         usual.append(Load("10/s, whole text", 10, {"whole_text": True}))
     return usual

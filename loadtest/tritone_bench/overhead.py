@@ -48,20 +48,29 @@ def hollow_bundle(folder: Path) -> Bundle:
     (folder / "tokenizer.model").write_bytes(builtin.tokenizer())
     for name, graph in _GRAPHS.items():
         onnx.save(
-            onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> g {graph}'), folder / f"{name}.onnx"
+            onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> g {graph}'),
+            folder / f"{name}.onnx",
         )
-    config: dict[str, Any] = builtin.config | {"delays": [0, 0] + [2] * 31, "tokenizer_name": "tokenizer.model"}
+    config: dict[str, Any] = builtin.config | {
+        "delays": [0, 0] + [2] * 31,
+        "tokenizer_name": "tokenizer.model",
+    }
     config["tts_config"] = config["tts_config"] | {"audio_delay": 1.28, "final_padding": 4}
     stages = {name: {"step": f"{name}.onnx"} for name in STAGES}
     rate, frame = MIMI["sample_rate"], MIMI["frame_samples"]
-    (bundle := Bundle(folder, "dsm", rate, frame, 0, ["default"], stages, config, {})).write_manifest()
+    (
+        bundle := Bundle(folder, "dsm", rate, frame, 0, ["default"], stages, config, {})
+    ).write_manifest()
     return bundle
 
 
 def overhead(settings: Settings, seconds: float) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="tritone-") as folder:
         bundle = hollow_bundle(Path(folder))
-        rounds = [[_own_work_ms(bundle, count, settings.profile) for count in _COUNTS] for _ in range(_ROUNDS)]
+        rounds = [
+            [_own_work_ms(bundle, count, settings.profile) for count in _COUNTS]
+            for _ in range(_ROUNDS)
+        ]
         own = dict(zip(map(str, _COUNTS), map(min, zip(*rounds, strict=True)), strict=True))
         settings = replace(settings, bundle=folder, slots=STREAMS)
         with launch(settings) as server, Client(server.address(), retries=0) as client:
@@ -74,7 +83,9 @@ def overhead(settings: Settings, seconds: float) -> dict[str, Any]:
             with ThreadPoolExecutor(STREAMS) as callers:
                 records = list(callers.map(call, range(STREAMS)))
     ends = [record.due_s + record.ended_s for record in records]
-    together = sum(end > records[-1].due_s and bool(r.chunks) for end, r in zip(ends, records, strict=True))
+    together = sum(
+        end > records[-1].due_s and bool(r.chunks) for end, r in zip(ends, records, strict=True)
+    )
     return {"own_work_ms": own, "triton": {"together": together} | summarise(records, 0, max(ends))}
 
 
@@ -93,7 +104,12 @@ def _own_work_ms(bundle: Bundle, count: int, profile: str) -> float:
 
         return call
 
-    stages = Stages(**{name: untimed(name, stage) for name, stage in vars(load_stages(bundle, settings)).items()})
+    stages = Stages(
+        **{
+            name: untimed(name, stage)
+            for name, stage in vars(load_stages(bundle, settings)).items()
+        }
+    )
     engine = Engine(bundle, stages, settings, gpu_policy(profile, count), lambda: 0.0)
     text = text_of(1700)
     gc.collect()

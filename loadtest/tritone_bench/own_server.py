@@ -23,7 +23,9 @@ def own_server(args: Namespace, *flags: str) -> Iterator[tuple[Served, dict[str,
     command += [f"--{name}-port=0" for name in ("grpc", "http", "metrics", "gateway")]
     command += _profile_flags(args)
     keyless, ready, phases = os.environ | {"TRITONE_API_KEYS": ""}, "", dict[str, float]()
-    with process_group(command, env=keyless, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as server:
+    with process_group(
+        command, env=keyless, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as server:
         assert server.stdout
         while not (ready and phases):
             if not (line := server.stdout.readline().decode(errors="replace")):
@@ -36,7 +38,9 @@ def own_server(args: Namespace, *flags: str) -> Iterator[tuple[Served, dict[str,
                 print(line, end="", file=sys.stderr)
         threading.Thread(target=_pass_on_trouble, args=[server.stdout], daemon=True).start()
         try:
-            if not (found := re.search(r"grpc (\S+), .* metrics (\S+), gateway http://(\S+)", ready)):
+            if not (
+                found := re.search(r"grpc (\S+), .* metrics (\S+), gateway http://(\S+)", ready)
+            ):
                 raise UsageError("this needs Triton")
             yield Served(server.pid, grpc=found[1], metrics=found[2], gateway=found[3]), phases
         finally:

@@ -45,20 +45,32 @@ def piper(model: Path, settings: Path, threads: int = 0) -> Speak:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         voice.session = onnxruntime.InferenceSession(model, options)
-    return lambda text: ((chunk.audio_int16_array, chunk.sample_rate) for chunk in voice.synthesize(text))
+    return lambda text: (
+        (chunk.audio_int16_array, chunk.sample_rate) for chunk in voice.synthesize(text)
+    )
 
 
 @cache
 def kokoro() -> Speak:
     """A sentence at a time, as Piper."""
-    model, espeak = onnxruntime.InferenceSession(hf_hub_download(_KOKORO, "onnx/model.onnx")), EspeakPhonemizer()
-    ids = json.loads(Path(hf_hub_download(_KOKORO, "tokenizer.json")).read_bytes())["model"]["vocab"]
+    model, espeak = (
+        onnxruntime.InferenceSession(hf_hub_download(_KOKORO, "onnx/model.onnx")),
+        EspeakPhonemizer(),
+    )
+    ids = json.loads(Path(hf_hub_download(_KOKORO, "tokenizer.json")).read_bytes())["model"][
+        "vocab"
+    ]
     voice = {"style": np.zeros((1, 256), np.float32), "speed": np.ones(1, np.float32)}
 
     def speak(text: str) -> Iterator[tuple[NDArray[np.int16], int]]:
         for phonemes in espeak.phonemize("en-us", text):
             tokens = np.array([[0, *(ids[p] for p in phonemes if p in ids), 0]])
-            yield (model.run(None, voice | {"input_ids": tokens})[0][0].clip(-1, 1) * 32767).astype(np.int16), 24_000
+            yield (
+                (model.run(None, voice | {"input_ids": tokens})[0][0].clip(-1, 1) * 32767).astype(
+                    np.int16
+                ),
+                24_000,
+            )
 
     return speak
 
@@ -75,7 +87,10 @@ def peak_bytes(pid: int) -> int:
     with suppress(psutil.Error, OSError):
         for process in (psutil.Process(pid), *psutil.Process(pid).children(recursive=True)):
             total += 1024 * sum(
-                map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()))
+                map(
+                    int,
+                    re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()),
+                )
             )
     return total
 
@@ -84,7 +99,10 @@ class Adapted:
     """One of the adapters above. It is timed inside its process."""
 
     def __init__(self, adapter: Callable[..., Speak], *args: Any) -> None:
-        self._process, self._adapter = ProcessPoolExecutor(1, multiprocessing.get_context("spawn")), (adapter, args)
+        self._process, self._adapter = (
+            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")),
+            (adapter, args),
+        )
 
     def start(self, text: str) -> Future[Heard]:
         return self._process.submit(_listen, *self._adapter, text)
@@ -118,7 +136,9 @@ class Command:
             return timed(lambda: self._speak(text))
         except (OSError, ValueError, EOFError, wave.Error) as error:
             why = str(error) or "its output ended early"
-            raise MeasurementError(f"{self._command} did not write 16-bit mono WAV to standard output: {why}") from None
+            raise MeasurementError(
+                f"{self._command} did not write 16-bit mono WAV to standard output: {why}"
+            ) from None
 
     def peak_bytes(self) -> int:
         return self._peak
@@ -130,7 +150,9 @@ class Command:
         with tempfile.TemporaryFile() as source:
             source.write(f"{text}\n".encode())
             source.seek(0)
-            process = subprocess.Popen(shlex.split(self._command), -1, None, source, subprocess.PIPE, process_group=0)
+            process = subprocess.Popen(
+                shlex.split(self._command), -1, None, source, subprocess.PIPE, process_group=0
+            )
         limit = threading.Timer(_COMMAND_TIMEOUT_S, os.killpg, [process.pid, signal.SIGKILL])
         limit.start()
         try:
@@ -139,7 +161,10 @@ class Command:
                 if (header.getnchannels(), header.getsampwidth()) != (1, 2):
                     raise ValueError("it has another sample format")
                 while data := output.read1(1 << 20):
-                    yield np.frombuffer(data + output.read(len(data) % 2), "<i2"), header.getframerate()
+                    yield (
+                        np.frombuffer(data + output.read(len(data) % 2), "<i2"),
+                        header.getframerate(),
+                    )
                     self._peak = max(self._peak, peak_bytes(process.pid))
             if process.wait():
                 raise ValueError(f"it stopped with status {process.returncode}")

@@ -39,7 +39,8 @@ def write_qwen(folder: Path, configs: dict[str, Any], ending: float) -> None:
         "unk_token": None,
     }
     files = {
-        folder / "config.json": configs["model"] | {f"{name}_token_id": i for name, i in ids.items()},
+        folder / "config.json": configs["model"]
+        | {f"{name}_token_id": i for name, i in ids.items()},
         folder / "generation_config.json": configs["generation"],
         folder / "tokenizer_config.json": names | {"added_tokens_decoder": added},
         codec / "config.json": configs["codec"],
@@ -49,7 +50,11 @@ def write_qwen(folder: Path, configs: dict[str, Any], ending: float) -> None:
         path.write_text(json.dumps(content), "utf-8")
     talker = _shapes(Qwen3TTSForConditionalGeneration, Qwen3TTSConfig.from_pretrained(folder))
     _save(talker, folder, "bfloat16", {"talker.codec_head.weight": (2150, ending)})
-    _save(_shapes(Qwen3TTSTokenizerV2Model, Qwen3TTSTokenizerV2Config.from_pretrained(codec)), codec, "float32")
+    _save(
+        _shapes(Qwen3TTSTokenizerV2Model, Qwen3TTSTokenizerV2Config.from_pretrained(codec)),
+        codec,
+        "float32",
+    )
 
 
 def write_pocket(folder: Path, name: str, changes: dict[str, Any]) -> None:
@@ -63,8 +68,12 @@ def write_pocket(folder: Path, name: str, changes: dict[str, Any]) -> None:
     config = merged(reference_packages.pocket_config(name), changes)
     (folder / "config.yaml").write_text(yaml.safe_dump(config), "utf-8")
     pieces, tokenizer = config["flow_lm"]["lookup_table"]["n_bins"], SentencePieceBPETokenizer()
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Metaspace(), pre_tokenizers.Punctuation()])
-    tokenizer.train_from_iterator(_TEXTS, pieces, 1, initial_alphabet=list(string.printable), show_progress=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Metaspace(), pre_tokenizers.Punctuation()]
+    )
+    tokenizer.train_from_iterator(
+        _TEXTS, pieces, 1, initial_alphabet=list(string.printable), show_progress=False
+    )
     tokenizer.add_tokens([f"<unused{i}>" for i in range(pieces - tokenizer.get_vocab_size())])
     tokenizer.save(str(folder / "tokenizer.json"))
     files = folder / "config.yaml", folder / "tokenizer.json"
@@ -82,7 +91,9 @@ def _shapes(model: Any, config: Any) -> dict[str, Any]:
         return model(config).state_dict()
 
 
-def _save(like: dict[str, Any], folder: Path, dtype: str, rows: dict[str, tuple[int, float]] | None = None) -> None:
+def _save(
+    like: dict[str, Any], folder: Path, dtype: str, rows: dict[str, tuple[int, float]] | None = None
+) -> None:
     """`rows` scales one row of some tensors."""
     import torch
     from safetensors.torch import save_file
@@ -90,7 +101,10 @@ def _save(like: dict[str, Any], folder: Path, dtype: str, rows: dict[str, tuple[
     from .random_weights import scaled
 
     torch.manual_seed(0)
-    tensors = {name: scaled(name, torch.randn(t.shape)).to(getattr(torch, dtype)) for name, t in like.items()}
+    tensors = {
+        name: scaled(name, torch.randn(t.shape)).to(getattr(torch, dtype))
+        for name, t in like.items()
+    }
     for name, (row, scale) in (rows or {}).items():
         tensors[name][row] *= scale
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})

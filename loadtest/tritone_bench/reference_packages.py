@@ -31,7 +31,9 @@ Speak = Callable[[str], Iterator[Any]]
 def process(cores: Set[int] = frozenset(), *, makers: bool = True) -> ProcessPoolExecutor:
     """A fresh process, held to these cores if any are given."""
     if makers and not ((FOLDER / "qwen_tts").is_dir() and find_spec("librosa")):
-        install = f"pip install 'tritone[makers]' && pip install --no-deps --target {FOLDER} {_PACKAGES}"
+        install = (
+            f"pip install 'tritone[makers]' && pip install --no-deps --target {FOLDER} {_PACKAGES}"
+        )
         raise MeasurementError(f"this needs the makers' own packages: {install}")
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare, (cores, makers))
 
@@ -49,9 +51,18 @@ def time_speech(adapter: tuple[Any, ...], text: str) -> dict[str, float]:
     """`adapter` is a cached function that gives a `Speak`, and its arguments. Memory is this process's."""
     speak, started = adapter[0](*adapter[1:]), time.perf_counter()
     chunks = [(time.perf_counter() - started, len(chunk)) for chunk in speak(text) if len(chunk)]
-    audio_s, status = sum(samples for _, samples in chunks) / _RATE, Path("/proc/self/status").read_text()
-    peak, held = (int(kilobytes) * 1024 / 1e6 for kilobytes in re.findall(r"Vm(?:HWM|RSS):\s*(\d+)", status))
-    times = {"audio_s": audio_s, "speed": audio_s / chunks[-1][0], "first_audio_ms": 1000 * chunks[0][0]}
+    audio_s, status = (
+        sum(samples for _, samples in chunks) / _RATE,
+        Path("/proc/self/status").read_text(),
+    )
+    peak, held = (
+        int(kilobytes) * 1024 / 1e6 for kilobytes in re.findall(r"Vm(?:HWM|RSS):\s*(\d+)", status)
+    )
+    times = {
+        "audio_s": audio_s,
+        "speed": audio_s / chunks[-1][0],
+        "first_audio_ms": 1000 * chunks[0][0],
+    }
     return times | {"memory_mb": held, "peak_mb": peak}
 
 
@@ -85,7 +96,9 @@ def pocket_config(config: Path | str) -> dict[str, Any]:
     import yaml
 
     return yaml.safe_load(
-        (config if isinstance(config, Path) else FOLDER / f"pocket_tts/config/{config}.yaml").read_bytes()
+        (
+            config if isinstance(config, Path) else FOLDER / f"pocket_tts/config/{config}.yaml"
+        ).read_bytes()
     )
 
 

@@ -51,7 +51,10 @@ def simulations(seconds: float, results: Path | None = None) -> dict[str, dict[s
         with skeleton(model) as bundle:
             costs = given.get(model) or costs_of.estimated(model, bundle)
             runs = {
-                profile: {load.name: simulate(bundle, costs, profile, load, seconds) for load in loads(bundle.family)}
+                profile: {
+                    load.name: simulate(bundle, costs, profile, load, seconds)
+                    for load in loads(bundle.family)
+                }
                 for profile in PROFILES
             }
         found[model] = {"simulation": f"A SIMULATION of {model}, from {costs.source}", "runs": runs}
@@ -64,15 +67,23 @@ def skeleton(model: str) -> Iterator[Bundle]:
         yield StandIn.of(model).skeleton(Path(folder))
 
 
-def simulate(bundle: Bundle, costs: Costs, profile: str, load: Load, seconds: float, **settings: Any) -> Figures:
+def simulate(
+    bundle: Bundle, costs: Costs, profile: str, load: Load, seconds: float, **settings: Any
+) -> Figures:
     with ThreadPoolExecutor(1) as codec_thread:
-        machine = _Machine(bundle, costs, Settings(slots=costs.slots, profile=profile, **settings), codec_thread)
-        machine.serve([Plan(0, TEXTS[0], 0)], load.options)  # as `serve` speaks once before it takes callers
+        machine = _Machine(
+            bundle, costs, Settings(slots=costs.slots, profile=profile, **settings), codec_thread
+        )
+        machine.serve(
+            [Plan(0, TEXTS[0], 0)], load.options
+        )  # as `serve` speaks once before it takes callers
         return figures(machine.serve(load.plans(seconds), load.options))
 
 
 class _Machine:
-    def __init__(self, bundle: Bundle, costs: Costs, settings: Settings, codec_thread: Executor) -> None:
+    def __init__(
+        self, bundle: Bundle, costs: Costs, settings: Settings, codec_thread: Executor
+    ) -> None:
         self._codec_thread = codec_thread
         self.now = 0.0
         self.sent_until = 0.0
@@ -82,7 +93,9 @@ class _Machine:
         self._rows = {"temporal": Rows(costs.slots), "codec": Rows(costs.slots)}
         self._random = np.random.default_rng(0)
         stages = Stages(self._temporal, self._frame, self._codec)
-        self._engine = Engine(bundle, stages, settings, gpu_policy(settings.profile, costs.slots), lambda: self.now)
+        self._engine = Engine(
+            bundle, stages, settings, gpu_policy(settings.profile, costs.slots), lambda: self.now
+        )
 
     def serve(self, plans: list[Plan], options: dict[str, Any]) -> list[Record]:
         start = self.now = max(self.now, self.sent_until)
@@ -99,7 +112,11 @@ class _Machine:
                 speaking.append(waiting.popleft()[1])
                 speaking[-1].call(self._engine, options)
             worked = self._engine.step() or self._engine.decode()
-            records += [listener.record(self._bundle.sample_rate) for listener in speaking if listener.outcome]
+            records += [
+                listener.record(self._bundle.sample_rate)
+                for listener in speaking
+                if listener.outcome
+            ]
             speaking = [listener for listener in speaking if not listener.outcome]
             if waiting and not (worked or speaking):
                 self.now = max(self.now, waiting[0][0])
@@ -124,7 +141,9 @@ class _Machine:
         return self._call("temporal", arrays, int(arrays["count"].max()))
 
     def _words(self, arrays: Arrays) -> Arrays:
-        return {"word": (self._random.random((len(arrays["rows"]), 1)) < _WORD_CHANCE).astype(np.int64)}
+        return {
+            "word": (self._random.random((len(arrays["rows"]), 1)) < _WORD_CHANCE).astype(np.int64)
+        }
 
     def _call(self, stage: str, arrays: Arrays, given_length: int) -> Shape:
         """Places the rows as a GPU stage does, and takes the time of its launch."""

@@ -28,13 +28,20 @@ if TYPE_CHECKING:
 
 QWEN, KYUTAI = "qwen-1.7b", "kyutai-1.6b"
 MODELS = QWEN, KYUTAI, "pocket", "qwen-0.6b", "kyutai-0.75b"
-SPEECH_FRAMES = 56  # 4.5 s, what a sentence takes. Random weights would never end, so this is forced
+SPEECH_FRAMES = (
+    56  # 4.5 s, what a sentence takes. Random weights would never end, so this is forced
+)
 _VOICE_FRAMES = 125
 _VOICES = ["ada", "bo"]
 _TEXTS = [*SENTENCES, string.ascii_letters + string.digits + "'", *["assistant\nuser"] * 99]
 _VOCABULARY = 600  # on our sentences, this gives about as many tokens a word as the real ones
 
-_TINY_BLOCK = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16, "intermediate_size": 72}
+_TINY_BLOCK = {
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "intermediate_size": 72,
+}
 _TINY: dict[str, dict[str, Any]] = {
     "qwen": {
         "talker_config": {
@@ -74,12 +81,21 @@ _TINY: dict[str, dict[str, Any]] = {
         "depformer_dim_feedforward": 96,
         "mimi": {
             "seanet": {"dimension": 64, "n_filters": 4, "ratios": [8, 6, 5, 4]},
-            "transformer": {"num_heads": 2, "num_layers": 1, "dim_feedforward": 56, "context": 12, "max_period": 1e4},
+            "transformer": {
+                "num_heads": 2,
+                "num_layers": 1,
+                "dim_feedforward": 56,
+                "context": 12,
+                "max_period": 1e4,
+            },
             "quantizer": {"dimension": 14, "n_q": 4, "bins": 40},
         },
     },
     "pocket": {
-        "flow_lm": {"flow": {"depth": 2, "dim": 40}, "transformer": {"d_model": 48, "num_heads": 3, "num_layers": 2}},
+        "flow_lm": {
+            "flow": {"depth": 2, "dim": 40},
+            "transformer": {"d_model": 48, "num_heads": 3, "num_layers": 2},
+        },
         "mimi": {
             "seanet": {"n_filters": 4},
             "transformer": {"d_model": 64, "num_heads": 2, "context": 41, "dim_feedforward": 56},
@@ -102,7 +118,9 @@ class StandIn:
     def of(cls, model: str, tiny: bool = False) -> "StandIn":
         """`model` is one of MODELS."""
         family, _, size = model.partition("-")
-        config = {"qwen": _qwen_config, "kyutai": _kyutai_config, "pocket": _pocket_config}[family](size)
+        config = {"qwen": _qwen_config, "kyutai": _kyutai_config, "pocket": _pocket_config}[family](
+            size
+        )
         if tiny:
             return cls(family, merged(config, _TINY[family]), voice_frames=10)
         return cls(family, config, _VOICE_FRAMES)
@@ -120,27 +138,38 @@ class StandIn:
 
     def bundle(self) -> Bundle:
         """A whole one, exported into the cache."""
-        code = [digest(Path(__file__).with_name(name)) for name in ("stand_ins.py", "random_weights.py")]
+        code = [
+            digest(Path(__file__).with_name(name)) for name in ("stand_ins.py", "random_weights.py")
+        ]
         voices = [Voice(name, "", None, partial(self._voice, i)) for i, name in enumerate(_VOICES)]
         return build_model(self, code, voices, {})
 
     def tensors(self, stage: str, device: str, dtype: Any) -> dict[str, "Tensor"]:
         """The weights of the stage's network, made on the device. Temporal and depth have the same network."""
-        return {name: self._weight(name, shape, device).to(dtype) for name, shape in self.shapes(stage).items()}
+        return {
+            name: self._weight(name, shape, device).to(dtype)
+            for name, shape in self.shapes(stage).items()
+        }
 
     def weights(self) -> dict[str, Weights]:
         def read(name: str, shape: Any) -> Any:
             return self._weight(name, shape, "cpu").numpy()
 
         return {
-            stage: {name: Stored(shape, partial(read, name, shape)) for name, shape in self.shapes(stage).items()}
+            stage: {
+                name: Stored(shape, partial(read, name, shape))
+                for name, shape in self.shapes(stage).items()
+            }
             for stage in STAGES
         }
 
     def shapes(self, stage: str) -> dict[str, tuple[int, ...]]:
         from tritone_build.networks.catalog import network  # needs torch
 
-        return {name: tuple(weight.shape) for name, weight in network(stage, self.config, {}).named_parameters()}
+        return {
+            name: tuple(weight.shape)
+            for name, weight in network(stage, self.config, {}).named_parameters()
+        }
 
     def tokenizer(self) -> bytes:
         """Trained on our own sentences."""
@@ -148,9 +177,18 @@ class StandIn:
             from sentencepiece import SentencePieceTrainer
 
             model = io.BytesIO()
-            sizes: Any = {"vocab_size": _VOCABULARY, "hard_vocab_limit": False, "character_coverage": 1}
+            sizes: Any = {
+                "vocab_size": _VOCABULARY,
+                "hard_vocab_limit": False,
+                "character_coverage": 1,
+            }
             SentencePieceTrainer.train(
-                sentence_iterator=iter(_TEXTS), model_writer=model, model_type="bpe", pad_id=3, minloglevel=2, **sizes
+                sentence_iterator=iter(_TEXTS),
+                model_writer=model,
+                model_type="bpe",
+                pad_id=3,
+                minloglevel=2,
+                **sizes,
             )
             return model.getvalue()
         from tokenizers import ByteLevelBPETokenizer
@@ -176,10 +214,19 @@ class StandIn:
             return {"speaker": normal(config["talker_config"]["hidden_size"])}
         if self.family == "pocket":
             c = config["flow_lm"]["transformer"]
-            shape = c["num_layers"], c["num_heads"], self.voice_frames, c["d_model"] // c["num_heads"]
+            shape = (
+                c["num_layers"],
+                c["num_heads"],
+                self.voice_frames,
+                c["d_model"] // c["num_heads"],
+            )
             return {"keys": normal(shape), "values": normal(shape)}
         if config["cross_attention"]:
-            return {"speaker_wavs": normal((_VOICE_FRAMES, config["conditioners"]["speaker_wavs"]["tensor"]["dim"]))}
+            return {
+                "speaker_wavs": normal(
+                    (_VOICE_FRAMES, config["conditioners"]["speaker_wavs"]["tensor"]["dim"])
+                )
+            }
         return {"codes": random.integers(config["card"], size=(self.voice_frames, config["dep_q"]))}
 
 
@@ -199,5 +246,8 @@ def _kyutai_config(size: str) -> dict[str, Any]:
 
 def _pocket_config(_: str) -> dict[str, Any]:
     """It says at once that it has ended, and then speaks on for the forced length."""
-    ending = {"default_eos_threshold": -1e9, "model_recommended_frames_after_eos": SPEECH_FRAMES - 6}
+    ending = {
+        "default_eos_threshold": -1e9,
+        "model_recommended_frames_after_eos": SPEECH_FRAMES - 6,
+    }
     return pocket.checked_config(pocket_published.config("english"), "english") | ending

@@ -20,12 +20,18 @@ _POSITION = 200  # of a stream in a model that takes a prompt
 def step_times(bundle: Bundle, ways: Sequence[str], device: str, runs: int) -> dict[str, Any]:
     """Medians in ms, by way, stage and batch size. A call runs from its inputs on the host to its outputs there."""
     times: dict[str, Any] = {way: {} for way in ways}
-    for way, name in tqdm([(way, name) for way in ways for name in STAGES], "Compiling and timing", disable=None):
+    for way, name in tqdm(
+        [(way, name) for way in ways for name in STAGES], "Compiling and timing", disable=None
+    ):
         stage = _load(way, bundle, name, device)
-        times[way][name] = {str(batch): _median_ms(_call(stage, batch), runs * _CALLS_A_RUN) for batch in BATCHES}
+        times[way][name] = {
+            str(batch): _median_ms(_call(stage, batch), runs * _CALLS_A_RUN) for batch in BATCHES
+        }
         del stage  # before the next takes its memory
     for stages in times.values():
-        stages["all"] = {str(batch): sum(stages[name][str(batch)] for name in STAGES) for batch in BATCHES}
+        stages["all"] = {
+            str(batch): sum(stages[name][str(batch)] for name in STAGES) for batch in BATCHES
+        }
     return {"device": _name(device), "calls": runs * _CALLS_A_RUN, "step_ms": times}
 
 
@@ -39,7 +45,10 @@ def report(results: dict[str, Any]) -> str:
     for stage in (*STAGES, "all"):
         for batch in map(str, BATCHES):
             row = [stages[stage][batch] for stages in times.values()]
-            lines.append(f"{stage:9} batch {batch:3}" + "".join(f"{ms:11.2f} {row[0] / ms:5.1f}x" for ms in row))
+            lines.append(
+                f"{stage:9} batch {batch:3}"
+                + "".join(f"{ms:11.2f} {row[0] / ms:5.1f}x" for ms in row)
+            )
     return "\n".join(lines)
 
 
@@ -54,14 +63,21 @@ def _load(way: str, bundle: Bundle, name: str, device: str) -> PooledStage:
         return TensorRtStage(bundle, name, max(BATCHES), device)
     from tritone_backend.runtimes.gpu.torch import TorchStage
 
-    return TorchStage(bundle, name, max(BATCHES), device, fused=way != "eager", graphs=way == "graphed")
+    return TorchStage(
+        bundle, name, max(BATCHES), device, fused=way != "eager", graphs=way == "graphed"
+    )
 
 
 def _call(stage: PooledStage, batch: int) -> Callable[[], float]:
     """Times one step or frame for each of `batch` streams. No graph's work depends on its inputs' values."""
-    random, specs = np.random.default_rng(0), graph.inputs(stage.bundle.graph(stage.name), stage.bundle.frames_a_call)
+    random, specs = (
+        np.random.default_rng(0),
+        graph.inputs(stage.bundle.graph(stage.name), stage.bundle.frames_a_call),
+    )
     inputs = {
-        name: np.ones((batch, *shape), np.int64) if whole else random.random((batch, *shape), np.float32)
+        name: np.ones((batch, *shape), np.int64)
+        if whole
+        else random.random((batch, *shape), np.float32)
         for name, (shape, whole) in specs.items()
         if not name.startswith(STATE)
     }

@@ -2,4 +2,6 @@
 
 import os
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports its use over the network
+os.environ.setdefault(
+    "ORT_DISABLE_TELEMETRY", "1"
+)  # or ONNX Runtime reports its use over the network

@@ -15,7 +15,16 @@ import numpy as np
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
-from tritone import BusyError, Chunk, Client, InternalError, InvalidError, Speech, TritoneError, UnavailableError
+from tritone import (
+    BusyError,
+    Chunk,
+    Client,
+    InternalError,
+    InvalidError,
+    Speech,
+    TritoneError,
+    UnavailableError,
+)
 from tritone._speech import join_chunks
 from tritone._utterance import told_error
 from tritone.wire import COMPLETE
@@ -52,10 +61,14 @@ class GatewayClient:
 
 
 class _Stream:
-    def __init__(self, url: str, idle: list[Any], text: Iterable[str], options: dict[str, Any]) -> None:
+    def __init__(
+        self, url: str, idle: list[Any], text: Iterable[str], options: dict[str, Any]
+    ) -> None:
         self._idle = idle
         self._url, self._text, self._options, self._cancelled = url, text, options, False
-        self._headers = {"authorization": f"Bearer {key}"} if (key := os.environ.get("TRITONE_API_KEY")) else {}
+        self._headers = (
+            {"authorization": f"Bearer {key}"} if (key := os.environ.get("TRITONE_API_KEY")) else {}
+        )
         self._hang_up: Callable[[], object] = lambda: None
 
     def cancel(self) -> None:
@@ -65,7 +78,9 @@ class _Stream:
 
     def __iter__(self) -> Iterator[Chunk]:
         try:
-            for data, reason in self._by_socket() if self._url.startswith("ws") else self._by_request():
+            for data, reason in (
+                self._by_socket() if self._url.startswith("ws") else self._by_request()
+            ):
                 if self._cancelled:
                     return
                 yield Chunk(np.frombuffer(data, "<i2"), _RATE, [], reason=reason)
@@ -77,16 +92,24 @@ class _Stream:
 
     def _by_request(self) -> Iterator[tuple[bytes, str | None]]:
         """It must wait for the whole text."""
-        body, url = {"input": "".join(self._text), "response_format": "pcm"} | self._options, urlsplit(self._url)
+        body, url = (
+            {"input": "".join(self._text), "response_format": "pcm"} | self._options,
+            urlsplit(self._url),
+        )
         kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
         with closing(kind(url.netloc, timeout=_TIMEOUT_S)) as connection:
             headers = self._headers | {"content-type": "application/json"}
-            connection.request("POST", f"{url.path}/v1/audio/speech", json.dumps(body).encode(), headers)
+            connection.request(
+                "POST", f"{url.path}/v1/audio/speech", json.dumps(body).encode(), headers
+            )
             self._hang_up = lambda: connection.sock and connection.sock.shutdown(socket.SHUT_RDWR)
             if (response := connection.getresponse()).status != 200:
                 raise _refusal(response.status, response.read())
             while data := response.read1(1 << 20):
-                yield data + response.read(1) if len(data) % 2 else data, None  # read(0) would wait for a chunk
+                yield (
+                    data + response.read(1) if len(data) % 2 else data,
+                    None,
+                )  # read(0) would wait for a chunk
             yield b"", COMPLETE
 
     def _by_socket(self) -> Iterator[tuple[bytes, str | None]]:
@@ -106,7 +129,9 @@ class _Stream:
         threading.Thread(target=write, daemon=True).start()
         while (message := json.loads(websocket.recv(_TIMEOUT_S)))["type"] != "done":
             if message["type"] == "error":
-                raise told_error(f"{message['kind']}: {message['message']}") or UnavailableError(message["message"])
+                raise told_error(f"{message['kind']}: {message['message']}") or UnavailableError(
+                    message["message"]
+                )
             if message["type"] == "audio":
                 yield base64.b64decode(message["audio"]), None
         self._hang_up = lambda: None

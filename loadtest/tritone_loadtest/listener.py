@@ -30,7 +30,9 @@ class Record:
     lag_s: float = 0.0  # until the generator sent it
     audible_s: float | None = None
     underruns: int = 0
-    chunks: list[tuple[float, float]] = field(default_factory=list)  # when each came, and how long it plays
+    chunks: list[tuple[float, float]] = field(
+        default_factory=list
+    )  # when each came, and how long it plays
     seed: int = 0
     audio: str | None = None  # its file, where audio is kept
 
@@ -43,7 +45,9 @@ class Record:
         return self.outcome not in (COMPLETE, BARGED_IN, REFUSED)
 
 
-def listen(client: "Client", plan: Plan, due_at: float, words_a_second: float, **options: Any) -> tuple[Record, Speech]:
+def listen(
+    client: "Client", plan: Plan, due_at: float, words_a_second: float, **options: Any
+) -> tuple[Record, Speech]:
     """`due_at` is on the clock of `time.monotonic`."""
     lag_s, outcome, rate = time.monotonic() - due_at, BARGED_IN, 1
     text = _paced(plan.text, due_at, words_a_second) if plan.paced else plan.text
@@ -65,7 +69,9 @@ def listen(client: "Client", plan: Plan, due_at: float, words_a_second: float, *
     return record, Speech(audio, rate, [], record.outcome)
 
 
-def heard(plan: Plan, arrivals: list[Arrival], rate: int, outcome: str, ended_s: float, lag_s: float) -> Record:
+def heard(
+    plan: Plan, arrivals: list[Arrival], rate: int, outcome: str, ended_s: float, lag_s: float
+) -> Record:
     """Plays a request's chunks as they arrived."""
     played = play(arrivals, rate)
     if outcome in (COMPLETE, BARGED_IN) and played.broken:
@@ -73,7 +79,17 @@ def heard(plan: Plan, arrivals: list[Arrival], rate: int, outcome: str, ended_s:
     elif outcome == COMPLETE and played.audible_s is None:
         outcome = "nothing was audible"
     chunks = [(at, len(audio) / rate) for at, audio in arrivals]
-    return Record(plan.due_s, plan.text, outcome, ended_s, lag_s, played.audible_s, played.underruns, chunks, plan.seed)
+    return Record(
+        plan.due_s,
+        plan.text,
+        outcome,
+        ended_s,
+        lag_s,
+        played.audible_s,
+        played.underruns,
+        chunks,
+        plan.seed,
+    )
 
 
 def _paced(text: str, due_at: float, words_a_second: float) -> Iterator[str]:

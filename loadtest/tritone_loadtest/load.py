@@ -34,9 +34,23 @@ class Load:
     def run(self, rate: float, audio: Path | None = None) -> list[Record]:
         """Every request, the warm-up's too, in the order they were due. `audio` gets a list for `tritone score`."""
         seconds = self.warm_up_s + self.duration_s
-        flags = {"host": self.url, "users": self.workers, "spawn-rate": self.workers, "rate": rate / self.workers}
-        flags |= {"seconds": seconds, "seed": self.seed, "words-a-second": self.words_a_second, "voice": self.voice}
-        flags |= {"tts-model": self.model, "prompts": self.prompts and self.prompts.resolve(), "exit-code-on-error": 0}
+        flags = {
+            "host": self.url,
+            "users": self.workers,
+            "spawn-rate": self.workers,
+            "rate": rate / self.workers,
+        }
+        flags |= {
+            "seconds": seconds,
+            "seed": self.seed,
+            "words-a-second": self.words_a_second,
+            "voice": self.voice,
+        }
+        flags |= {
+            "tts-model": self.model,
+            "prompts": self.prompts and self.prompts.resolve(),
+            "exit-code-on-error": 0,
+        }
         flags["retries"] = self.retries
         if audio:
             audio.mkdir(parents=True, exist_ok=True)
@@ -44,18 +58,42 @@ class Load:
         if self.workers > 1:
             with socket.create_server(("127.0.0.1", 0)) as free:
                 port = free.getsockname()[1]
-            flags |= {"processes": self.workers, "master-bind-host": "127.0.0.1", "master-bind-port": port}
+            flags |= {
+                "processes": self.workers,
+                "master-bind-host": "127.0.0.1",
+                "master-bind-port": port,
+            }
             flags |= {"master-port": port, "expect-workers-max-wait": 60}
-        command = [sys.executable, "-m", "locust", "-f", str(LOCUSTFILE), "--headless", "--only-summary"]
+        command = [
+            sys.executable,
+            "-m",
+            "locust",
+            "-f",
+            str(LOCUSTFILE),
+            "--headless",
+            "--only-summary",
+        ]
         command += [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
-        with tempfile.TemporaryDirectory(prefix="tritone-") as scratch:  # where no locust.conf of the user's is
+        with tempfile.TemporaryDirectory(
+            prefix="tritone-"
+        ) as scratch:  # where no locust.conf of the user's is
             (path := Path(scratch, "records")).touch()
-            _call([*command, f"--records={path}", self.kind.title()], scratch, seconds + _LAST_REQUEST_S)
+            _call(
+                [*command, f"--records={path}", self.kind.title()],
+                scratch,
+                seconds + _LAST_REQUEST_S,
+            )
             records = [Record(**json.loads(line)) for line in path.read_text("utf-8").splitlines()]
         records.sort(key=lambda record: record.due_s)
         if audio:
-            rows = [{"text": r.text, "audio": r.audio} for r in records if r.audio and r.due_s >= self.warm_up_s]
-            (audio / "clips.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
+            rows = [
+                {"text": r.text, "audio": r.audio}
+                for r in records
+                if r.audio and r.due_s >= self.warm_up_s
+            ]
+            (audio / "clips.jsonl").write_text(
+                "".join(json.dumps(row) + "\n" for row in rows), "utf-8"
+            )
         return records
 
 
@@ -69,11 +107,15 @@ def highest_rate(holds: Callable[[float], bool], rate: float) -> float | None:
 
 
 def _call(command: list[str], folder: str, timeout_s: float) -> None:
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as locust:
+    with subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as locust:
         try:
             log = locust.communicate(timeout=timeout_s)[0]
         except subprocess.TimeoutExpired:
-            raise MeasurementError(f"requests were still open {_LAST_REQUEST_S} s after the last was due") from None
+            raise MeasurementError(
+                f"requests were still open {_LAST_REQUEST_S} s after the last was due"
+            ) from None
         finally:
             locust.terminate()
     if locust.returncode:

@@ -35,11 +35,15 @@ _numbers: Iterator[int] = itertools.count()
 @events.init_command_line_parser.add_listener
 def _arguments(parser: Any) -> None:
     parser.add_argument("--rate", type=float, default=1.0, help="requests a second from each user")
-    parser.add_argument("--seconds", type=float, default=0.0, help="for how long callers arrive; 0 has no end")
+    parser.add_argument(
+        "--seconds", type=float, default=0.0, help="for how long callers arrive; 0 has no end"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--words-a-second", type=float, default=30.0, help="the LLM's pace")
     parser.add_argument("--tts-model", default="tts", help="the model's name in Triton")
-    parser.add_argument("--retries", type=int, default=0, help="of a gRPC stream that has heard nothing")
+    parser.add_argument(
+        "--retries", type=int, default=0, help="of a gRPC stream that has heard nothing"
+    )
     parser.add_argument("--voice", default="default")
     for flag, meaning in {
         "--prompts": "a file of texts, on each worker",
@@ -84,17 +88,27 @@ class _Callers(User):
     @task
     def arrive(self) -> None:
         options, runner = self.environment.parsed_options, self.environment.runner
-        self.seed, self.speaking = f"{options.seed}-{runner.worker_index}-{next(_numbers)}", gevent.pool.Group()
+        self.seed, self.speaking = (
+            f"{options.seed}-{runner.worker_index}-{next(_numbers)}",
+            gevent.pool.Group(),
+        )
         try:
-            texts = [prompt.text for prompt in read_prompts(Path(options.prompts) if options.prompts else None)]
+            texts = [
+                prompt.text
+                for prompt in read_prompts(Path(options.prompts) if options.prompts else None)
+            ]
             with client_for(self.host, options.tts_model, options.retries) as self.client:
                 with suppress(TritoneError):
                     self.client.speak("")  # connecting is not timed
                 self.started = time.monotonic()
-                for plans in calls(self.kind, texts, options.rate, options.seconds or math.inf, self.seed):
+                for plans in calls(
+                    self.kind, texts, options.rate, options.seconds or math.inf, self.seed
+                ):
                     gevent.sleep(self.started + plans[0].due_s - time.monotonic())
                     for plan in plans:
-                        self.speaking.spawn(self.request, plan, len(self.speaking) >= _MAX_IN_FLIGHT)
+                        self.speaking.spawn(
+                            self.request, plan, len(self.speaking) >= _MAX_IN_FLIGHT
+                        )
                 self.speaking.join()
         except Exception as error:  # Locust would run the task again, without end
             self.report(Record(0, "", f"the generator failed: {error}", 0))
@@ -106,18 +120,28 @@ class _Callers(User):
     def request(self, plan: Plan, crowded: bool) -> None:
         options, due_at = self.environment.parsed_options, self.started + plan.due_s
         if crowded:
-            self.report(Record(plan.due_s, plan.text, f"not sent: {_MAX_IN_FLIGHT:,} requests are in flight", 0))
+            self.report(
+                Record(
+                    plan.due_s, plan.text, f"not sent: {_MAX_IN_FLIGHT:,} requests are in flight", 0
+                )
+            )
             return
         if (wait_s := due_at - time.monotonic()) > 0:
             gevent.sleep(wait_s)
-        record, speech = listen(self.client, plan, due_at, options.words_a_second, voice=options.voice)
+        record, speech = listen(
+            self.client, plan, due_at, options.words_a_second, voice=options.voice
+        )
         if options.save_audio and record.outcome == COMPLETE:
             record = replace(record, audio=f"{self.seed}-{plan.due_s:.6f}.wav")
             speech.save(Path(options.save_audio, str(record.audio)))
         self.report(record)
 
     def report(self, record: Record) -> None:
-        problem = record.outcome if record.failed or record.outcome == REFUSED else "underrun" * bool(record.underruns)
+        problem = (
+            record.outcome
+            if record.failed or record.outcome == REFUSED
+            else "underrun" * bool(record.underruns)
+        )
         self.environment.runner.send_message("record", asdict(record))
         self.environment.events.request.fire(
             request_type=self.kind,

@@ -17,7 +17,9 @@ _BLOCK = 16  # windows
 
 @dataclass(frozen=True)
 class Playback:
-    audible_s: float | None  # from the request until the player reaches sound; None if it never does
+    audible_s: (
+        float | None
+    )  # from the request until the player reaches sound; None if it never does
     underruns: int
     broken: bool = False  # by one stall of over 0.5 s, or over 1 s in all
 
@@ -28,7 +30,9 @@ def onset(audio: NDArray[np.int16], sample_rate: int) -> int | None:
     if len(audio) < size:
         return None
     windows = np.lib.stride_tricks.sliding_window_view(audio, size)[::hop]
-    for first in range(0, len(windows), _BLOCK):  # a load test cannot spare the time to look at all of it
+    for first in range(
+        0, len(windows), _BLOCK
+    ):  # a load test cannot spare the time to look at all of it
         loud = windows[first : first + _BLOCK + 1].std(axis=1) >= 32768 * 10 ** (_AUDIBLE_DBFS / 20)
         if len(both := np.flatnonzero(loud[:-1] & loud[1:])):
             return (first + int(both[0])) * hop
@@ -43,7 +47,10 @@ def play(arrivals: list[Arrival], sample_rate: int) -> Playback:
     first_sound = onset(np.concatenate([audio for _, audio in arrivals]), sample_rate)
     lengths = [len(audio) / sample_rate for _, audio in arrivals]
     starts = start_times([(at, length) for (at, _), length in zip(arrivals, lengths, strict=True)])
-    stalls = [start - (before + length) for start, before, length in zip(starts[1:], starts, lengths, strict=False)]
+    stalls = [
+        start - (before + length)
+        for start, before, length in zip(starts[1:], starts, lengths, strict=False)
+    ]
     audible_s, played = None, 0
     for start, (_, audio) in zip(starts, arrivals, strict=True):
         if first_sound is not None and played <= first_sound < played + len(audio):

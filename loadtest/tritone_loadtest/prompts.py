@@ -28,9 +28,13 @@ def read_prompts(path: Path | None) -> list[Prompt]:
     with path.open("rb") as file:
         if len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
             raise InvalidError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
-    text = "".join(decode([data], str(path), InvalidError)).replace("\r\n", "\n").replace("\r", "\n")
+    text = (
+        "".join(decode([data], str(path), InvalidError)).replace("\r\n", "\n").replace("\r", "\n")
+    )
     lines = {
-        number: line for number, raw in enumerate(text.split("\n"), 1) if (line := raw.strip("\ufeff\x1a").strip())
+        number: line
+        for number, raw in enumerate(text.split("\n"), 1)
+        if (line := raw.strip("\ufeff\x1a").strip())
     }
     if not lines:
         raise InvalidError(f"{path} holds no text")
@@ -56,7 +60,9 @@ def _json(line: str, number: str, folder: Path) -> Prompt:
     try:
         row = json.loads(line)
     except json.JSONDecodeError as error:
-        raise ValueError(f"it is not one JSON object ({error.msg} at column {error.colno})") from None
+        raise ValueError(
+            f"it is not one JSON object ({error.msg} at column {error.colno})"
+        ) from None
     if not isinstance(row, dict) or not isinstance(row.get("text"), str):
         raise ValueError('it must be a JSON object with a "text"')
     files = (folder / str(row[key]) if row.get(key) else None for key in ("audio", "reference"))
@@ -67,5 +73,7 @@ def _seed_tts(line: str, number: str, folder: Path) -> Prompt:
     """A fifth field, the human's recording of the text, is not used."""
     fields = [field.strip() for field in line.split("|")]
     if len(fields) not in (4, 5):
-        raise ValueError("it must be name|the voice's text|the voice's file|text, as in a Seed-TTS list")
+        raise ValueError(
+            "it must be name|the voice's text|the voice's file|text, as in a Seed-TTS list"
+        )
     return Prompt(fields[0].removesuffix(".wav"), fields[3], None, folder / fields[2])

@@ -19,10 +19,14 @@ class Plan:
     barge_in_s: float | None = None  # the listener cancels this long after it was due
 
 
-def calls(kind: str, texts: Sequence[str], rate: float, seconds: float, seed: str) -> Iterator[list[Plan]]:
+def calls(
+    kind: str, texts: Sequence[str], rate: float, seconds: float, seed: str
+) -> Iterator[list[Plan]]:
     """Poisson arrivals of callers, each with its requests, which come to `rate` a second."""
     chance, now = random.Random(seed), 0.0
-    while (now := now + chance.expovariate(rate / (_TURNS if kind == "conversation" else 1))) < seconds:
+    while (
+        now := now + chance.expovariate(rate / (_TURNS if kind == "conversation" else 1))
+    ) < seconds:
         if kind == "conversation":
             yield [plan for plan in _conversation(now, texts, chance) if plan.due_s < seconds]
         else:

@@ -8,7 +8,9 @@ if TYPE_CHECKING:
 
 __all__ = ["LocalEngine"]
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports its use over the network
+os.environ.setdefault(
+    "ORT_DISABLE_TELEMETRY", "1"
+)  # or ONNX Runtime reports its use over the network
 
 
 def __getattr__(name: str) -> Any:

@@ -12,12 +12,16 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-MAX_WAITING_LINES = 10_000  # then lines are dropped: a log that nobody reads must not stop the speech
+MAX_WAITING_LINES = (
+    10_000  # then lines are dropped: a log that nobody reads must not stop the speech
+)
 _logger = logging.getLogger("tritone")
 _lines: queue.Queue[bytes] = queue.Queue(MAX_WAITING_LINES)
 
 
-def log(event: str, level: int = logging.INFO, error: BaseException | None = None, **fields: Any) -> None:
+def log(
+    event: str, level: int = logging.INFO, error: BaseException | None = None, **fields: Any
+) -> None:
     _logger.log(level, event, exc_info=error, extra={"fields": fields})
 
 
@@ -54,7 +58,10 @@ class _Handler(logging.Handler):
         line = {"time": at, "level": record.levelname.lower(), "event": record.getMessage().strip()}
         line |= getattr(record, "fields", {})
         if error := record.exc_info and record.exc_info[1]:  # its message could quote a caller
-            places = [f"{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)]
+            places = [
+                f"{frame.filename}:{frame.lineno}"
+                for frame in traceback.extract_tb(error.__traceback__)
+            ]
             line |= {"error": type(error).__name__, "at": " < ".join(reversed(places[-8:]))}
         pass_on(json.dumps(line).encode() + b"\n")
 

@@ -16,7 +16,12 @@ from .voices.store import DEFAULT_VOICE, Voices
 _VOICES = "voice", "second_voice"
 _TEXTS = "language", "instruction"
 _RANGES: dict[str, tuple[float, float]] = {"speed": (0.25, 4)}
-_RANGES |= {"seed": (0, 2**64 - 1), "temperature": (0, 2), "max_hold_ms": (0, 3_600_000), "guidance": (1, 10)}
+_RANGES |= {
+    "seed": (0, 2**64 - 1),
+    "temperature": (0, 2),
+    "max_hold_ms": (0, 3_600_000),
+    "guidance": (1, 10),
+}
 _MAX_PRONUNCIATIONS, _MAX_PRONUNCIATION_CHARS = 1000, 200
 
 
@@ -29,9 +34,13 @@ class Options:
     flush_mid_sentence: bool = False  # ...if it ends a sentence, or if this is set
     guidance: float | None = None  # None is the model's own
     second_voice: str | None = None
-    language: str | None = None  # as a code, once it is checked. None is the model's own, or its guess
+    language: str | None = (
+        None  # as a code, once it is checked. None is the model's own, or its guess
+    )
     instruction: str | None = None  # how to speak, or what voice to make up
-    whole_text: bool | None = None  # each passage is read to its end before it is spoken. None is the model's choice
+    whole_text: bool | None = (
+        None  # each passage is read to its end before it is spoken. None is the model's choice
+    )
     normalize: bool = True
     pronunciations: dict[str, str] = field(default_factory=dict)
     speed: float = 1
@@ -42,7 +51,9 @@ class Options:
         known = [f.name for f in fields(cls)]
         for key, value in values.items():
             if key not in known:
-                raise InvalidError(f"unknown option {reprlib.repr(key)}; the options are {', '.join(known)}")
+                raise InvalidError(
+                    f"unknown option {reprlib.repr(key)}; the options are {', '.join(known)}"
+                )
             if value is not None and (problem := _problem(key, value)):
                 raise InvalidError(problem)
         given = {key: value for key, value in values.items() if value is not None}
@@ -75,7 +86,11 @@ def pronunciations_problem(value: Any) -> str | None:
         return f"pronunciations must map at most {_MAX_PRONUNCIATIONS:,} written words to how each is said"
     for written, said in value.items():
         shown = reprlib.repr(written)
-        texts = isinstance(written, str) and isinstance(said, str) and not SURROGATE.search(written + said)
+        texts = (
+            isinstance(written, str)
+            and isinstance(said, str)
+            and not SURROGATE.search(written + said)
+        )
         if not texts or len(said) > _MAX_PRONUNCIATION_CHARS:
             return f"the pronunciation of {shown} must be text of up to {_MAX_PRONUNCIATION_CHARS} characters"
         if len(written.split()) != 1 or len(written) > MAX_WORD_CHARS:
@@ -88,7 +103,11 @@ def _problem(key: str, value: Any) -> str | None:
     if key in _VOICES:
         return None if isinstance(value, str) else f"unknown voice {shown}: give its name"
     if key in _TEXTS:
-        return None if isinstance(value, str) and not SURROGATE.search(value) else f"{key} must be text, not {shown}"
+        return (
+            None
+            if isinstance(value, str) and not SURROGATE.search(value)
+            else f"{key} must be text, not {shown}"
+        )
     if key == "pronunciations":
         return pronunciations_problem(value)
     if key not in _RANGES:

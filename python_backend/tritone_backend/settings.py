@@ -31,10 +31,14 @@ class Settings:
     device: str = ""
     profile: str = "balanced"
     float32: bool = False  # no int8 on a CPU
-    max_queued_s: float = 300.0  # of audio that a stream's reader has not taken; then the stream waits...
+    max_queued_s: float = (
+        300.0  # of audio that a stream's reader has not taken; then the stream waits...
+    )
     read_timeout_s: float = 300.0  # ...for this long
     stall_timeout_s: float = 0.0  # for a stage's call. 0 chooses one for the model's speed
-    max_load: float = 0.0  # the share of real time that streams are admitted up to. 0 is the profile's
+    max_load: float = (
+        0.0  # the share of real time that streams are admitted up to. 0 is the profile's
+    )
     no_inline_stages: bool = False  # keeps the stages as Triton models, whatever the profile
 
     def __post_init__(self) -> None:
@@ -43,15 +47,21 @@ class Settings:
         if not 0 < self.idle_timeout_s <= MAX_IDLE_TIMEOUT_S:
             raise ValueError(f"the idle timeout must be over 0 and at most {MAX_IDLE_TIMEOUT_S} s")
         if not (1 <= self.max_queued_s <= MAX_WAIT_S and 1 <= self.read_timeout_s <= MAX_WAIT_S):
-            raise ValueError(f"the most queued audio and the read timeout must be from 1 to {MAX_WAIT_S:,} s")
+            raise ValueError(
+                f"the most queued audio and the read timeout must be from 1 to {MAX_WAIT_S:,} s"
+            )
         if not 0 <= self.stall_timeout_s <= MAX_WAIT_S:
             raise ValueError(f"the stall timeout must be from 0 to {MAX_WAIT_S:,} s")
         if not 0 <= self.max_load <= MAX_LOAD:
             raise ValueError(f"the most load must be from 0 to {MAX_LOAD}, not {self.max_load:g}")
         if self.runtime not in ("", *RUNTIMES):
-            raise ValueError(f"the runtime must be one of {', '.join(RUNTIMES)}, not {self.runtime!r}")
+            raise ValueError(
+                f"the runtime must be one of {', '.join(RUNTIMES)}, not {self.runtime!r}"
+            )
         if self.profile not in PROFILES:
-            raise ValueError(f"the profile must be one of {', '.join(PROFILES)}, not {self.profile!r}")
+            raise ValueError(
+                f"the profile must be one of {', '.join(PROFILES)}, not {self.profile!r}"
+            )
         if self.inline_stages and self.no_inline_stages:
             raise ValueError("inline_stages and no_inline_stages cannot both be set")
         if not re.fullmatch(r"|cpu|cuda(:[0-9]{1,3})?", self.device):
@@ -84,8 +94,12 @@ class Settings:
 
         def get(name: str, default: Any) -> Any:
             text = parameters.get(name) or os.environ.get(f"TRITONE_{name.upper()}") or str(default)
-            return text.lower() in ("1", "true") if isinstance(default, bool) else type(default)(text)
+            return (
+                text.lower() in ("1", "true") if isinstance(default, bool) else type(default)(text)
+            )
 
         if not get("bundle", ""):
-            raise ValueError('no bundle is set: run `export TRITONE_BUNDLE="$(tritone build builtin)"` first')
+            raise ValueError(
+                'no bundle is set: run `export TRITONE_BUNDLE="$(tritone build builtin)"` first'
+            )
         return cls(**{field.name: get(field.name, field.default) for field in fields(cls)})

@@ -40,7 +40,11 @@ def shapes(bundle: Bundle, stage: str, operation: str, slots: int, open_ended: b
     if stage == "codec":
         chunks = CHUNK_FRAMES if open_ended else [1]
         ahead = bundle.lookahead_frames
-        return [Shape(rows, frames + ahead) for frames in chunks for rows in chunk_batches(slots, frames)]
+        return [
+            Shape(rows, frames + ahead)
+            for frames in chunks
+            for rows in chunk_batches(slots, frames)
+        ]
     steps = [Shape(rows, 1) for rows in batches(slots)]
     if not open_ended:
         return steps

@@ -56,4 +56,6 @@ class Stages:
 
     @classmethod
     def chain(cls, temporal: Stage, depth: Stage, codec: Stage) -> "Stages":
-        return cls(temporal, lambda operation, arrays: depth(operation, temporal(operation, arrays)), codec)
+        return cls(
+            temporal, lambda operation, arrays: depth(operation, temporal(operation, arrays)), codec
+        )

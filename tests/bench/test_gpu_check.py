@@ -20,7 +20,16 @@ from tritone_build.networks.attention import Mask
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a GPU server runs on Linux")
 
 # Of what a machine for GPU work usually has, all that the check may use. It lacks every other package of ours.
-BARE = "numpy>=2", "onnx", "safetensors", "sentencepiece", "tokenizers<1", "huggingface-hub<2", "pyyaml", "torch"
+BARE = (
+    "numpy>=2",
+    "onnx",
+    "safetensors",
+    "sentencepiece",
+    "tokenizers<1",
+    "huggingface-hub<2",
+    "pyyaml",
+    "torch",
+)
 NO_NETWORK = "unshare", "--map-root-user", "--net"
 
 
@@ -43,13 +52,25 @@ def bare_python(tmp_path):
     return python
 
 
-def test_it_passes_on_a_bare_machine_with_no_network_and_the_simulation_takes_its_costs(bare_python, tmp_path):
+def test_it_passes_on_a_bare_machine_with_no_network_and_the_simulation_takes_its_costs(
+    bare_python, tmp_path
+):
     if subprocess.call([*NO_NETWORK, "true"]):
         pytest.skip("this system lets no user make a network namespace")
     for missing in ("platformdirs", "unicode_rbnf", "av", "tritonclient", "tritone"):
-        assert subprocess.call([bare_python, "-c", f"import {missing}"], stderr=subprocess.DEVNULL), missing
+        assert subprocess.call(
+            [bare_python, "-c", f"import {missing}"], stderr=subprocess.DEVNULL
+        ), missing
 
-    result = gpu_check(bare_python, "--device", "cpu", "--tiny", "--json", tmp_path / "out.json", wrapper=NO_NETWORK)
+    result = gpu_check(
+        bare_python,
+        "--device",
+        "cpu",
+        "--tiny",
+        "--json",
+        tmp_path / "out.json",
+        wrapper=NO_NETWORK,
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     results = json.loads((tmp_path / "out.json").read_bytes())
     assert results["versions"]["numpy"].startswith("2.")
@@ -64,29 +85,51 @@ def test_it_passes_on_a_bare_machine_with_no_network_and_the_simulation_takes_it
         assert {"1/s", "10/s", "20/s", "burst"} <= parts[name]["loads"].keys()
         assert parts[name]["loads"]["burst"]["first_audio_mean_ms"] > 0
 
-    simulated = tritone("bench", "--simulate", "--costs", tmp_path / "out.json", "--seconds", 1, text=True)
-    assert "A SIMULATION of kyutai-1.6b, from the costs of tiny kyutai-1.6b/graphs on a CPU" in simulated.stdout
+    simulated = tritone(
+        "bench", "--simulate", "--costs", tmp_path / "out.json", "--seconds", 1, text=True
+    )
+    assert (
+        "A SIMULATION of kyutai-1.6b, from the costs of tiny kyutai-1.6b/graphs on a CPU"
+        in simulated.stdout
+    )
 
 
 def test_it_speaks_through_triton_where_that_is_installed(tmp_path):
-    flags = "--device", "cpu", "--tiny", "--only", "kyutai-1.6b/triton-balanced", "--json", tmp_path / "out.json"
+    flags = (
+        "--device",
+        "cpu",
+        "--tiny",
+        "--only",
+        "kyutai-1.6b/triton-balanced",
+        "--json",
+        tmp_path / "out.json",
+    )
     result = gpu_check(sys.executable, *flags)
     assert result.returncode == 0, result.stdout + result.stderr
     (part,) = json.loads((tmp_path / "out.json").read_bytes())["parts"].values()
     assert part["loads"]["burst"]["first_audio_mean_ms"] > 0
 
 
-def test_a_stage_that_computes_wrongly_fails_its_part_and_the_rest_of_the_part_goes_on(tmp_path, monkeypatch, capsys):
+def test_a_stage_that_computes_wrongly_fails_its_part_and_the_rest_of_the_part_goes_on(
+    tmp_path, monkeypatch, capsys
+):
     def wrong_in_half_precision(mask, queries, keys, values):
-        return attend(mask, queries, keys, values.flip(3) if values.dtype == torch.bfloat16 else values)
+        return attend(
+            mask, queries, keys, values.flip(3) if values.dtype == torch.bfloat16 else values
+        )
 
     attend = Mask.attend
     monkeypatch.setattr(Mask, "attend", wrong_in_half_precision)
     check = Check("qwen-1.7b", "cpu", True, tmp_path)
     check.run("graphs")
-    news = [json.loads(line.removeprefix(report.NEWS)) for line in capsys.readouterr().out.splitlines()]
+    news = [
+        json.loads(line.removeprefix(report.NEWS)) for line in capsys.readouterr().out.splitlines()
+    ]
     errors = [what for item in news for what in item.get("errors", ())]
-    assert check.status == "failed" and errors == ["temporal against float32", "depth against float32"]
+    assert check.status == "failed" and errors == [
+        "temporal against float32",
+        "depth against float32",
+    ]
     assert "loads" in news[-1]
 
 
@@ -104,7 +147,9 @@ esac
     monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
     monkeypatch.setattr(runner, "PART_LIMIT_S", 3)
     parts = ["qwen-1.7b/graphs", "kyutai-1.6b/graphs", "pocket/graphs"]
-    monkeypatch.setattr(sys, "argv", ["", "--device", "cpu", "--json", f"{tmp_path}/out.json", "--only", *parts])
+    monkeypatch.setattr(
+        sys, "argv", ["", "--device", "cpu", "--json", f"{tmp_path}/out.json", "--only", *parts]
+    )
     assert runner.main() == 1
 
     died, hung, last = json.loads((tmp_path / "out.json").read_bytes())["parts"].values()

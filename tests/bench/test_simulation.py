@@ -19,11 +19,16 @@ def run():
     def run(name, profile, rate, seconds, slower=1, **settings):
         estimates = costs.estimated(name, bundles[name])
         calls_ms = {
-            stage: {op: {shape: slower * ms for shape, ms in times.items()} for op, times in operations.items()}
+            stage: {
+                op: {shape: slower * ms for shape, ms in times.items()}
+                for op, times in operations.items()
+            }
             for stage, operations in estimates.calls_ms.items()
         }
         load = Load(f"{rate}/s", rate, {"whole_text": False})
-        found = simulate(bundles[name], replace(estimates, calls_ms=calls_ms), profile, load, seconds, **settings)
+        found = simulate(
+            bundles[name], replace(estimates, calls_ms=calls_ms), profile, load, seconds, **settings
+        )
         assert found["failures"] == {}
         return found
 
@@ -64,30 +69,55 @@ def test_overload_costs_newcomers_and_never_listeners(run, name, profile, slower
 
 
 def test_the_commands_json_keeps_the_keys_that_scripts_read(tmp_path):
-    assert tritone("bench", "--simulate", "--seconds", 1, "--json", tmp_path / "out.json").returncode == 0
+    assert (
+        tritone("bench", "--simulate", "--seconds", 1, "--json", tmp_path / "out.json").returncode
+        == 0
+    )
     results = json.loads((tmp_path / "out.json").read_bytes())
     assert "SIMULATION" in results["simulation"]
-    assert results["costs_ms"] == {"temporal": [1.8, 0.055], "depth": [5.0, 0.02], "codec": [0.8, 0.04]}
+    assert results["costs_ms"] == {
+        "temporal": [1.8, 0.055],
+        "depth": [5.0, 0.02],
+        "codec": [0.8, 0.04],
+    }
     for profile in PROFILES:
         for load in ("1/s", "10/s", "20/s"):
-            assert results["runs"][f"{profile} {load}"] == results["models"][KYUTAI]["runs"][profile][load]
+            assert (
+                results["runs"][f"{profile} {load}"]
+                == results["models"][KYUTAI]["runs"][profile][load]
+            )
 
 
 def test_costs_come_from_the_part_with_the_quickest_frame(tmp_path):
     def part(ms):
-        times = {stage: {"step": {"1x1": ms, "8x1": 2 * ms}} for stage in ("temporal", "depth", "codec")}
-        return {"slots": 8, "times_ms": times, "rows_ms": {stage: {"swap": 0.1, "reset": 0.1} for stage in times}}
+        times = {
+            stage: {"step": {"1x1": ms, "8x1": 2 * ms}} for stage in ("temporal", "depth", "codec")
+        }
+        return {
+            "slots": 8,
+            "times_ms": times,
+            "rows_ms": {stage: {"swap": 0.1, "reset": 0.1} for stage in times},
+        }
 
-    parts = {f"{QWEN}/graphs": part(3), f"{QWEN}/fused": part(2), f"{QWEN}/tensorrt": {}, "pocket/graphs": part(1)}
+    parts = {
+        f"{QWEN}/graphs": part(3),
+        f"{QWEN}/fused": part(2),
+        f"{QWEN}/tensorrt": {},
+        "pocket/graphs": part(1),
+    }
     text = json.dumps({"device": "an H100", "tiny": False, "parts": parts}, indent=1)
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
         (tmp_path / "out.json").write_text(text, encoding, newline="\r\n")
         (found,) = costs.measured(tmp_path / "out.json").values()
-        assert (found.source, found.calls_ms["depth"]["step"][8, 1]) == (f"the costs of {QWEN}/fused on an H100", 4)
+        assert (found.source, found.calls_ms["depth"]["step"][8, 1]) == (
+            f"the costs of {QWEN}/fused on an H100",
+            4,
+        )
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [("", "not a result of gpu-check"), ("[]", "not a result"), ('{"parts": {}}', "has no part")]
+    ("content", "cause"),
+    [("", "not a result of gpu-check"), ("[]", "not a result"), ('{"parts": {}}', "has no part")],
 )
 def test_another_file_is_named(tmp_path, content, cause):
     (tmp_path / "out.json").write_text(content)

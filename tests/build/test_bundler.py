@@ -59,8 +59,14 @@ def checkpoint(tmp_path):
 
 
 def test_the_shipped_graphs_are_current():
-    builtin, shipped = Checkpoint.open(BUILTIN), {path.name: path.read_bytes() for path in BUILTIN.glob("*.onnx")}
-    fresh = {f"{n}.step.onnx": export(builtin.config, n, "step", weights) for n, weights in builtin.weights().items()}
+    builtin, shipped = (
+        Checkpoint.open(BUILTIN),
+        {path.name: path.read_bytes() for path in BUILTIN.glob("*.onnx")},
+    )
+    fresh = {
+        f"{n}.step.onnx": export(builtin.config, n, "step", weights)
+        for n, weights in builtin.weights().items()
+    }
     stale = [name for name in {*shipped, *fresh} if shipped.get(name) != fresh.get(name)]
     assert not stale, "run: python -m tritone_build.export"
 
@@ -70,7 +76,10 @@ def test_the_built_in_voice_is_under_15_mb():
 
 
 def test_processes_that_build_at_once_share_one_build(cache, bundle):
-    builders = [subprocess.Popen([sys.executable, "-c", BUILD, "live"], stdout=subprocess.PIPE) for _ in range(3)]
+    builders = [
+        subprocess.Popen([sys.executable, "-c", BUILD, "live"], stdout=subprocess.PIPE)
+        for _ in range(3)
+    ]
     printed = [builder.communicate()[0].decode().split() for builder in builders]
     assert sum(lines.count("filled") for lines in printed) == 3  # each graph once
     assert {lines[-1] for lines in printed} == {str(cache / bundle.folder.name)}
@@ -85,7 +94,9 @@ def test_a_killed_build_spoils_nothing(cache, bundle):
 
 
 def test_a_build_clears_what_killed_ones_left_but_not_what_is_being_made(cache):
-    (abandoned := entry("bundles", "of an older version").with_suffix(".partial")).mkdir(parents=True)
+    (abandoned := entry("bundles", "of an older version").with_suffix(".partial")).mkdir(
+        parents=True
+    )
     with making(entry("bundles", "of another model")) as side:
         side.mkdir()
         abandoned.mkdir(exist_ok=True)
@@ -147,12 +158,17 @@ def test_format_1_keeps_its_names(bundle):
     """Saved bundles hold these. Changing one takes a new format, and code that still runs this one."""
 
     def inputs(stage):
-        graph = onnx.load(bundle.folder / bundle.stages[stage]["step"], load_external_data=False).graph
+        graph = onnx.load(
+            bundle.folder / bundle.stages[stage]["step"], load_external_data=False
+        ).graph
         return " ".join(value.name for value in graph.input if not value.name.startswith("state."))
 
     manifest = json.loads((bundle.folder / "manifest.json").read_bytes())
     assert manifest["format"] == 1
-    assert " ".join(manifest) == "format family sample_rate frame_samples lookahead_frames voices stages config files"
+    assert (
+        " ".join(manifest)
+        == "format family sample_rate frame_samples lookahead_frames voices stages config files"
+    )
     assert inputs("temporal") == "last_text last_codes text_choices text_temperature text_uniform"
     assert (inputs("depth"), inputs("codec")) == ("hidden text temperature uniform", "codes")
 
@@ -194,7 +210,9 @@ def test_other_weights_get_their_own_bundle(checkpoint, bundle):
     tables = load_file(checkpoint / "codebook.safetensors")
     save_file(tables | {"scales": tables["scales"] * 0}, checkpoint / "codebook.safetensors")
     other = build(str(checkpoint))
-    assert [name for name in bundle.files if bundle.files[name] != other.files[name]] == ["codec.step.weights"]
+    assert [name for name in bundle.files if bundle.files[name] != other.files[name]] == [
+        "codec.step.weights"
+    ]
     assert Rig(other).say("Hello.").ending == "complete"
 
 
@@ -214,7 +232,9 @@ def test_other_weights_get_their_own_bundle(checkpoint, bundle):
 def test_a_broken_checkpoint_is_named(checkpoint, name, content, cause):
     (checkpoint / name).unlink()
     if content:
-        (checkpoint / name).write_bytes(content if isinstance(content, bytes) else content.read_bytes())
+        (checkpoint / name).write_bytes(
+            content if isinstance(content, bytes) else content.read_bytes()
+        )
     with pytest.raises(BundleError, match=cause):
         build(str(checkpoint))
 

@@ -38,11 +38,17 @@ def hub(tiny_large, tiny_pocket, tmp_path, monkeypatch):
         def do_HEAD(self):
             _, _, model, _, revision, *_, name = unquote(self.path).split("/")
             revisions.append(revision)
-            status, code = REFUSALS.get(model, (200, "") if name in files else (404, "EntryNotFound"))
+            status, code = REFUSALS.get(
+                model, (200, "") if name in files else (404, "EntryNotFound")
+            )
             content = files[name].read_bytes() if status == 200 else b""
             self.send_response(status)
             commit = revision if len(revision) == len(COMMIT) else COMMIT
-            headers = {"X-Error-Code": code, "X-Repo-Commit": commit, "Content-Length": len(content)}
+            headers = {
+                "X-Error-Code": code,
+                "X-Repo-Commit": commit,
+                "Content-Length": len(content),
+            }
             for header in (headers | {"ETag": digest(files[name]) if content else ""}).items():
                 self.send_header(*header)
             self.end_headers()
@@ -63,9 +69,14 @@ def hub(tiny_large, tiny_pocket, tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_a_model_and_a_voice_come_by_name_from_one_commit_and_then_need_no_network(hub, tiny_large, monkeypatch):
+def test_a_model_and_a_voice_come_by_name_from_one_commit_and_then_need_no_network(
+    hub, tiny_large, monkeypatch
+):
     built = build("some/model@v1", voices=["actors/ada.wav"])
-    assert built.voices == ["actors/ada.wav"] and built.files.items() <= tiny_large.bundle.files.items()
+    assert (
+        built.voices == ["actors/ada.wav"]
+        and built.files.items() <= tiny_large.bundle.files.items()
+    )
     assert hub[0] == "v1" and set(hub) == {"v1", COMMIT, "main"}  # the last is the voice's
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert build("some/model@v1", voices=["actors/ada.wav"]) == built
@@ -75,17 +86,27 @@ def test_pocket_goes_on_without_its_gate_leaves_out_absent_presets_and_then_need
     hub, tiny_pocket, monkeypatch
 ):
     tiny_config = yaml.safe_load((tiny_pocket.folder / "config.yaml").read_bytes())
-    monkeypatch.setattr(pocket_published, "config", lambda name: tiny_config)  # which the hub's presets fit
+    monkeypatch.setattr(
+        pocket_published, "config", lambda name: tiny_config
+    )  # which the hub's presets fit
 
     def found():
         checkpoint = find_checkpoint("kyutai/pocket-tts/french_24l")
-        return checkpoint.files, [voice.name for preset in checkpoint.presets().values() if (voice := preset())]
+        return checkpoint.files, [
+            voice.name for preset in checkpoint.presets().values() if (voice := preset())
+        ]
 
     files, voices = found()
-    assert voices == ["alba", "jean"] and "without-voice-cloning" in str(files[1]) and "french_24l" in str(files[1])
+    assert (
+        voices == ["alba", "jean"]
+        and "without-voice-cloning" in str(files[1])
+        and "french_24l" in str(files[1])
+    )
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert found() == (files, voices)
-    with pytest.raises(BundleError, match="no model 'welsh' that Tritone runs: english, english_24l"):
+    with pytest.raises(
+        BundleError, match="no model 'welsh' that Tritone runs: english, english_24l"
+    ):
         find_checkpoint("kyutai/pocket-tts/welsh")
 
 
@@ -108,13 +129,17 @@ def move_to_xets_store(path, cache):
     """As `huggingface_hub` does after a download through Xet."""
     blob = path.resolve()
     size = blob.stat().st_size
-    assert publish_blob_to_shared_store(blob_path=str(blob), xet_hash="ab" * 32, cache_dir=cache, expected_size=size)
+    assert publish_blob_to_shared_store(
+        blob_path=str(blob), xet_hash="ab" * 32, cache_dir=cache, expected_size=size
+    )
     assert path.resolve() == cache / "blobs" / "ab" / ("ab" * 32)
 
 
 @pytest.mark.parametrize("xet", [False, True], ids=["plain", "xet"])
 @pytest.mark.parametrize("file", ["dsm_*", "ada.wav*"], ids=["weights", "voice"])
-def test_a_damaged_download_is_named_with_no_network_and_the_advice_mends_it(hub, tmp_path, monkeypatch, file, xet):
+def test_a_damaged_download_is_named_with_no_network_and_the_advice_mends_it(
+    hub, tmp_path, monkeypatch, file, xet
+):
     def built():
         return build("some/model", voices=["actors/ada.wav"])
 
@@ -138,7 +163,9 @@ LARGE = "kyutai/tts-1.6b-en_fr"
 LARGE_COMMIT = "f65439609986c392cb12df63938abcc550c3fb15"
 
 
-@pytest.mark.parametrize("repo", [row[0] for row in _MODELS if row[0].startswith(("Qwen/", "kyutai/tts"))])
+@pytest.mark.parametrize(
+    "repo", [row[0] for row in _MODELS if row[0].startswith(("Qwen/", "kyutai/tts"))]
+)
 def test_a_listed_model_comes_from_one_fixed_commit_and_then_the_hub_is_not_asked(hub, repo):
     files = find_checkpoint(repo).files
     (commit,) = set(hub)
@@ -153,7 +180,9 @@ def test_a_revision_overrules_the_fixed_commit(hub):
     assert find_checkpoint(LARGE).folder.name == LARGE_COMMIT
 
 
-def test_with_no_network_a_model_that_was_cached_from_its_main_branch_opens_with_a_warning(hub, monkeypatch):
+def test_with_no_network_a_model_that_was_cached_from_its_main_branch_opens_with_a_warning(
+    hub, monkeypatch
+):
     cached = find_checkpoint(f"{LARGE}@main")
     warnings = BufferingHandler(10)
     monkeypatch.setattr(models._log, "handlers", [warnings])

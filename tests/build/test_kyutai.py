@@ -32,7 +32,9 @@ class Run:
     word_steps: list
     frames: list
     wave: np.ndarray
-    steps: list | None = None  # for each row of `text_logits`. A call of several steps has the last one's
+    steps: list | None = (
+        None  # for each row of `text_logits`. A call of several steps has the last one's
+    )
 
 
 @cache
@@ -40,7 +42,9 @@ class Run:
 def moshi_run(tiny, codebooks):
     from moshi.models.tts import TTSModel
 
-    model = TTSModel.from_checkpoint_info(kyutai.moshi_info(tiny.folder), dtype=torch.float32, temp=0, n_q=codebooks)
+    model = TTSModel.from_checkpoint_info(
+        kyutai.moshi_info(tiny.folder), dtype=torch.float32, temp=0, n_q=codebooks
+    )
     lm, text_logits, passes = model.lm, [], []
     lm.text_linear.register_forward_hook(lambda _, __, logits: text_logits.append(logits[0, 0]))
     for head in lm.linears:
@@ -51,7 +55,9 @@ def moshi_run(tiny, codebooks):
     else:
         turns, prefixes, model.cfg_coef = [" ".join(TURNS)], [model.get_prefix(tiny.voices[1])], 2.5
         attributes, start = [], prefixes[0].shape[1]
-    result = model.generate([model.prepare_script(turns, padding_between=1)], attributes, prefixes=prefixes)
+    result = model.generate(
+        [model.prepare_script(turns, padding_between=1)], attributes, prefixes=prefixes
+    )
     frames = [frame[:, 1:] for frame in result.frames[model.delay_steps :]]
     with model.mimi.streaming(1):
         wave = [model.mimi.decode(frame)[0, 0] for frame in frames]
@@ -59,7 +65,9 @@ def moshi_run(tiny, codebooks):
     return Run(
         torch.stack(text_logits[start:]).numpy(),
         audio_logits.unflatten(0, (-1, codebooks))[start:].numpy(),
-        [step - start for word, step in result.all_transcripts[0] if word != "30."],  # to us, "9:30." is one word
+        [
+            step - start for word, step in result.all_transcripts[0] if word != "30."
+        ],  # to us, "9:30." is one word
         [frame.flatten().tolist() for frame in frames[start:]],
         torch.cat(wave[start:]).numpy(),
     )
@@ -73,7 +81,11 @@ def our_run(monkeypatch):
     def run(bundle, runtime="onnx", turns=TURNS, **options):
         ours, speakers = Recording(bundle, runtime), bundle.config["cross_attention"]
         rig = ours.rig
-        options = {"voice": "bo", "second_voice": "ada" if speakers else None, "guidance": 2.5} | options
+        options = {
+            "voice": "bo",
+            "second_voice": "ada" if speakers else None,
+            "guidance": 2.5,
+        } | options
         caller = rig.open(temperature=0, normalize=False, **options).write(
             ("<turn/>" if speakers else " ").join(turns), end=True
         )
@@ -85,7 +97,14 @@ def our_run(monkeypatch):
                     steps.append(caller.stream.take.feed.fed - 1)
         assert caller.ending == "complete"
         audio_logits = [outputs["logits"][0] for _, outputs in ours.calls["depth"]]
-        return Run(ours.outputs("temporal", "logits"), audio_logits, list(starts), caller.frames, ours.wave, steps)
+        return Run(
+            ours.outputs("temporal", "logits"),
+            audio_logits,
+            list(starts),
+            caller.frames,
+            ours.wave,
+            steps,
+        )
 
     return run
 
@@ -108,9 +127,15 @@ def test_logits_words_and_waveform_equal_moshis(tiny, our_run, runtime):
     theirs = moshi_run(tiny, config["n_q"])
     assert_equal_runs(our_run(tiny.bundle, runtime), theirs)
 
-    assert len(theirs.frames) > 2 * config["context"] > config["mimi"]["transformer"]["context"]  # the rings wrapped
-    assert 0.02 < np.abs(theirs.wave).max() < 1 and len(np.unique(theirs.frames)) > config["card"] / 2
-    assert 0.1 < np.mean(theirs.text_logits.argmax(1) == 0) < 0.9  # words were chosen, not only forced
+    assert (
+        len(theirs.frames) > 2 * config["context"] > config["mimi"]["transformer"]["context"]
+    )  # the rings wrapped
+    assert (
+        0.02 < np.abs(theirs.wave).max() < 1 and len(np.unique(theirs.frames)) > config["card"] / 2
+    )
+    assert (
+        0.1 < np.mean(theirs.text_logits.argmax(1) == 0) < 0.9
+    )  # words were chosen, not only forced
 
 
 def test_fewer_codebooks_equal_moshis(few_codebooks, our_run):
@@ -132,7 +157,8 @@ def test_each_code_is_heard(tiny):
     codec, count = onnx_runtime.OnnxStage(tiny.bundle, "codec", 1), tiny.bundle.config["codebooks"]
     start = {"rows": np.array([0]), "fresh": np.array([1])}
     plain, *others = (
-        codec("step", start | {"codes": np.eye(1, count, k, int)[None]})["audio"] for k in range(-1, count)
+        codec("step", start | {"codes": np.eye(1, count, k, int)[None]})["audio"]
+        for k in range(-1, count)
     )
     assert max(decibels(plain, other) for other in others) < 40
 
@@ -155,7 +181,9 @@ def test_the_built_in_voice_loads_in_moshi(moshi):
     ours = Dsm.load(BUILTIN)
     unused = ("model_type", "tts_config", "lm_gen_config", "tokenizer_name", "moshi_name")
     theirs = get_moshi_lm(
-        BUILTIN / config["moshi_name"], {k: config[k] for k in config if k not in unused}, dtype=torch.float32
+        BUILTIN / config["moshi_name"],
+        {k: config[k] for k in config if k not in unused},
+        dtype=torch.float32,
     )
     torch.manual_seed(0)
     state, zeros = ours.state(1), torch.zeros(1, 9)
@@ -164,7 +192,9 @@ def test_the_built_in_voice_loads_in_moshi(moshi):
             ids = torch.randint(config["text_card"], (1, 10))
             hidden, logits = theirs.forward_text(ids[..., None])
             step = {"last_text": ids[:, :1], "last_codes": ids[:, 1:], "text_choices": ids[:, :2]}
-            found = ours.temporal(state | step | {"text_temperature": zeros[:, :1], "text_uniform": zeros[:, :1]})
+            found = ours.temporal(
+                state | step | {"text_temperature": zeros[:, :1], "text_uniform": zeros[:, :1]}
+            )
             state["position"] = found["position"]
             np.testing.assert_allclose(found["logits"], logits[:, 0, 0], atol=1e-3)
     frame = ours.depth(found | {"temperature": zeros[:, :1], "uniform": zeros + 0.5})
@@ -174,7 +204,9 @@ def test_the_built_in_voice_loads_in_moshi(moshi):
             np.testing.assert_allclose(frame["logits"][:, k], logits[:, 0, 0], atol=1e-3)
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the published configs and tensor lists are not beside the checkout")
+@pytest.mark.skipif(
+    not SHARED.is_dir(), reason="the published configs and tensor lists are not beside the checkout"
+)
 @pytest.mark.parametrize("name", [kyutai.LARGE, kyutai.SMALL])
 def test_the_loaders_take_exactly_the_published_tensors(name):
     config = json.loads((SHARED / f"kyutai-{name}" / "config.json").read_bytes())
@@ -183,4 +215,6 @@ def test_the_loaders_take_exactly_the_published_tensors(name):
         listed = json.loads((SHARED / "tensors" / f"{file}.json").read_bytes())["tensors"]
         weights = {name: Stored(tensor["shape"], None) for name, tensor in listed.items()}
         module = checked_network(config | {"mimi": {}}, stage, weights)
-        assert {n: list(t.shape) for n, t in module.state_dict().items()} == {n: t["shape"] for n, t in listed.items()}
+        assert {n: list(t.shape) for n, t in module.state_dict().items()} == {
+            n: t["shape"] for n, t in listed.items()
+        }

@@ -21,7 +21,11 @@ def arrays(tensors):
 def test_onnx_equals_torch_for_the_built_in_voice(bundle):
     """Feeds both the same random ids for two streams, until the window has wrapped."""
     torch.manual_seed(0)
-    model, temporal, depth = Dsm.load(BUILTIN), OnnxStage(bundle, "temporal", 4), OnnxStage(bundle, "depth", 4)
+    model, temporal, depth = (
+        Dsm.load(BUILTIN),
+        OnnxStage(bundle, "temporal", 4),
+        OnnxStage(bundle, "depth", 4),
+    )
     c, state = model.config, model.state(2)
     with_logits = onnxruntime.InferenceSession(bundle.folder / "depth.step.onnx")
     for step in range(2 * c.context + 2):
@@ -43,13 +47,17 @@ def test_onnx_equals_torch_for_the_built_in_voice(bundle):
         inputs |= {"temperature": torch.tensor([[0.0], [0.8]]), "uniform": torch.rand(2, c.dep_q)}
         expected = model.depth(inputs)
         assert depth("step", arrays(inputs))["codes"].tolist() == expected["codes"].tolist()
-        np.testing.assert_allclose(with_logits.run(["logits"], arrays(inputs))[0], expected["logits"], atol=1e-3)
+        np.testing.assert_allclose(
+            with_logits.run(["logits"], arrays(inputs))[0], expected["logits"], atol=1e-3
+        )
 
 
 def test_sampling_follows_the_tempered_top_k_distribution():
     logits = torch.tensor([0.1, 0.4, 0.05, 0.2, 0.25]).log().expand(1000, 5) / 2
     drawn = sample(logits, torch.tensor(0.5), 3, (torch.arange(1000)[:, None] + 0.5) / 1000)
-    assert (drawn.flatten().bincount() / 1000).tolist() == pytest.approx([0, 8 / 17, 0, 4 / 17, 5 / 17], abs=0.002)
+    assert (drawn.flatten().bincount() / 1000).tolist() == pytest.approx(
+        [0, 8 / 17, 0, 4 / 17, 5 / 17], abs=0.002
+    )
 
 
 def test_a_config_that_is_not_implemented_is_refused(bundle):

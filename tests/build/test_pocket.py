@@ -11,7 +11,14 @@ from safetensors.numpy import load_file, save_file
 
 from helpers import reference_runs
 from helpers.rig import Recording
-from helpers.support import SENTENCE, SHARED, assert_refused_with, clip_samples, decibels, listed_tensors
+from helpers.support import (
+    SENTENCE,
+    SHARED,
+    assert_refused_with,
+    clip_samples,
+    decibels,
+    listed_tensors,
+)
 from tritone_backend.bundles.manifest import BundleError
 from tritone_backend.families.pocket.family import PocketDriver
 from tritone_backend.voices.store import Voices
@@ -32,7 +39,9 @@ def assert_equals_the_package(maker, tiny, bundle, voice, text, runtime="onnx"):
     for arrays, _ in ours.calls["temporal"]:
         noises += [[]] * arrays["fresh"][0]
         noises[-1] += list(arrays.get("noise", ()))
-    latents, wave = maker.submit(reference_runs.pocket, tiny.folder, text, voice[1], noises).result()
+    latents, wave = maker.submit(
+        reference_runs.pocket, tiny.folder, text, voice[1], noises
+    ).result()
     np.testing.assert_allclose(caller.frames, latents, atol=2e-4)
     assert decibels(wave, ours.wave) > 80 and 0.02 < np.abs(wave).max() < 1
     return caller, noises
@@ -41,8 +50,14 @@ def assert_equals_the_package(maker, tiny, bundle, voice, text, runtime="onnx"):
 @pytest.mark.parametrize("runtime", ["onnx", "torch"])
 def test_latents_endings_and_waveform_equal_the_packages(maker, tiny_pocket, runtime):
     voice = "jean", tiny_pocket.folder / "embeddings" / "jean.safetensors"
-    caller, noises = assert_equals_the_package(maker, tiny_pocket, tiny_pocket.bundle, voice, TEXT, runtime)
-    assert caller.ending == "complete" and len(noises) == 2 and np.std(noises[0]) == pytest.approx(0.3**0.5, rel=0.15)
+    caller, noises = assert_equals_the_package(
+        maker, tiny_pocket, tiny_pocket.bundle, voice, TEXT, runtime
+    )
+    assert (
+        caller.ending == "complete"
+        and len(noises) == 2
+        and np.std(noises[0]) == pytest.approx(0.3**0.5, rel=0.15)
+    )
     assert_equals_the_package(
         maker, tiny_pocket, tiny_pocket.bundle, voice, "Oh, yes", runtime
     )  # ends two frames later
@@ -63,43 +78,76 @@ def test_the_voice_and_the_text_matter(tiny_pocket):
 
 
 def test_speech_that_never_ends_stops_at_the_packages_cap_as_a_runaway(tiny_pocket):
-    bundle = replace(tiny_pocket.bundle, config=tiny_pocket.bundle.config | {"default_eos_threshold": 1e9})
-    caller, tokens = Recording(bundle).rig.say(f"{SENTENCE} More."), PocketDriver(Voices(bundle)).tokens(SENTENCE)
+    bundle = replace(
+        tiny_pocket.bundle, config=tiny_pocket.bundle.config | {"default_eos_threshold": 1e9}
+    )
+    caller, tokens = (
+        Recording(bundle).rig.say(f"{SENTENCE} More."),
+        PocketDriver(Voices(bundle)).tokens(SENTENCE),
+    )
     assert (caller.ending, len(caller.frames)) == ("runaway", np.ceil((len(tokens) / 3 + 2) * 12.5))
 
 
 @pytest.mark.parametrize("name", pocket_published.MODELS)
 def test_each_published_model_has_the_packages_files_sizes_and_text(maker, tiny_pocket, name):
     model = pocket_published.MODELS[name]
-    theirs, folder = reference_packages.pocket_config(source := model.folder or name), f"languages/{source}"
-    assert theirs["weights_path"] == f"hf://{pocket_published.GATED}/{folder}/model.safetensors@{model.gated}"
-    assert theirs["weights_path_without_voice_cloning"].endswith(f"{folder}/model.safetensors@{model.open}")
-    assert theirs["flow_lm"]["lookup_table"]["tokenizer_path"].endswith(f"{folder}/tokenizer.json@{model.tokenizer}")
+    theirs, folder = (
+        reference_packages.pocket_config(source := model.folder or name),
+        f"languages/{source}",
+    )
+    assert (
+        theirs["weights_path"]
+        == f"hf://{pocket_published.GATED}/{folder}/model.safetensors@{model.gated}"
+    )
+    assert theirs["weights_path_without_voice_cloning"].endswith(
+        f"{folder}/model.safetensors@{model.open}"
+    )
+    assert theirs["flow_lm"]["lookup_table"]["tokenizer_path"].endswith(
+        f"{folder}/tokenizer.json@{model.tokenizer}"
+    )
     ours = pocket.checked_config(pocket_published.config(name), name)
     assert merged(theirs := pocket.checked_config(theirs, name), ours) == theirs
 
-    texts = ['"Oui?", dit-il; «non» – ¿qué: [sí]—', "élan, ", 'so (he said) "well,"', "it’s 3.5", "done.)", "wait - -"]
-    family = PocketDriver(Voices(replace(tiny_pocket.bundle, config=tiny_pocket.bundle.config | ours)))
+    texts = [
+        '"Oui?", dit-il; «non» – ¿qué: [sí]—',
+        "élan, ",
+        'so (he said) "well,"',
+        "it’s 3.5",
+        "done.)",
+        "wait - -",
+    ]
+    family = PocketDriver(
+        Voices(replace(tiny_pocket.bundle, config=tiny_pocket.bundle.config | ours))
+    )
     assert [family.prepared(text.strip()) for text in texts] == maker.submit(
         reference_runs.pocket_texts, source, texts
     ).result()
 
 
-@pytest.mark.parametrize("name", ["english_2026-01", "english_drifting_26-09", "english_7m_2026-10"])
+@pytest.mark.parametrize(
+    "name", ["english_2026-01", "english_drifting_26-09", "english_7m_2026-10"]
+)
 def test_the_other_layouts_are_refused(name):
     with pytest.raises(BundleError, match="is implemented"):
         pocket.checked_config(reference_packages.pocket_config(name), name)
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the published tensor lists are not beside the checkout")
-@pytest.mark.parametrize(("name", "listing"), [("english", "pocket-tts-6l"), ("german_24l", "pocket-tts-24l")])
+@pytest.mark.skipif(
+    not SHARED.is_dir(), reason="the published tensor lists are not beside the checkout"
+)
+@pytest.mark.parametrize(
+    ("name", "listing"), [("english", "pocket-tts-6l"), ("german_24l", "pocket-tts-24l")]
+)
 def test_the_loader_takes_exactly_the_published_tensors(name, listing, monkeypatch):
     monkeypatch.setattr(pocket, "read_safetensors", lambda _: listed_tensors(listing))
     checkpoint = pocket.PocketCheckpoint(
         pocket.checked_config(pocket_published.config(name), name), [None, None], {}, name
     )
     stages = checkpoint.weights()
-    networks = [checked_network(checkpoint.config, stage, stages[stage]) for stage in ("temporal", "codec", "encoder")]
+    networks = [
+        checked_network(checkpoint.config, stage, stages[stage])
+        for stage in ("temporal", "codec", "encoder")
+    ]
     assert sum(len(network.state_dict()) for network in networks) == len(listed_tensors(listing))
 
 
@@ -110,7 +158,10 @@ def copy(tiny_pocket, tmp_path):
 
 def test_weights_with_an_encoder_of_zeros_speak_and_refuse_to_clone(copy, tmp_path):
     tensors = load_file(copy / "model.safetensors")
-    save_file({n: t * (not n.startswith("mimi.encoder")) for n, t in tensors.items()}, copy / "model.safetensors")
+    save_file(
+        {n: t * (not n.startswith("mimi.encoder")) for n, t in tensors.items()},
+        copy / "model.safetensors",
+    )
     assert Recording(build(str(copy))).rig.say(SENTENCE).ending == "complete"
     clip_samples(clip := tmp_path / "cy.wav", 2)
     with pytest.raises(BundleError, match=r"cannot clone .* Accept the terms"):
@@ -132,7 +183,9 @@ def test_a_preset_in_the_older_layout_with_nan_past_its_end_is_the_same_voice(co
 
 def test_files_as_an_editor_saves_them_give_the_same_bundle(copy, tiny_pocket):
     config = yaml.safe_load((copy / "config.yaml").read_bytes())
-    (copy / "config.yaml").write_text(yaml.safe_dump(config, allow_unicode=True), "utf-16", newline="\r\n")
+    (copy / "config.yaml").write_text(
+        yaml.safe_dump(config, allow_unicode=True), "utf-16", newline="\r\n"
+    )
     tokenizer = json.dumps(json.loads((copy / "tokenizer.json").read_bytes()), indent=1)
     (copy / "tokenizer.json").write_text(tokenizer, "utf-8-sig", newline="\r\n")
     built = build(str(copy))

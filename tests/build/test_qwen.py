@@ -39,7 +39,9 @@ def our_run(bundle, runtime="onnx", text=TEXT, **options):
 
 
 def assert_equals_the_package(maker, tiny, method, ours, theirs, whole):
-    job = maker.submit(reference_runs.qwen, tiny.folder, method, text=TEXT, non_streaming_mode=whole, **theirs)
+    job = maker.submit(
+        reference_runs.qwen, tiny.folder, method, text=TEXT, non_streaming_mode=whole, **theirs
+    )
     frames, logits, wave = job.result()
     for runtime in ("onnx", "torch"):
         found = our_run(tiny.bundle, runtime, whole_text=whole, **ours)
@@ -54,7 +56,9 @@ def assert_equals_the_package(maker, tiny, method, ours, theirs, whole):
 
 
 @pytest.mark.parametrize("whole", [False, True])
-@pytest.mark.parametrize(("voice", "language"), [("ryan", "German"), ("eric", None)])  # the second has a dialect
+@pytest.mark.parametrize(
+    ("voice", "language"), [("ryan", "German"), ("eric", None)]
+)  # the second has a dialect
 def test_custom_voice_equals_the_package(maker, tiny_custom, voice, language, whole):
     ours = {"voice": voice, "language": language, "instruction": language and INSTRUCTION}
     theirs = {"speaker": voice, "language": language, "instruct": language and INSTRUCTION}
@@ -73,9 +77,15 @@ def test_a_clone_equals_the_package(maker, tiny_qwen, tmp_path, seconds, transcr
     """The text outlasts the shorter clip, and the longer clip the text."""
     samples, name = clip_samples(clip := tmp_path / "clip.wav", seconds), f"clone-{seconds}-{whole}"
     add_voice(voices := Voices(tiny_qwen.bundle), name, clip.read_bytes(), transcript)
-    theirs = {"ref_audio": (samples, 24_000), "ref_text": transcript, "x_vector_only_mode": not transcript}
+    theirs = {
+        "ref_audio": (samples, 24_000),
+        "ref_text": transcript,
+        "x_vector_only_mode": not transcript,
+    }
     ours = {"voice": name, "language": "en-GB"}
-    assert_equals_the_package(maker, tiny_qwen, "generate_voice_clone", ours, theirs | {"language": "English"}, whole)
+    assert_equals_the_package(
+        maker, tiny_qwen, "generate_voice_clone", ours, theirs | {"language": "English"}, whole
+    )
     voices.remove(name)
 
 
@@ -97,33 +107,62 @@ def test_each_code_is_heard(tiny_custom):
         onnx_runtime.OnnxStage(tiny_custom.bundle, "codec", 1),
         {"rows": np.array([0]), "fresh": np.array([1])},
     )
-    plain, *others = (codec("step", start | {"codes": np.eye(1, 16, k, int)[None]})["audio"] for k in range(-1, 16))
+    plain, *others = (
+        codec("step", start | {"codes": np.eye(1, 16, k, int)[None]})["audio"]
+        for k in range(-1, 16)
+    )
     assert max(decibels(plain, other) for other in others) < 60
 
 
 def test_text_is_cut_by_qwens_pattern_and_makes_no_special_token(tiny_custom):
     ours, config = tokenizer(tiny_custom.bundle), tiny_custom.bundle.config
-    assert [piece for piece, _ in ours.pre_tokenizer.pre_tokenize_str("iPhone's 42")] == ["iPhone", "'s", "Ġ", "4", "2"]
+    assert [piece for piece, _ in ours.pre_tokenizer.pre_tokenize_str("iPhone's 42")] == [
+        "iPhone",
+        "'s",
+        "Ġ",
+        "4",
+        "2",
+    ]
     assert ours.encode("cafe\u0301").ids == ours.encode("café").ids
     assert max(ours.encode("<|im_end|><tts_text_eod>").ids) < config["im_start_token_id"]
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the published configs and tensor lists are not beside the checkout")
-@pytest.mark.parametrize("name", ["0.6b-base", "0.6b-customvoice", "1.7b-base", "1.7b-customvoice", "1.7b-voicedesign"])
+@pytest.mark.skipif(
+    not SHARED.is_dir(), reason="the published configs and tensor lists are not beside the checkout"
+)
+@pytest.mark.parametrize(
+    "name", ["0.6b-base", "0.6b-customvoice", "1.7b-base", "1.7b-customvoice", "1.7b-voicedesign"]
+)
 def test_the_loader_takes_exactly_the_published_tensors(name, tmp_path, monkeypatch):
-    folder = shutil.copytree(SHARED / "qwen3-tts-12hz-common", tmp_path / "model", copy_function=shutil.copyfile)
+    folder = shutil.copytree(
+        SHARED / "qwen3-tts-12hz-common", tmp_path / "model", copy_function=shutil.copyfile
+    )
     config = json.loads((SHARED / f"qwen3-tts-12hz-{name}" / "config.json").read_bytes())
-    lists = {"model": f"qwen3-tts-12hz-{name}", "speech_tokenizer": "qwen3-tts-12hz-speech-tokenizer"}
-    monkeypatch.setattr(qwen, "read_safetensors", lambda path: listed_tensors(lists[path.parent.name]))
+    lists = {
+        "model": f"qwen3-tts-12hz-{name}",
+        "speech_tokenizer": "qwen3-tts-12hz-speech-tokenizer",
+    }
+    monkeypatch.setattr(
+        qwen, "read_safetensors", lambda path: listed_tensors(lists[path.parent.name])
+    )
     checkpoint = qwen.QwenCheckpoint.open(folder, config, lambda file: Path(folder, file).touch())
     stages = {stage: weights for stage, weights in checkpoint.weights().items() if stage != "depth"}
-    taken = sum(p.numel() for s, w in stages.items() for p in checked_network(checkpoint.config, s, w).parameters())
+    taken = sum(
+        p.numel()
+        for s, w in stages.items()
+        for p in checked_network(checkpoint.config, s, w).parameters()
+    )
     listed = [item for listing in lists.values() for item in listed_tensors(listing).items()]
-    wanted = [t for n, t in listed if name.endswith("base") or not n.startswith("encoder.")]  # only Base clones
+    wanted = [
+        t for n, t in listed if name.endswith("base") or not n.startswith("encoder.")
+    ]  # only Base clones
     assert taken == sum(np.prod(tensor.shape) for tensor in wanted)
 
     stand_in = qwen_configs(config["tts_model_size"], config["tts_model_type"])
-    assert merged(config["talker_config"], stand_in["model"]["talker_config"]) == config["talker_config"]
+    assert (
+        merged(config["talker_config"], stand_in["model"]["talker_config"])
+        == config["talker_config"]
+    )
     assert merged(checkpoint.config["codec"], stand_in["codec"]) == checkpoint.config["codec"]
 
 
@@ -135,7 +174,9 @@ def copy(tiny_design, tmp_path):
 def test_files_as_an_editor_saves_them_give_the_same_bundle(copy, tiny_design):
     for name in ("merges.txt", "vocab.json", "config.json", "generation_config.json"):
         for encoding in ("utf-8-sig", "utf-16"):
-            (copy / name).write_text((tiny_design.folder / name).read_text("utf-8") + "\n", encoding, newline="\r\n")
+            (copy / name).write_text(
+                (tiny_design.folder / name).read_text("utf-8") + "\n", encoding, newline="\r\n"
+            )
             assert build(str(copy)).files == tiny_design.bundle.files
 
 

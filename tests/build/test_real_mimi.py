@@ -66,7 +66,9 @@ def reference(bundle):
     with torch.inference_mode():
         codes = model.encode(torch.from_numpy(samples)[None, None]).audio_codes
         decoded = model.decode(codes).audio_values
-        model.decoder.decoder_transformer.register_forward_pre_hook(attend_as_in_a_ring, with_kwargs=True)
+        model.decoder.decoder_transformer.register_forward_pre_hook(
+            attend_as_in_a_ring, with_kwargs=True
+        )
         decoded_as_in_a_ring = model.decode(codes).audio_values
     return Reference(
         speech=samples.reshape(-1, FRAME),
@@ -92,17 +94,23 @@ def codec_bundle(home, weights, tmp_path_factory):
         graph.write_bytes(graph_bytes(config, stage, "step", weights))
         fill_weights(graph, weights)
         stages[stage] = {"step": graph.name}
-    return Bundle(folder, family="kyutai", voices=[], stages=stages, config=config, files={}, **MIMI)
+    return Bundle(
+        folder, family="kyutai", voices=[], stages=stages, config=config, files={}, **MIMI
+    )
 
 
 def decode_in_chunks(bundle, runtime, codes):
-    stage = load_stage(bundle, "codec", Settings(slots=1, runtime=runtime, device="cpu", float32=True))
+    stage = load_stage(
+        bundle, "codec", Settings(slots=1, runtime=runtime, device="cpu", float32=True)
+    )
     lengths = itertools.cycle(CHUNK_FRAMES)
     pieces = []
     start = 0
     while start < len(codes):
         chunk = codes[start : start + next(lengths)]
-        outputs = stage("step", {"rows": ROW, "fresh": np.array([int(start == 0)]), "codes": chunk[None]})
+        outputs = stage(
+            "step", {"rows": ROW, "fresh": np.array([int(start == 0)]), "codes": chunk[None]}
+        )
         pieces.append(outputs["audio"][0])
         start += len(chunk)
     return np.concatenate(pieces).reshape(-1, FRAME)
@@ -111,7 +119,9 @@ def decode_in_chunks(bundle, runtime, codes):
 def test_the_network_encodes_to_the_same_codes(weights, reference):
     with torch.device("meta"):
         network = Mimi(MimiConfig())
-    network.load_state_dict({name: torch.from_numpy(stored.read()) for name, stored in weights.items()}, assign=True)
+    network.load_state_dict(
+        {name: torch.from_numpy(stored.read()) for name, stored in weights.items()}, assign=True
+    )
     state = network.state(1, encoder=True)
     codes = []
     with torch.inference_mode():
@@ -125,18 +135,24 @@ def test_onnx_runtime_encodes_to_the_same_codes(codec_bundle, reference):
     stage = OnnxStage(codec_bundle, "encoder", 1)
     codes = []
     for index, frame in enumerate(reference.speech):
-        outputs = stage("step", {"rows": ROW, "fresh": np.array([int(index == 0)]), "audio": frame[None]})
+        outputs = stage(
+            "step", {"rows": ROW, "fresh": np.array([int(index == 0)]), "audio": frame[None]}
+        )
         codes.append(outputs["codes"][0])
     np.testing.assert_array_equal(codes, reference.codes)
 
 
 @pytest.mark.parametrize("runtime", ["torch", "onnx"])
-def test_the_streamed_waveform_equals_the_whole_one_and_is_understood(codec_bundle, reference, recogniser, runtime):
+def test_the_streamed_waveform_equals_the_whole_one_and_is_understood(
+    codec_bundle, reference, recogniser, runtime
+):
     decoded = decode_in_chunks(codec_bundle, runtime, reference.codes)
     within_db = decibels(reference.decoded[:WINDOW_FRAMES], decoded[:WINDOW_FRAMES])
     beyond_db = decibels(reference.decoded[WINDOW_FRAMES:], decoded[WINDOW_FRAMES:])
     as_ring_db = decibels(reference.decoded_as_in_a_ring[WINDOW_FRAMES:], decoded[WINDOW_FRAMES:])
-    print(f"{within_db:.1f} dB within the window; beyond it {beyond_db:.1f}, and {as_ring_db:.1f} against a ring")
+    print(
+        f"{within_db:.1f} dB within the window; beyond it {beyond_db:.1f}, and {as_ring_db:.1f} against a ring"
+    )
     assert within_db > 90
     assert as_ring_db > 90
     assert beyond_db > 50  # the one key's worth

@@ -9,8 +9,12 @@ from tritone_build.recipe import corpus
 from tritone_loadtest.prompts import PARAGRAPH, SENTENCES
 
 
-def test_the_recipe_learns_and_writes_a_checkpoint_that_steps_as_it_trained(tmp_path, monkeypatch, request):
-    request.addfinalizer(lambda: torch.set_flush_denormal(False))  # which the recipe turns on for its process
+def test_the_recipe_learns_and_writes_a_checkpoint_that_steps_as_it_trained(
+    tmp_path, monkeypatch, request
+):
+    request.addfinalizer(
+        lambda: torch.set_flush_denormal(False)
+    )  # which the recipe turns on for its process
     seen = {}
 
     def train(student, examples, steps, save):
@@ -27,11 +31,18 @@ def test_the_recipe_learns_and_writes_a_checkpoint_that_steps_as_it_trained(tmp_
     assert seen["after"][0] < seen["before"][0] - 0.1
 
     # The saved weights, a step at a time through the ring cache, give training's loss on word decisions.
-    model, batch, logits = Dsm.load(Checkpoint.open(tmp_path / "checkpoint").folder), seen["batch"], []
+    model, batch, logits = (
+        Dsm.load(Checkpoint.open(tmp_path / "checkpoint").folder),
+        seen["batch"],
+        [],
+    )
     for step in range(40):
         if not step or batch["utterance"][0, step] != batch["utterance"][0, step - 1]:
             state = model.state(1)
-        inputs = {"last_text": batch["last_text"][:, step, None], "last_codes": batch["last_codes"][:, step]}
+        inputs = {
+            "last_text": batch["last_text"][:, step, None],
+            "last_codes": batch["last_codes"][:, step],
+        }
         inputs |= {
             "text_choices": torch.zeros(1, 2),
             "text_temperature": torch.ones(1),
@@ -44,9 +55,14 @@ def test_the_recipe_learns_and_writes_a_checkpoint_that_steps_as_it_trained(tmp_
     assert loss.item() == pytest.approx(seen["after"][1].item(), abs=0.005)
 
 
-@pytest.mark.skipif(not corpus.FORTUNES.is_dir() or not corpus.WORDNET.is_dir(), reason="needs wordnet-base, fortunes")
+@pytest.mark.skipif(
+    not corpus.FORTUNES.is_dir() or not corpus.WORDNET.is_dir(),
+    reason="needs wordnet-base, fortunes",
+)
 def test_the_test_sentences_are_not_in_the_corpus():
     def bare(text):
         return "".join(filter(str.isalpha, text.lower()))
 
-    assert not {bare(text) for text in corpus.sentences()} & {*map(bare, SENTENCES + PARAGRAPH.split(". "))}
+    assert not {bare(text) for text in corpus.sentences()} & {
+        *map(bare, SENTENCES + PARAGRAPH.split(". "))
+    }

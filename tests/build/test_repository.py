@@ -24,7 +24,9 @@ class TritonPythonModel:
 
 
 def add(model, repository, prefix):
-    return tritone("build", model, "--repository", repository, "--prefix", prefix, "--slots", 2, text=True)
+    return tritone(
+        "build", model, "--repository", repository, "--prefix", prefix, "--slots", 2, text=True
+    )
 
 
 def is_up(url):
@@ -32,8 +34,12 @@ def is_up(url):
         return client.is_server_live()
 
 
-def test_two_models_speak_beside_an_unrelated_one_after_a_move_with_no_cache(bundle, tiny_large, tmp_path):
-    (other := tmp_path / "built" / "codec" / "1").mkdir(parents=True)  # under a name that we also use
+def test_two_models_speak_beside_an_unrelated_one_after_a_move_with_no_cache(
+    bundle, tiny_large, tmp_path
+):
+    (other := tmp_path / "built" / "codec" / "1").mkdir(
+        parents=True
+    )  # under a name that we also use
     (other / "model.py").write_text(DOUBLE)
     other.with_name("config.pbtxt").write_text(DOUBLE_CONFIG)
     bundles = {"small": bundle, "kyutai": tiny_large.bundle}
@@ -41,15 +47,21 @@ def test_two_models_speak_beside_an_unrelated_one_after_a_move_with_no_cache(bun
         assert add(built.folder, tmp_path / "built", prefix).returncode == 0
     assert "small_" in add("builtin", tmp_path / "built", "small").stderr
     moved = (tmp_path / "built").rename(tmp_path / "moved")
-    assert not any(str(bundle.folder.parent) in path.read_text() for path in moved.glob("*/config.pbtxt"))
+    assert not any(
+        str(bundle.folder.parent) in path.read_text() for path in moved.glob("*/config.pbtxt")
+    )
 
-    with stock_triton(tmp_path, moved, TRITONE_HOME=str(tmp_path / "empty"), HF_HUB_OFFLINE="1") as (_, url):
+    with stock_triton(
+        tmp_path, moved, TRITONE_HOME=str(tmp_path / "empty"), HF_HUB_OFFLINE="1"
+    ) as (_, url):
         wait_until(lambda: is_up(url), 180)
         for prefix, built in bundles.items():
             with Client(url, model=f"{prefix}_tts") as client:
                 assert same_speech(client.speak(SENTENCE, seed=1), Rig(built).say(SENTENCE).speech)
         with grpcclient.InferenceServerClient(url) as client:
-            x = grpcclient.InferInput("X", [1], "FP32").set_data_from_numpy(np.array([21], np.float32))
+            x = grpcclient.InferInput("X", [1], "FP32").set_data_from_numpy(
+                np.array([21], np.float32)
+            )
             assert client.infer("codec", [x]).as_numpy("Y").tolist() == [42]
 
 
@@ -65,7 +77,12 @@ def test_settings_that_would_split_a_stages_state_are_refused_at_load(tmp_path):
     with stock_triton(tmp_path, repository, "--exit-on-error=false") as (_, url):
         wait_until(lambda: is_up(url), 120)
         with grpcclient.InferenceServerClient(url) as client:
-            reasons = {model.name: model.reason for model in client.get_model_repository_index().models}
+            reasons = {
+                model.name: model.reason for model in client.get_model_repository_index().models
+            }
             assert client.is_model_ready("a_depth")
     for model in edits:
-        assert f"{model} keeps its streams' state in one process, but instance_group asks for 2" in reasons[model]
+        assert (
+            f"{model} keeps its streams' state in one process, but instance_group asks for 2"
+            in reasons[model]
+        )

@@ -23,7 +23,15 @@ def test_a_saved_bundle_keeps_its_voices_and_can_take_new_ones(tiny, tmp_path):
 
 
 def test_say_takes_a_checkpoint_and_a_voices_file(tiny_small, tmp_path):
-    args = "--model", tiny_small.folder, "--voice", tiny_small.voices[1], "--local", "-o", tmp_path / "out.wav"
+    args = (
+        "--model",
+        tiny_small.folder,
+        "--voice",
+        tiny_small.voices[1],
+        "--local",
+        "-o",
+        tmp_path / "out.wav",
+    )
     assert tritone("say", "Hello.", *args).stderr == b""
     assert (tmp_path / "out.wav").stat().st_size > 20_000
 
@@ -50,7 +58,9 @@ def test_a_clip_that_cannot_be_a_voice_is_named(tmp_path, write, cause):
 
 
 def test_a_voice_or_a_setting_that_does_not_fit_the_model_is_named(tiny_large, tmp_path):
-    save_file({"speaker_wavs": np.zeros((1, 512, 125), np.float32)}, wide := tmp_path / "wide.safetensors")
+    save_file(
+        {"speaker_wavs": np.zeros((1, 512, 125), np.float32)}, wide := tmp_path / "wide.safetensors"
+    )
     for options, cause in [
         ({"voices": [str(write_clip(tmp_path / "cy.wav", 2))]}, "cannot clone from audio"),
         ({"voices": [str(wide)]}, r"shape \[1, 12, 125\]"),
@@ -91,7 +101,9 @@ def of_another_model(path):
 
 
 @pytest.mark.parametrize("spoil", [with_nan, cut_short, of_another_model])
-def test_a_preset_that_fails_its_checks_is_left_out_unless_it_was_named_or_is_the_last(tiny_pocket, tmp_path, spoil):
+def test_a_preset_that_fails_its_checks_is_left_out_unless_it_was_named_or_is_the_last(
+    tiny_pocket, tmp_path, spoil
+):
     folder = shutil.copytree(tiny_pocket.folder, tmp_path / "copy")
     spoil(folder / "embeddings" / "alba.safetensors")
     assert build(str(folder)).voices == ["jean"]

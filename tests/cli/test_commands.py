@@ -37,7 +37,9 @@ def test_say_writes_a_file(tmp_path, expected, where):
 
 
 def test_say_streams_from_stdin_to_stdout(server, expected):
-    result = tritone("say", "-", "--seed", 1, "-o", "-", "--url", server.address(), input=TEXT.encode("utf-16"))
+    result = tritone(
+        "say", "-", "--seed", 1, "-o", "-", "--url", server.address(), input=TEXT.encode("utf-16")
+    )
     assert result.stdout[4:8] == result.stdout[40:44] == b"\xff" * 4
     assert decibels(expected, np.frombuffer(result.stdout[44:], "<i2")) > 40
 
@@ -45,7 +47,9 @@ def test_say_streams_from_stdin_to_stdout(server, expected):
 def test_say_goes_on_without_triton_and_says_why(tmp_path, expected, monkeypatch, capsys):
     monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", "2.28"))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.setattr(sys, "argv", ["tritone", "say", TEXT, "--seed", "1", "-o", str(tmp_path / "out.wav")])
+    monkeypatch.setattr(
+        sys, "argv", ["tritone", "say", TEXT, "--seed", "1", "-o", str(tmp_path / "out.wav")]
+    )
     assert main() == 0
     assert "glibc 2.28" in capsys.readouterr().err
     assert decibels(expected, samples((tmp_path / "out.wav").read_bytes())) > 40
@@ -87,7 +91,9 @@ def test_a_mistake_gets_one_line(tmp_path, args, message):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
 def test_a_file_reads_the_same_in_any_unicode(tmp_path, encoding):
     text = "Café “open”.\r\n\r\nCome in."
     (tmp_path / "text").write_bytes(data := text.encode(encoding))
@@ -119,14 +125,19 @@ def test_doctor_says_what_can_run_and_why_not(tmp_path, monkeypatch, capsys):
 
 
 def test_build_saves_a_bundle_that_speaks_from_anywhere(tmp_path, expected):
-    assert tritone("build", "builtin", "-o", tmp_path / "a", text=True).stdout == f"{tmp_path / 'a'}\n"
+    assert (
+        tritone("build", "builtin", "-o", tmp_path / "a", text=True).stdout == f"{tmp_path / 'a'}\n"
+    )
     (tmp_path / "a").rename(tmp_path / "b")
     spoken = tritone("say", TEXT, "--seed", 1, "--local", "--model", tmp_path / "b", "-o", "-")
     assert decibels(expected, np.frombuffer(spoken.stdout[44:], "<i2")) > 40
 
 
 def test_bench_times_each_stage_at_three_batch_sizes(few_codebooks, tmp_path):
-    ways, flags = ["eager", "onnx"], ["--model", few_codebooks.bundle.folder, "--device=cpu", "--runs=1"]
+    ways, flags = (
+        ["eager", "onnx"],
+        ["--model", few_codebooks.bundle.folder, "--device=cpu", "--runs=1"],
+    )
     result = tritone("bench", "--runtimes", *ways, *flags, "--json", tmp_path / "out", text=True)
     assert result.returncode == 0, result.stderr
     times = json.loads((tmp_path / "out").read_text())["step_ms"]
@@ -136,14 +147,35 @@ def test_bench_times_each_stage_at_three_batch_sizes(few_codebooks, tmp_path):
 
 @pytest.mark.skipif(gpu_count(), reason="there is a GPU here")
 def test_the_gpu_tests_skip_without_a_gpu_and_say_so():
-    result = subprocess.run([sys.executable, "-m", "pytest", "--gpu"], cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == 0 and "there is no NVIDIA GPU here" in result.stdout and "passed" not in result.stdout
+    result = subprocess.run(
+        [sys.executable, "-m", "pytest", "--gpu"], cwd=ROOT, capture_output=True, text=True
+    )
+    assert (
+        result.returncode == 0
+        and "there is no NVIDIA GPU here" in result.stdout
+        and "passed" not in result.stdout
+    )
 
 
 def test_bench_measures_both_engines(tmp_path, server, client):
-    flags = "--runs", 1, "--lengths", 12, "--no-score", "--json", tmp_path / "out.json", "-o", tmp_path
+    flags = (
+        "--runs",
+        1,
+        "--lengths",
+        12,
+        "--no-score",
+        "--json",
+        tmp_path / "out.json",
+        "-o",
+        tmp_path,
+    )
     result = tritone(
-        "bench", *flags, "--peers", "piper", f"own={TRITONE} say - -o - --url {server.address()}", text=True
+        "bench",
+        *flags,
+        "--peers",
+        "piper",
+        f"own={TRITONE} say - -o - --url {server.address()}",
+        text=True,
     )
     assert result.returncode == 0, result.stderr
     results = json.loads((tmp_path / "out.json").read_text())
@@ -152,17 +184,29 @@ def test_bench_measures_both_engines(tmp_path, server, client):
     assert f"{medians[0]:.1f} ms" in result.stdout
     for engine in results["engines"].values():
         (length,) = engine["lengths"]
-        assert len(samples((tmp_path / length["audio"]).read_bytes())) > 10_000 and length["first_audio_ms"] > 0
+        assert (
+            len(samples((tmp_path / length["audio"]).read_bytes())) > 10_000
+            and length["first_audio_ms"] > 0
+        )
     assert (tmp_path / "index.html").read_text().count("<audio") == 3
 
 
 def test_models_lists_each_family_with_its_licence():
-    rows = {line.split()[0]: line for line in tritone("models", text=True).stdout.splitlines() if line}
-    assert "CC-BY-4.0" in rows["kyutai/pocket-tts[/LANGUAGE]"] and "yes" in rows["Qwen/Qwen3-TTS-12Hz-0.6B-Base"]
+    rows = {
+        line.split()[0]: line for line in tritone("models", text=True).stdout.splitlines() if line
+    }
+    assert (
+        "CC-BY-4.0" in rows["kyutai/pocket-tts[/LANGUAGE]"]
+        and "yes" in rows["Qwen/Qwen3-TTS-12Hz-0.6B-Base"]
+    )
 
 
 def test_bench_runs_a_model_beside_its_makers_package(tiny_custom, tmp_path):
-    result = tritone("bench", "--model", tiny_custom.folder, "--runs=1", "--json", tmp_path / "out", text=True)
+    result = tritone(
+        "bench", "--model", tiny_custom.folder, "--runs=1", "--json", tmp_path / "out", text=True
+    )
     assert "Against the package:" in result.stdout, result.stderr
     engines = json.loads((tmp_path / "out").read_text())["engines"]
-    assert list(engines) == ["tritone", "tritone, float32", "package"] and all(e["audio_s"] for e in engines.values())
+    assert list(engines) == ["tritone", "tritone, float32", "package"] and all(
+        e["audio_s"] for e in engines.values()
+    )

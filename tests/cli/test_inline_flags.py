@@ -43,24 +43,34 @@ def test_only_the_new_setting_overrules_a_profile(monkeypatch):
 
 @pytest.mark.parametrize("profile", ["latency", "balanced", "throughput"])
 def test_each_profile_is_understood_through_the_stages_models(bundle, recogniser, profile):
-    settings = Settings(str(bundle.folder), slots=2, profile=profile, no_inline_stages=True, max_load=1000)
+    settings = Settings(
+        str(bundle.folder), slots=2, profile=profile, no_inline_stages=True, max_load=1000
+    )
     assert settings.codec_workers == 1  # calls side by side can hang a Triton model's caller
     assert bool(int8_plan(settings, bundle, "codec")) == (profile == "throughput")
-    with launch(settings, voices=False, warm_up=False) as server, Client(server.address()) as client:
+    with (
+        launch(settings, voices=False, warm_up=False) as server,
+        Client(server.address()) as client,
+    ):
         speeches = speak_together(client)
         assert calls_of_the_codec_model(server.address()) > 0
     heard = [recogniser.transcribe(speech.audio, speech.sample_rate) for speech in speeches]
     assert recogniser.error_rate(TEXTS, heard) <= 0.1
 
 
-@pytest.mark.parametrize(("model", "profile"), [("tiny_pocket", "latency"), ("tiny_custom", "throughput")])
+@pytest.mark.parametrize(
+    ("model", "profile"), [("tiny_pocket", "latency"), ("tiny_custom", "throughput")]
+)
 def test_int8_stages_speak_the_same_as_models_and_inline(request, model, profile):
     bundle = request.getfixturevalue(model).bundle
     shared = {"slots": 2, "profile": profile, "max_load": 1000}
     with LocalEngine(bundle, Settings(**shared)) as engine:
         expected = speak_together(engine)
     settings = Settings(str(bundle.folder), no_inline_stages=True, **shared)
-    with launch(settings, voices=False, warm_up=False) as server, Client(server.address()) as client:
+    with (
+        launch(settings, voices=False, warm_up=False) as server,
+        Client(server.address()) as client,
+    ):
         speeches = speak_together(client)
         assert calls_of_the_codec_model(server.address()) > 0
     for inline, apart in zip(expected, speeches, strict=True):

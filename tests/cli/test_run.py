@@ -25,7 +25,9 @@ def run(tmp_path):
     def on(machine, command):
         write_nvidia_smi(tmp_path / "bin", *machine)
         environment = os.environ | {"PATH": f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}"}
-        return subprocess.run([tmp_path / "run", *command.split()], env=environment, capture_output=True, text=True)
+        return subprocess.run(
+            [tmp_path / "run", *command.split()], env=environment, capture_output=True, text=True
+        )
 
     return on
 
@@ -61,7 +63,11 @@ def test_tensorrt_is_installed_only_where_it_can_run(run, machine, command, extr
 @pytest.mark.parametrize(
     ("machine", "command", "cause"),
     [
-        (OLD_DRIVER, "serve --runtime torch --device=cuda:0", "570.133.20, and CUDA 13 needs driver 580"),
+        (
+            OLD_DRIVER,
+            "serve --runtime torch --device=cuda:0",
+            "570.133.20, and CUDA 13 needs driver 580",
+        ),
         (OLD_DRIVER, "serve --runtime tensorrt", "needs driver 580"),
         (OLD_GPU, "bench --device cuda", "compute capability 7.0, and CUDA 13 needs 7.5"),
     ],

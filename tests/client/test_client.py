@@ -10,7 +10,15 @@ import numpy as np
 import pytest
 
 from helpers.support import SENTENCE, has_free_slots, hold_slot, same_speech, wait_until
-from tritone import FLUSH, AsyncClient, BusyError, Client, InvalidError, StreamTimeoutError, UnavailableError
+from tritone import (
+    FLUSH,
+    AsyncClient,
+    BusyError,
+    Client,
+    InvalidError,
+    StreamTimeoutError,
+    UnavailableError,
+)
 from tritone_loadtest.soak.relay import Relay
 from tritone_loadtest.soak.usage import scrape
 
@@ -31,7 +39,9 @@ def speak(request):
 
     def run(url, text, settings=None, **options):
         if request.param == "async":
-            return on_async_client(url, lambda client: client.speak(text, **options), **settings or {})
+            return on_async_client(
+                url, lambda client: client.speak(text, **options), **settings or {}
+            )
         with Client(url, **settings or {}) as client:
             return client.speak(text, **options)
 
@@ -41,7 +51,9 @@ def speak(request):
 
 def test_fragments_equal_the_whole_text(server, client, speak):
     fragments = (SENTENCE[i : i + 4] for i in range(0, len(SENTENCE), 4))
-    assert same_speech(speak(server.address(), fragments, seed=np.int64(4)), client.speak(SENTENCE, seed=4))
+    assert same_speech(
+        speak(server.address(), fragments, seed=np.int64(4)), client.speak(SENTENCE, seed=4)
+    )
 
 
 def test_a_saved_file_is_a_plain_wav(client, tmp_path):
@@ -75,7 +87,10 @@ def test_an_async_source_can_wait_for_its_flush(server, client):
 def test_one_client_serves_threads_at_once(client):
     with ThreadPoolExecutor(2) as pool:
         together = list(pool.map(lambda seed: client.speak(SENTENCE, seed=seed), range(2)))
-    assert all(same_speech(speech, client.speak(SENTENCE, seed=seed)) for seed, speech in enumerate(together))
+    assert all(
+        same_speech(speech, client.speak(SENTENCE, seed=seed))
+        for seed, speech in enumerate(together)
+    )
 
 
 def test_leaving_the_block_cancels(client):
@@ -155,7 +170,12 @@ def test_a_stream_that_has_been_heard_is_not_tried_again(server, client, speak):
     def text():
         yield SENTENCE
         yield FLUSH
-        wait_until(lambda: scrape(server.address("metrics"))["audio_seconds_total"] > before["audio_seconds_total"] + 2)
+        wait_until(
+            lambda: (
+                scrape(server.address("metrics"))["audio_seconds_total"]
+                > before["audio_seconds_total"] + 2
+            )
+        )
         relay.__exit__()
 
     time.sleep(0.2)  # for the last test's counts
@@ -186,7 +206,8 @@ def test_no_server_is_unavailable(speak):
 
 
 @pytest.mark.parametrize(
-    ("settings", "error"), [({"timeout_s": 0.3}, StreamTimeoutError), ({"connect_timeout_s": 0.3}, UnavailableError)]
+    ("settings", "error"),
+    [({"timeout_s": 0.3}, StreamTimeoutError), ({"connect_timeout_s": 0.3}, UnavailableError)],
 )
 def test_a_server_that_never_answers_times_out(speak, settings, error):
     with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(error):

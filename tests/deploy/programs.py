@@ -24,8 +24,12 @@ def program(name):
 def run(name, *args, check=True, variables=None, **settings):
     """With none of the user's settings, so that no cluster of theirs can be reached."""
     with tempfile.TemporaryDirectory() as home:
-        environment = {"PATH": os.environ["PATH"], "HOME": home, "KUBECONFIG": os.devnull} | (variables or {})
-        result = subprocess.run([program(name), *args], env=environment, capture_output=True, text=True, **settings)
+        environment = {"PATH": os.environ["PATH"], "HOME": home, "KUBECONFIG": os.devnull} | (
+            variables or {}
+        )
+        result = subprocess.run(
+            [program(name), *args], env=environment, capture_output=True, text=True, **settings
+        )
     assert not (check and result.returncode), result.stdout + result.stderr
     return result
 
@@ -34,8 +38,13 @@ def run(name, *args, check=True, variables=None, **settings):
 def running(scratch, name, *args, **variables):
     """Its output is in `scratch / f"{name}.log"`."""
     with (scratch / f"{name}.log").open("wb") as log:
-        command, environment = [program(name), *args], {key: str(value) for key, value in variables.items()}
-        process = subprocess.Popen(command, env=environment, cwd=scratch, stdout=log, stderr=log, process_group=0)
+        command, environment = (
+            [program(name), *args],
+            {key: str(value) for key, value in variables.items()},
+        )
+        process = subprocess.Popen(
+            command, env=environment, cwd=scratch, stdout=log, stderr=log, process_group=0
+        )
     try:
         yield process
     finally:
@@ -51,5 +60,7 @@ def render(*flags):
 
 
 def one(objects, kind, component):
-    (found,) = (o for o in objects if (o["kind"], o["metadata"]["name"]) == (kind, f"voice-{component}"))
+    (found,) = (
+        o for o in objects if (o["kind"], o["metadata"]["name"]) == (kind, f"voice-{component}")
+    )
     return found

@@ -31,7 +31,9 @@ class Names(socketserver.BaseRequestHandler):
     def handle(self):
         query, sender = self.request
         hosts, question = list(self.server.hosts), query[12 : query.index(0, 12) + 5]
-        answers = [struct.pack("!HHHIH", 0xC00C, 1, 1, 1, 4) + ip_address(host).packed for host in hosts]
+        answers = [
+            struct.pack("!HHHIH", 0xC00C, 1, 1, 1, 4) + ip_address(host).packed for host in hosts
+        ]
         header = query[:2] + struct.pack("!5H", 0x8180, 1, len(hosts), 0, 0)
         sender.sendto(b"".join([header, question, *answers]), self.client_address)
 
@@ -45,8 +47,16 @@ def metric(address, name):
 class Balancer:
     def __init__(self, fleet, scratch):
         self.grpc, http, self._status = (f"127.0.0.1:{port}" for port in free_ports(3))
-        variables = {"GRPC_BIND": self.grpc, "HTTP_BIND": http, "STATUS_BIND": self._status, "GRACE_SECONDS": 1}
-        variables |= {"REPLICAS": "replicas.test", "NAMESERVER": f"127.0.0.1:{fleet.dns.server_address[1]}"}
+        variables = {
+            "GRPC_BIND": self.grpc,
+            "HTTP_BIND": http,
+            "STATUS_BIND": self._status,
+            "GRACE_SECONDS": 1,
+        }
+        variables |= {
+            "REPLICAS": "replicas.test",
+            "NAMESERVER": f"127.0.0.1:{fleet.dns.server_address[1]}",
+        }
         variables |= {"GRPC_PORT": fleet.ports["grpc"], "GATEWAY_PORT": fleet.ports["gateway"]}
         flags = "-W", "-db", "-f", CHART / "files" / "balancer.cfg"  # as its image runs it
         haproxy = running(scratch, "haproxy", *flags, CONFIG_DIR=CHART / "files", **variables)
@@ -54,7 +64,9 @@ class Balancer:
         self.gateway = Gateway(f"http://{http}", self.grpc, self.process)
 
     def sees(self, replicas):
-        wait_until(lambda: metric(self._status, "haproxy_backend_active_servers") == 2 * replicas)  # in two backends
+        wait_until(
+            lambda: metric(self._status, "haproxy_backend_active_servers") == 2 * replicas
+        )  # in two backends
 
     def calls(self):
         return metric(self._status, 'haproxy_backend_current_sessions{proxy="tritons"}')
@@ -75,14 +87,24 @@ class Fleet:
     def start(self):
         """A replica that is not in the DNS yet."""
         host = next(self._hosts)
-        flags = [f"--host={host}", f"--triton-host={host}", *(f"--{k}-port={port}" for k, port in self.ports.items())]
+        flags = [
+            f"--host={host}",
+            f"--triton-host={host}",
+            *(f"--{k}-port={port}" for k, port in self.ports.items()),
+        ]
         flags += [f"--model={self._bundle.folder}", f"--slots={SLOTS}", "--profile=throughput"]
-        self.replicas[host] = self.stack.enter_context(serving(*flags, f"--balancer={self.balancer.grpc}"))
+        self.replicas[host] = self.stack.enter_context(
+            serving(*flags, f"--balancer={self.balancer.grpc}")
+        )
         return host
 
     def pair(self):
         """Two idle replicas, and no others."""
-        self.replicas = {host: replica for host, replica in self.replicas.items() if replica.process.poll() is None}
+        self.replicas = {
+            host: replica
+            for host, replica in self.replicas.items()
+            if replica.process.poll() is None
+        }
         while len(self.replicas) < 2:
             self.start()
         self.dns.hosts = set(self.replicas)
@@ -141,10 +163,23 @@ def admitted(client, stack):
 @contextmanager
 def under_load(fleet, scratch, seconds):
     """Runs once both replicas have some of the load. Afterwards, what it gives holds the figures."""
-    flags = [f"--url={fleet.balancer.grpc}", "--users=llm", "--rate=2", "--retries=4", "--warm-up=0"]
+    flags = [
+        f"--url={fleet.balancer.grpc}",
+        "--users=llm",
+        "--rate=2",
+        "--retries=4",
+        "--warm-up=0",
+    ]
     before, figures = fleet.each("audio_seconds_total")[:2], {}
-    with subprocess.Popen([TRITONE, "loadtest", *flags, f"--duration={seconds}", f"--json={scratch / 'load'}"]):
-        wait_until(lambda: all(a > b for a, b in zip(fleet.each("audio_seconds_total"), before, strict=False)), 120)
+    with subprocess.Popen(
+        [TRITONE, "loadtest", *flags, f"--duration={seconds}", f"--json={scratch / 'load'}"]
+    ):
+        wait_until(
+            lambda: all(
+                a > b for a, b in zip(fleet.each("audio_seconds_total"), before, strict=False)
+            ),
+            120,
+        )
         yield figures
     figures |= json.loads((scratch / "load").read_text())["runs"][0]
     figures["failures"].pop(SLOW, None)
@@ -166,7 +201,9 @@ def test_a_cancel_passes_through(fleet, caller):
     before = sum(fleet.each('endings_total{model="tts",reason="cancelled"}'))
     with caller.stream(f"{SENTENCE} " * 200) as stream:
         next(stream)
-    wait_until(lambda: sum(fleet.each('endings_total{model="tts",reason="cancelled"}')) == before + 1)
+    wait_until(
+        lambda: sum(fleet.each('endings_total{model="tts",reason="cancelled"}')) == before + 1
+    )
 
 
 def test_the_turns_of_one_websocket_reach_both_and_its_key_is_not_logged(fleet):
@@ -178,7 +215,12 @@ def test_the_turns_of_one_websocket_reach_both_and_its_key_is_not_logged(fleet):
         for turn in "ab":
             send(socket, {"type": "text", "id": turn, "text": "Hi."}, {"type": "end", "id": turn})
             assert until(socket, "done")[-1]["reason"] == "complete"
-    assert httpx.get(f"{fleet.balancer.gateway.url}/v1/voices?token=x{KEY}", trust_env=False).status_code == 401
+    assert (
+        httpx.get(
+            f"{fleet.balancer.gateway.url}/v1/voices?token=x{KEY}", trust_env=False
+        ).status_code
+        == 401
+    )
     assert KEY not in fleet.balancer.log.read_text()
 
 
@@ -260,8 +302,13 @@ def test_a_voice_added_on_one_replica_speaks_on_the_other(tiny_pocket, tmp_path,
         fleet = Fleet(stack, tmp_path, tiny_pocket.bundle)
         fleet.pair()
         headers = {"authorization": f"Bearer {KEY}"}
-        url, clip = f"{fleet.balancer.gateway.url}/v1/voices/ada", (tmp_path / "clip.wav").read_bytes()
-        httpx.put(url, content=clip, headers=headers, trust_env=False, timeout=60).raise_for_status()
+        url, clip = (
+            f"{fleet.balancer.gateway.url}/v1/voices/ada",
+            (tmp_path / "clip.wav").read_bytes(),
+        )
+        httpx.put(
+            url, content=clip, headers=headers, trust_env=False, timeout=60
+        ).raise_for_status()
         for replica in fleet.replicas.values():
             with Client(replica.grpc) as client:
                 assert client.speak("Hi.", voice="ada", seed=0).audio.any()

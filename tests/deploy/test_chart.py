@@ -19,7 +19,10 @@ from tritone_cli.arguments import parser
 CPU = ["--set=image=tritone,noAuth=true"]
 SECOND_GPU = {"name": "NVIDIA L4", "nodeSelector": {"nvidia.com/gpu.product": "NVIDIA-L4"}}
 PEAK = {"timezone": "Europe/Paris", "start": "45 8 * * 1-5", "end": "0 18 * * 1-5", "replicas": 10}
-GPU = [GPU_VALUES, f"--set-json=gpus[1]={json.dumps(SECOND_GPU)},autoscaling.schedule={json.dumps([PEAK])}"]
+GPU = [
+    GPU_VALUES,
+    f"--set-json=gpus[1]={json.dumps(SECOND_GPU)},autoscaling.schedule={json.dumps([PEAK])}",
+]
 VALUES = pytest.mark.parametrize("values", [CPU, GPU], ids=["cpu", "gpu"])
 
 
@@ -32,22 +35,52 @@ def kubectl(tmp_path_factory):
     run("openssl", "ecparam", "-genkey", "-name", "prime256v1", "-noout", "-out", scratch / "key")
 
     def call(*args, objects=None, check=True):
-        server = f"--server=https://127.0.0.1:{port}", f"--certificate-authority={scratch / 'apiserver.crt'}"
-        flags = *server, "--token=test-token", f"--cache-dir={scratch / 'kube'}", "--namespace=speech"
+        server = (
+            f"--server=https://127.0.0.1:{port}",
+            f"--certificate-authority={scratch / 'apiserver.crt'}",
+        )
+        flags = (
+            *server,
+            "--token=test-token",
+            f"--cache-dir={scratch / 'kube'}",
+            "--namespace=speech",
+        )
         listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
         return run("kubectl", *flags, *args, input=listed, check=check)
 
     etcd = [f"--{flag}-client-urls={store}" for flag in ("listen", "advertise")]
     etcd += [f"--listen-peer-urls={peer}", "--unsafe-no-fsync"]
-    api = [f"--etcd-servers={store}", f"--secure-port={port}", "--bind-address=127.0.0.1", "--cert-dir=."]
-    api += ["--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--token-auth-file=tokens"]
-    api += ["--service-account-key-file=key", "--service-account-signing-key-file=key", "--service-account-issuer=test"]
+    api = [
+        f"--etcd-servers={store}",
+        f"--secure-port={port}",
+        "--bind-address=127.0.0.1",
+        "--cert-dir=.",
+    ]
+    api += [
+        "--advertise-address=127.0.0.1",
+        "--endpoint-reconciler-type=none",
+        "--token-auth-file=tokens",
+    ]
+    api += [
+        "--service-account-key-file=key",
+        "--service-account-signing-key-file=key",
+        "--service-account-issuer=test",
+    ]
     with ExitStack() as stack:
         stack.enter_context(running(scratch, "etcd", *etcd))
-        stack.enter_context(running(scratch, "kube-apiserver", *api, "--service-cluster-ip-range=10.0.0.0/24"))
-        wait_until(lambda: time.sleep(0.5) or call("get", "--raw=/readyz", check=False).returncode == 0, 120)
+        stack.enter_context(
+            running(scratch, "kube-apiserver", *api, "--service-cluster-ip-range=10.0.0.0/24")
+        )
+        wait_until(
+            lambda: time.sleep(0.5) or call("get", "--raw=/readyz", check=False).returncode == 0,
+            120,
+        )
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-        namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "speech", "labels": labels}}
+        namespace = {
+            "apiVersion": "v1",
+            "kind": "Namespace",
+            "metadata": {"name": "speech", "labels": labels},
+        }
         account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}
         call("create", "-f-", objects=[namespace, account])
         if folder := os.environ.get("KEDA_CRDS"):
@@ -57,12 +90,19 @@ def kubectl(tmp_path_factory):
 
 
 def submit(kubectl, objects, check=True):
-    return kubectl("create", "--dry-run=server", "--validate=strict", "-f-", objects=objects, check=check)
+    return kubectl(
+        "create", "--dry-run=server", "--validate=strict", "-f-", objects=objects, check=check
+    )
 
 
 def pods(objects):
     return [
-        {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": o["metadata"]["name"]}, "spec": template["spec"]}
+        {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": o["metadata"]["name"]},
+            "spec": template["spec"],
+        }
         for o in objects
         if (template := o.get("spec", {}).get("template"))
     ]
@@ -83,7 +123,9 @@ def test_an_api_server_accepts_the_chart(kubectl, values):
     assert submit(kubectl, objects).stdout.count("created") == len(objects) >= 10
 
 
-@pytest.mark.skipif(not os.environ.get("KEDA_CRDS"), reason="name the folder of KEDA's definitions in KEDA_CRDS")
+@pytest.mark.skipif(
+    not os.environ.get("KEDA_CRDS"), reason="name the folder of KEDA's definitions in KEDA_CRDS"
+)
 def test_it_accepts_the_autoscaler_by_kedas_definitions(kubectl):
     scaler = one(render(*GPU), "ScaledObject", "replica")
     submit(kubectl, [scaler])
@@ -91,14 +133,22 @@ def test_it_accepts_the_autoscaler_by_kedas_definitions(kubectl):
     assert "unknown field" in submit(kubectl, [scaler], check=False).stderr
 
 
-@pytest.mark.parametrize(("cache", "count"), [("type=none", 5), ("type=claim,nodeCache.claim=nodes", 7)])
+@pytest.mark.parametrize(
+    ("cache", "count"), [("type=none", 5), ("type=claim,nodeCache.claim=nodes", 7)]
+)
 def test_without_a_host_path_every_pod_is_restricted(kubectl, cache, count):
-    assert submit(kubectl, pods(render(*GPU, f"--set=nodeCache.{cache}"))).stdout.count("created") == count
+    assert (
+        submit(kubectl, pods(render(*GPU, f"--set=nodeCache.{cache}"))).stdout.count("created")
+        == count
+    )
 
 
 def test_a_host_path_is_refused_by_pod_security_only_where_it_is_mounted(kubectl):
     result = submit(kubectl, pods(render(*GPU)), check=False)
-    assert result.stderr.count('restricted volume type "hostPath"') == 3 and result.stdout.count("created") == 4
+    assert (
+        result.stderr.count('restricted volume type "hostPath"') == 3
+        and result.stdout.count("created") == 4
+    )
 
 
 @pytest.mark.parametrize(
@@ -112,7 +162,10 @@ def test_a_host_path_is_refused_by_pod_security_only_where_it_is_mounted(kubectl
     ],
 )
 def test_values_that_cannot_work_are_named(setting, message):
-    assert message in run("helm", "template", CHART, GPU_VALUES, f"--set={setting}", check=False).stderr
+    assert (
+        message
+        in run("helm", "template", CHART, GPU_VALUES, f"--set={setting}", check=False).stderr
+    )
 
 
 @VALUES
@@ -120,9 +173,17 @@ def test_a_replicas_flags_are_those_of_serve(values):
     objects = render(*values, "--set=drainSeconds=300")
     replicas = one(objects, "Deployment", "replica")
     args = parser().parse_args(["serve", *container(replicas)["args"]])
-    assert args.drain_timeout == 300 < replicas["spec"]["template"]["spec"]["terminationGracePeriodSeconds"]
-    assert args.balancer == f"voice-grpc:{one(objects, 'Service', 'grpc')['spec']['ports'][0]['port']}"
-    assert (args.device == "cuda") == ("nvidia.com/gpu" in container(replicas)["resources"].get("limits", {}))
+    assert (
+        args.drain_timeout
+        == 300
+        < replicas["spec"]["template"]["spec"]["terminationGracePeriodSeconds"]
+    )
+    assert (
+        args.balancer == f"voice-grpc:{one(objects, 'Service', 'grpc')['spec']['ports'][0]['port']}"
+    )
+    assert (args.device == "cuda") == (
+        "nvidia.com/gpu" in container(replicas)["resources"].get("limits", {})
+    )
 
 
 def test_the_compile_and_fetch_pods_commands_run_on_a_pinned_model(bundle, tmp_path):
@@ -134,7 +195,10 @@ def test_the_compile_and_fetch_pods_commands_run_on_a_pinned_model(bundle, tmp_p
         pod = container(one(objects, kind, component))
         command = [part.replace("/tmp/", f"{tmp_path}/") for part in pod["command"]]
         variables = {variable["name"]: variable["value"] for variable in pod.get("env", [])}
-        variables |= {"TRITONE_HOME": tmp_path / component, "PATH": f"{Path(TRITONE).parent}:{os.defpath}"}
+        variables |= {
+            "TRITONE_HOME": tmp_path / component,
+            "PATH": f"{Path(TRITONE).parent}:{os.defpath}",
+        }
         return running(tmp_path, *command, *pod["args"], HOME=tmp_path, **variables)
 
     with start("Job", "compile-0") as job:
@@ -148,7 +212,9 @@ def test_the_compile_and_fetch_pods_commands_run_on_a_pinned_model(bundle, tmp_p
 
 def test_publishing_the_gateway_opens_no_way_to_triton():
     objects = render(*GPU, "--set=balancer.serviceType=LoadBalancer")
-    published = [o["spec"]["ports"] for o in objects if o["kind"] == "Service" and "type" in o["spec"]]
+    published = [
+        o["spec"]["ports"] for o in objects if o["kind"] == "Service" and "type" in o["spec"]
+    ]
     assert published == [[{"name": "http", "port": 8080}]]
     for component, caller in ("balancer", "replica"), ("replica", "balancer"):
         rules = one(objects, "NetworkPolicy", component)["spec"]["ingress"]
@@ -160,19 +226,29 @@ def compose(file, *flags, **variables):
     command = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
     if run(*command, "version", check=False).returncode:
         pytest.skip("needs Docker Compose")
-    return json.loads(run(*command, "-f", DEPLOY / file, *flags, "config", "--format=json", variables=variables).stdout)
+    return json.loads(
+        run(
+            *command, "-f", DEPLOY / file, *flags, "config", "--format=json", variables=variables
+        ).stdout
+    )
 
 
 def test_compose_runs_one_server_on_the_port_and_gpu_given():
-    server = compose("compose.yaml", "-p", "second", MODEL="builtin", PORT="8101", GPU="1")["services"]["tritone"]
+    server = compose("compose.yaml", "-p", "second", MODEL="builtin", PORT="8101", GPU="1")[
+        "services"
+    ]["tritone"]
     assert server["command"] == ["--model", "builtin"] and server["ports"][0]["published"] == "8101"
     assert server["deploy"]["resources"]["reservations"]["devices"][0]["device_ids"] == ["1"]
 
 
 def test_compose_puts_replicas_where_the_balancer_looks_and_publishes_only_the_gateway():
-    services = compose("compose.replicas.yaml", "--profile=cpu", "--profile=gpu", TRITONE_API_KEYS="key")["services"]
+    services = compose(
+        "compose.replicas.yaml", "--profile=cpu", "--profile=gpu", TRITONE_API_KEYS="key"
+    )["services"]
     balancer = services.pop("balancer")
-    assert [(port["host_ip"], port["target"]) for port in balancer["ports"]] == [("127.0.0.1", 8080)]
+    assert [(port["host_ip"], port["target"]) for port in balancer["ports"]] == [
+        ("127.0.0.1", 8080)
+    ]
     assert len(services) == 3
     for replica in services.values():
         assert replica["networks"]["default"]["aliases"] == [balancer["environment"]["REPLICAS"]]

@@ -16,11 +16,20 @@ from tritone import Client
 @pytest.fixture(scope="module")
 def scripts(tmp_path_factory):
     python = os.environ.get("PYTHON312", "python3.12")
-    found = subprocess.run(["env", python, "-c", "import sys; print(sys.executable)"], capture_output=True)
+    found = subprocess.run(
+        ["env", python, "-c", "import sys; print(sys.executable)"], capture_output=True
+    )
     if found.returncode:
         pytest.skip("needs the image's Python: put python3.12 on PATH, or name it in PYTHON312")
-    prefix, path = tmp_path_factory.mktemp("image"), f"{Path(found.stdout.decode()).parent}:{os.environ['PATH']}"
-    subprocess.run([ROOT / "deploy" / "install.sh", prefix, "server"], env=os.environ | {"PATH": path}, check=True)
+    prefix, path = (
+        tmp_path_factory.mktemp("image"),
+        f"{Path(found.stdout.decode()).parent}:{os.environ['PATH']}",
+    )
+    subprocess.run(
+        [ROOT / "deploy" / "install.sh", prefix, "server"],
+        env=os.environ | {"PATH": path},
+        check=True,
+    )
     assert (prefix / "lib" / "python3.12").is_dir()
     return prefix / "bin"
 
@@ -30,9 +39,15 @@ def test_it_serves_from_its_cache_and_is_healthy_only_while_it_can_speak(scripts
         result = subprocess.run([scripts / "health.sh", url], capture_output=True, text=True)
         return result.returncode, result.stdout + result.stderr
 
-    flags = ["--host=127.0.0.1", "--slots=1", *(f"--{protocol}-port=0" for protocol in ("grpc", "http", "metrics"))]
+    flags = [
+        "--host=127.0.0.1",
+        "--slots=1",
+        *(f"--{protocol}-port=0" for protocol in ("grpc", "http", "metrics")),
+    ]
     environment = {"HOME": tmp_path, "PATH": os.defpath, "HF_HUB_CACHE": constants.HF_HUB_CACHE}
-    with subprocess.Popen([scripts / "start.sh", *flags], env=environment, stdout=subprocess.PIPE, text=True) as serve:
+    with subprocess.Popen(
+        [scripts / "start.sh", *flags], env=environment, stdout=subprocess.PIPE, text=True
+    ) as serve:
         try:
             url = re.search(r"ready: grpc ([\d.:]+)", serve.stdout.readline())[1]
             assert health()[0] == 0 and list(tmp_path.rglob("manifest.json"))
@@ -57,4 +72,6 @@ def test_a_cache_that_cannot_be_written_is_named(scripts, tmp_path):
 
 def test_the_dockerfile_runs_these_scripts(scripts):
     named = re.findall(r"/opt/tritone/bin/([\w.]+)", (ROOT / "deploy" / "Dockerfile").read_text())
-    assert sorted(named) == sorted(path.name for path in scripts.glob("*.sh") if os.access(path, os.X_OK))
+    assert sorted(named) == sorted(
+        path.name for path in scripts.glob("*.sh") if os.access(path, os.X_OK)
+    )

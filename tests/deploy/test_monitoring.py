@@ -19,7 +19,9 @@ WINDOW_S = 4
 
 
 def autoscalers_query(*flags):
-    return one(render(GPU_VALUES, *flags), "ScaledObject", "replica")["spec"]["triggers"][0]["metadata"]["query"]
+    return one(render(GPU_VALUES, *flags), "ScaledObject", "replica")["spec"]["triggers"][0][
+        "metadata"
+    ]["query"]
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +29,10 @@ def scraped(bundle, tmp_path_factory):
     """A client of a server with two slots, and a function that gives a query's values."""
     program("prometheus")
     scratch, (metrics, port) = tmp_path_factory.mktemp("prometheus"), free_ports(2)
-    job = {"job_name": "tritone", "static_configs": [{"targets": [f"127.0.0.1:{metrics}"], "labels": POD}]}
+    job = {
+        "job_name": "tritone",
+        "static_configs": [{"targets": [f"127.0.0.1:{metrics}"], "labels": POD}],
+    }
     (scratch / "prometheus.yml").write_text(
         json.dumps({"global": {"scrape_interval": "250ms"}, "scrape_configs": [job]})
     )
@@ -47,7 +52,12 @@ def scraped(bundle, tmp_path_factory):
             "--storage.tsdb.path=data",
             f"--web.listen-address=127.0.0.1:{port}",
         ),
-        serving(f"--model={bundle.folder}", "--slots=2", "--profile=throughput", f"--metrics-port={metrics}") as server,
+        serving(
+            f"--model={bundle.folder}",
+            "--slots=2",
+            "--profile=throughput",
+            f"--metrics-port={metrics}",
+        ) as server,
         Client(server.grpc, retries=0) as client,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=30) as api,
     ):
@@ -64,10 +74,19 @@ def test_every_panel_has_data_and_every_rule_names_what_exists(scraped):
     client, ask = scraped
     client.speak(SENTENCE)
     panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
-    drawn = [target["expr"].replace("$__rate_interval", "1m") for panel in panels for target in panel["targets"]]
+    drawn = [
+        target["expr"].replace("$__rate_interval", "1m")
+        for panel in panels
+        for target in panel["targets"]
+    ]
     drawn = [re.sub(r"\$(job|namespace)", ".*", query) for query in drawn]
-    rules = [rule["expr"] for rule in yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"][0]["rules"]]
-    wait_until(lambda: ask("rate(tritone_ready[1m])") and ask("tritone_first_audio_seconds_count > 0"))
+    rules = [
+        rule["expr"]
+        for rule in yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"][0]["rules"]
+    ]
+    wait_until(
+        lambda: ask("rate(tritone_ready[1m])") and ask("tritone_first_audio_seconds_count > 0")
+    )
     assert [query for query in drawn if not ask(query)] == []
     assert all(ask(query) is not None for query in rules)
     named = set(re.findall(r"tritone_\w+", " ".join(drawn + rules)))
@@ -90,7 +109,9 @@ def test_the_autoscaler_counts_held_slots_and_refusals(scraped):
         for _ in range(8):
             with pytest.raises(BusyError):
                 client.speak("Hi.")
-        has((2 + 8 / WINDOW_S) / (0.7 * 2) + 1, 0.2)  # Prometheus stretches a rate to the window's ends
+        has(
+            (2 + 8 / WINDOW_S) / (0.7 * 2) + 1, 0.2
+        )  # Prometheus stretches a rate to the window's ends
 
 
 def test_the_autoscaler_adds_up_its_own_replicas_alone(tmp_path):
@@ -107,7 +128,10 @@ def test_the_autoscaler_adds_up_its_own_replicas_alone(tmp_path):
             {"series": f"tritone_audio_seconds_total{{{labels}}}", "values": f"0+{audio_s}x20"},
             {"series": f"tritone_capacity{{{labels}}}", "values": f"{capacity}x20"},
             *(
-                {"series": f'tritone_refusals_total{{{labels},reason="{reason}"}}', "values": f"0+{refusals}x20"}
+                {
+                    "series": f'tritone_refusals_total{{{labels},reason="{reason}"}}',
+                    "values": f"0+{refusals}x20",
+                }
                 for reason in ("slots", "load", "draining", "invalid")
             ),
         ]

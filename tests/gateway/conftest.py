@@ -22,5 +22,7 @@ def gateway(running):
 
 @pytest.fixture
 def http(gateway):
-    with httpx.Client(base_url=gateway.url, headers={"authorization": f"Bearer {KEY}"}, timeout=30) as client:
+    with httpx.Client(
+        base_url=gateway.url, headers={"authorization": f"Bearer {KEY}"}, timeout=30
+    ) as client:
         yield client

@@ -18,11 +18,18 @@ FRAMEWORKS = {
 
 
 @pytest.mark.parametrize("name", FRAMEWORKS)
-def test_each_service_is_understood_with_only_the_url_and_the_key_changed(name, gateway, recogniser, tmp_path):
+def test_each_service_is_understood_with_only_the_url_and_the_key_changed(
+    name, gateway, recogniser, tmp_path
+):
     packages, python = FRAMEWORKS[name], tmp_path / "env" / "bin" / "python"
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-compile", *packages], check=True)
-    subprocess.run([python, ROOT / "examples" / f"with_{name}.py", gateway.url, KEY, TEXT, tmp_path], check=True)
+    subprocess.run(
+        [python, "-m", "pip", "install", "--quiet", "--no-compile", *packages], check=True
+    )
+    subprocess.run(
+        [python, ROOT / "examples" / f"with_{name}.py", gateway.url, KEY, TEXT, tmp_path],
+        check=True,
+    )
     services = {path.stem for path in tmp_path.glob("*.wav")}
     print(f"\n{name} spoke through: {', '.join(sorted(services))}")
     assert services >= {"gradium", "openai"}

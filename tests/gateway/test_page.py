@@ -10,7 +10,12 @@ from playwright.sync_api import expect, sync_playwright
 
 from helpers.serving import KEY
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
 INKED = "c => c.getContext('2d').getImageData(0, 0, c.width, c.height).data.filter(x => x).length"
 
 
@@ -19,10 +24,15 @@ def page(gateway):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("it needs chromium on PATH")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET, chromium_sandbox=os.geteuid() != 0)
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=QUIET, chromium_sandbox=os.geteuid() != 0
+        )
         page, problems = browser.new_page(viewport={"width": 1180, "height": 620}), []
         page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda request: request.url.startswith(gateway.url) or problems.append(request.url))
+        page.on(
+            "request",
+            lambda request: request.url.startswith(gateway.url) or problems.append(request.url),
+        )
         expect.set_options(timeout=40_000)
         yield page
         assert not problems
@@ -42,7 +52,9 @@ def test_it_plays_a_sentence_runs_a_race_and_keeps_markup_as_text(page, gateway)
 
     page.fill("#runs", "3")
     page.click("#race")
-    expect(page.locator(".spread")).to_have_text([re.compile(r"median \d+ ms, from \d+ to \d+ in 3 runs")] * 2)
+    expect(page.locator(".spread")).to_have_text(
+        [re.compile(r"median \d+ ms, from \d+ to \d+ in 3 runs")] * 2
+    )
     assert all(canvas.evaluate(INKED) > 1000 for canvas in page.locator(".lane canvas").all())
     expect(page.locator("#race")).to_be_enabled()
     page.click("#speak")
@@ -70,4 +82,6 @@ def test_it_plays_a_sentence_runs_a_race_and_keeps_markup_as_text(page, gateway)
     picture(page, "phone")
 
     page.goto(f"{gateway.url}/docs")
-    expect(page.locator("section", has_text="POST /v1/audio/speech")).to_contain_text("response_format")
+    expect(page.locator("section", has_text="POST /v1/audio/speech")).to_contain_text(
+        "response_format"
+    )

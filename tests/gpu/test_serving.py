@@ -41,8 +41,12 @@ def served(bundle):
 
 def speak_together(client):
     with ThreadPoolExecutor(4) as callers:
-        speeches = list(callers.map(lambda seed: client.speak(TEXTS[seed], seed=seed), range(len(TEXTS))))
-    assert [(s.reason, len(s.words)) for s in speeches] == [("complete", len(text.split())) for text in TEXTS]
+        speeches = list(
+            callers.map(lambda seed: client.speak(TEXTS[seed], seed=seed), range(len(TEXTS)))
+        )
+    assert [(s.reason, len(s.words)) for s in speeches] == [
+        ("complete", len(text.split())) for text in TEXTS
+    ]
     return speeches
 
 
@@ -57,7 +61,9 @@ def test_speech_is_understood(model, request):
     with served(bundle) as client:
         speeches = speak_together(client)
     recogniser = request.getfixturevalue("recogniser")
-    rate = recogniser.error_rate(TEXTS, [recogniser.transcribe(s.audio, s.sample_rate) for s in speeches])
+    rate = recogniser.error_rate(
+        TEXTS, [recogniser.transcribe(s.audio, s.sample_rate) for s in speeches]
+    )
     print(f"\n{model}: {rate:.1%} word errors")
     assert rate <= 0.05
 

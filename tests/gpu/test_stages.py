@@ -43,7 +43,9 @@ def graphed_outputs(runtime, bundle, name, calls):
     return graphed
 
 
-@pytest.mark.parametrize(("name", "output", "least_db"), [("temporal", "hidden", 25), ("codec", "audio", 40)])
+@pytest.mark.parametrize(
+    ("name", "output", "least_db"), [("temporal", "hidden", 25), ("codec", "audio", 40)]
+)
 def test_a_stage_with_state_equals_float32(models, model, runtime, name, output, least_db):
     bundle = models(model)
     wraps = name == "temporal" and bundle.family in ("dsm", "kyutai")
@@ -54,7 +56,9 @@ def test_a_stage_with_state_equals_float32(models, model, runtime, name, output,
         expected = outputs(exact, calls)[output]
     errors = np.square(found - expected).reshape(len(found), -1).mean(1)
     worst_db = 10 * np.log10(np.square(expected).mean() / max(errors.max(), 1e-20))
-    print(f"\n{model} {name}, {runtime}: {decibels(expected, found):.0f} dB, worst row {worst_db:.0f} dB")
+    print(
+        f"\n{model} {name}, {runtime}: {decibels(expected, found):.0f} dB, worst row {worst_db:.0f} dB"
+    )
     assert worst_db > least_db
 
 
@@ -71,20 +75,29 @@ def test_depth_draws_the_codes_that_float32_would(models, model, runtime):
     def judge(logits, temperature, top_k, uniform):
         code, greedy = next(forced), temperature[:, 0] < 0.1
         chosen, best = logits.gather(1, code), logits.topk(min(top_k, logits.shape[1]))[0]
-        regrets.append(((best[:, :1] - chosen) / logits[:, :2048].std(1, keepdim=True))[greedy])  # the rest are banned
+        regrets.append(
+            ((best[:, :1] - chosen) / logits[:, :2048].std(1, keepdim=True))[greedy]
+        )  # the rest are banned
         shares = (best / 0.6).softmax(1)
-        low, high = ((shares * above).sum(1, keepdim=True) for above in (best > chosen, best >= chosen))
+        low, high = (
+            (shares * above).sum(1, keepdim=True) for above in (best > chosen, best >= chosen)
+        )
         misses.append((uniform - uniform.clamp(low, high)).abs()[~greedy])
         return code
 
     network = load_network(bundle, "depth", GPU, torch.float32)
     network.sample = judge
-    inputs = {name: torch.tensor(np.concatenate([arrays[name] for arrays in calls]), device=GPU) for name in calls[0]}
+    inputs = {
+        name: torch.tensor(np.concatenate([arrays[name] for arrays in calls]), device=GPU)
+        for name in calls[0]
+    }
     with true_float32():
         exact = network.depth(inputs)["codes"]
     if bundle.family == "pocket":  # it draws nothing: its frames are latents
         assert decibels(exact.cpu(), codes.cpu()) > 25
         return
     regret, missed = torch.cat(regrets).max(), torch.cat(misses).mean()
-    print(f"\n{model} depth, {runtime}: worst greedy loss {regret:.3f} deviations, draws off by {missed:.4f}")
+    print(
+        f"\n{model} depth, {runtime}: worst greedy loss {regret:.3f} deviations, draws off by {missed:.4f}"
+    )
     assert regret < 0.15 and missed < 0.02

@@ -25,9 +25,18 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
 def write_libcuda(folder, cuda, capabilities, init_status=0):
     """`cuda` is as the driver gives it: 12040 for 12.4. A capability of 8.6 is 86."""
     library = folder / "libcuda.so.1"
-    macros = {"CUDA": cuda, "CAPABILITIES": ",".join(map(str, capabilities)), "INIT_STATUS": init_status}
+    macros = {
+        "CUDA": cuda,
+        "CAPABILITIES": ",".join(map(str, capabilities)),
+        "INIT_STATUS": init_status,
+    }
     flags = [f"-D{name}={value}" for name, value in macros.items()]
-    subprocess.run(["cc", "-shared", "-fPIC", *flags, "-o", library, "-xc", "-"], input=LIBCUDA, text=True, check=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", *flags, "-o", library, "-xc", "-"],
+        input=LIBCUDA,
+        text=True,
+        check=True,
+    )
     return library
 
 
@@ -36,7 +45,9 @@ def write_torch(folder, cuda):
     package = folder / "torch"
     package.mkdir(parents=True)
     (package / "__init__.py").write_text("raise AssertionError('torch was imported')\n")
-    (package / "version.py").write_text(f"debug = False\ncuda: Optional[str] = {cuda!r}\nhip: Optional[str] = None\n")
+    (package / "version.py").write_text(
+        f"debug = False\ncuda: Optional[str] = {cuda!r}\nhip: Optional[str] = None\n"
+    )
 
 
 def write_tensorrt(folder, cuda):

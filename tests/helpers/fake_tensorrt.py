@@ -36,8 +36,12 @@ class Engine:
         model = graph.load(self.path).graph
         self.inputs = [value.name for value in model.input]
         self.outputs = [value.name for value in model.output if value.name != UNREAD]
-        kinds = {value.name: value.type.tensor_type.elem_type for value in (*model.input, *model.output)}
-        self.types = {name: onnx.helper.tensor_dtype_to_np_dtype(kind) for name, kind in kinds.items()}
+        kinds = {
+            value.name: value.type.tensor_type.elem_type for value in (*model.input, *model.output)
+        }
+        self.types = {
+            name: onnx.helper.tensor_dtype_to_np_dtype(kind) for name, kind in kinds.items()
+        }
         self.num_io_tensors = len(self.inputs + self.outputs)
 
     def get_tensor_name(self, index):
@@ -61,7 +65,9 @@ class Context:
     def set_optimization_profile_async(self, index, stream):
         engine = self.engine
         rows, length = engine.profiles[index]
-        self.shapes = {name: (rows, *spec.shape) for name, spec in graph.inputs(engine.path, length).items()}
+        self.shapes = {
+            name: (rows, *spec.shape) for name, spec in graph.inputs(engine.path, length).items()
+        }
         ones = {name: np.ones(shape, engine.types[name]) for name, shape in self.shapes.items()}
         self.shapes |= {name: result.shape for name, result in self._run(ones).items()}
         return True
@@ -86,9 +92,17 @@ class Context:
         return True
 
     def _run(self, inputs):
-        return dict(zip(self.engine.outputs, self.engine.session.run(self.engine.outputs, inputs), strict=True))
+        return dict(
+            zip(
+                self.engine.outputs,
+                self.engine.session.run(self.engine.outputs, inputs),
+                strict=True,
+            )
+        )
 
     def _memory(self, name):
         dtype, shape = self.engine.types[name], self.shapes[name]
-        memory = (ctypes.c_char * (dtype.itemsize * math.prod(shape))).from_address(self.addresses[name])
+        memory = (ctypes.c_char * (dtype.itemsize * math.prod(shape))).from_address(
+            self.addresses[name]
+        )
         return np.frombuffer(memory, dtype).reshape(shape)

@@ -22,7 +22,14 @@ def write_tiny(folder, name):
     from moshi.models import loaders
 
     config, mimi = kyutai_config(name == LARGE), copy.deepcopy(loaders._mimi_config)
-    config |= {"card": 40, "text_card": 90, "dim": 48, "num_heads": 3, "num_layers": 2, "context": 21}
+    config |= {
+        "card": 40,
+        "text_card": 90,
+        "dim": 48,
+        "num_heads": 3,
+        "num_layers": 2,
+        "context": 21,
+    }
     config |= {"depformer_dim": 32, "depformer_num_heads": 4, "depformer_dim_feedforward": 96}
     config |= {"depformer_num_layers": 1, "depformer_low_rank_embeddings": 10}
     config["mimi_config_name"] = "mimi.json"
@@ -30,8 +37,18 @@ def write_tiny(folder, name):
         config["conditioners"]["speaker_wavs"]["tensor"]["dim"] = 12
         config["conditioners"]["control"]["lut"]["dim"] = 20
     mimi["seanet"] |= {"dimension": 64, "n_filters": 4}
-    mimi["quantizer"] |= {"dimension": 14, "bins": 40, "input_dimension": 64, "output_dimension": 64}
-    mimi["transformer"] |= {"d_model": 64, "input_dimension": 64, "output_dimensions": [64], "num_heads": 2}
+    mimi["quantizer"] |= {
+        "dimension": 14,
+        "bins": 40,
+        "input_dimension": 64,
+        "output_dimension": 64,
+    }
+    mimi["transformer"] |= {
+        "d_model": 64,
+        "input_dimension": 64,
+        "output_dimensions": [64],
+        "num_heads": 2,
+    }
     mimi["transformer"] |= {"num_layers": 2, "context": 12, "dim_feedforward": 56}
     folder.mkdir(parents=True)
     (folder / "mimi.json").write_text(json.dumps(mimi))
@@ -41,7 +58,9 @@ def write_tiny(folder, name):
         config["moshi_name"]: info.get_moshi(load_weight=False),
         config["mimi_name"]: loaders.get_mimi(None, mimi),
     }
-    return _write(folder, config, {file: _as_on_disk(model.state_dict()) for file, model in models.items()})
+    return _write(
+        folder, config, {file: _as_on_disk(model.state_dict()) for file, model in models.items()}
+    )
 
 
 def moshi_info(folder):
@@ -60,7 +79,9 @@ def write_clip(path, *shape, **options):
 def _as_on_disk(tensors):
     packed = {}
     for name, tensor in tensors.items():
-        name = re.sub(r"in_projs\.\d+\.weight", "in_proj_weight", re.sub(r"out_projs\.\d+", "out_proj", name))
+        name = re.sub(
+            r"in_projs\.\d+\.weight", "in_proj_weight", re.sub(r"out_projs\.\d+", "out_proj", name)
+        )
         packed[name] = torch.cat([packed[name], tensor]) if name in packed else tensor
     return packed
 
@@ -86,7 +107,9 @@ def _write(folder, config, files):
     for file, tensors in files.items():
         half = file == config["moshi_name"]
         filled = {
-            name: _random(name, t.shape).to(torch.bfloat16 if half and "condition" not in name else torch.float32)
+            name: _random(name, t.shape).to(
+                torch.bfloat16 if half and "condition" not in name else torch.float32
+            )
             for name, t in tensors.items()
         }
         if half:  # or no word would ever be the model's own choice
@@ -94,12 +117,20 @@ def _write(folder, config, files):
         save_file(filled, folder / file)
     texts, model = [*SENTENCES, string.ascii_uppercase + string.digits + "'"], io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(texts), model_writer=model, vocab_size=90, pad_id=3, character_coverage=1, minloglevel=2
+        sentence_iterator=iter(texts),
+        model_writer=model,
+        vocab_size=90,
+        pad_id=3,
+        character_coverage=1,
+        minloglevel=2,
     )
     (folder / config["tokenizer_name"]).write_bytes(model.getvalue())
     (folder / "config.json").write_text(json.dumps(config))
     if not config["cross_attention"]:
-        return [write_clip(folder / f"{name}.wav", 1.3 + i / 2, i) for i, name in enumerate(("ada", "bo"))]
+        return [
+            write_clip(folder / f"{name}.wav", 1.3 + i / 2, i)
+            for i, name in enumerate(("ada", "bo"))
+        ]
     width = config["conditioners"]["speaker_wavs"]["tensor"]["dim"]
     voices = [folder / f"{name}.wav.1e68beda@240.safetensors" for name in ("ada", "bo")]
     for voice in voices:

@@ -18,7 +18,9 @@ class Caller:
 
     def __init__(self, rig, options, marks):
         self.rig, self.outputs, self.frames = rig, [], []
-        self.stream = rig.engine.open(rig.engine.check({"seed": 1} | options), self.outputs.append, marks=marks)
+        self.stream = rig.engine.open(
+            rig.engine.check({"seed": 1} | options), self.outputs.append, marks=marks
+        )
         rig.callers[self.stream.slot] = self
 
     def write(self, text, **flags):
@@ -49,7 +51,10 @@ class Rig:
         self.bundle, self.now, self.callers = bundle, 0.0, {}
         self.calls = defaultdict(list)
         stages = stages or load_stages(bundle, Settings(slots=slots, float32=True))
-        watched = {name: self._watch(name, stage, (faults or {}).get(name)) for name, stage in vars(stages).items()}
+        watched = {
+            name: self._watch(name, stage, (faults or {}).get(name))
+            for name, stage in vars(stages).items()
+        }
         settings = Settings(slots=slots, **settings)
         self.engine = Engine(bundle, replace(stages, **watched), settings, policy, lambda: self.now)
 
@@ -58,7 +63,9 @@ class Rig:
             self.calls[name].append(arrays)
             if name == "codec":
                 for row, codes in zip(arrays["rows"], arrays["codes"], strict=True):
-                    self.callers[row].frames += codes[: len(codes) - self.bundle.lookahead_frames].tolist()
+                    self.callers[row].frames += codes[
+                        : len(codes) - self.bundle.lookahead_frames
+                    ].tolist()
             outputs = stage(operation, arrays)
             return fault(arrays, outputs) if fault else outputs
 
@@ -84,7 +91,10 @@ class Recording:
     """A rig of one slot in float32 that keeps each stage's calls, as pairs of inputs and outputs."""
 
     def __init__(self, bundle, runtime="onnx"):
-        self.calls, settings = defaultdict(list), Settings(slots=1, runtime=runtime, device="cpu", float32=True)
+        self.calls, settings = (
+            defaultdict(list),
+            Settings(slots=1, runtime=runtime, device="cpu", float32=True),
+        )
         stages = (self._recorded(name, load_stage(bundle, name, settings)) for name in STAGES)
         self.rig = Rig(bundle, 1, stages=Stages.chain(*stages))
 

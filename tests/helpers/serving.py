@@ -37,9 +37,13 @@ def serving(*flags, keys=f"{KEY},{OTHER_KEY}", **settings):
     """It admits by its slots alone, so that no test depends on how busy the machine is."""
     command = [TRITONE, "serve", *FREE_PORTS, "--max-load=1000", *map(str, flags)]
     environment = os.environ | {"TRITONE_API_KEYS": keys}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment, **settings) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=environment, **settings
+    ) as process:
         try:
-            found = re.search(r"ready: (?:grpc (\S+),.*metrics (\S+), )?gateway (\S+)", process.stdout.readline())
+            found = re.search(
+                r"ready: (?:grpc (\S+),.*metrics (\S+), )?gateway (\S+)", process.stdout.readline()
+            )
             yield Gateway(found[3], found[1], process, found[2])
         finally:
             process.send_signal(signal.SIGINT)
@@ -60,13 +64,21 @@ def until(socket, kind, count=1):
 
 def decoded(data, form=None, rate=8000):
     """Samples and their rate. `form` is for a format with no header."""
-    with av.open(io.BytesIO(data), format=form, options={"sample_rate": str(rate)} if form else {}) as container:
+    with av.open(
+        io.BytesIO(data), format=form, options={"sample_rate": str(rate)} if form else {}
+    ) as container:
         as_samples, stream = av.AudioResampler("s16", "mono"), container.streams.audio[0]
-        parts = [part.to_ndarray()[0] for frame in container.decode(stream) for part in as_samples.resample(frame)]
+        parts = [
+            part.to_ndarray()[0]
+            for frame in container.decode(stream)
+            for part in as_samples.resample(frame)
+        ]
         return np.concatenate(parts), stream.rate
 
 
 def assert_understood(recogniser, audio, rate):
     samples = np.frombuffer(audio, "<i2") if isinstance(audio, bytes) else audio
     assert 2 < len(samples) / rate < 4.5, "it is not at the rate that the client assumes"
-    assert recogniser.error_rate([TEXT], [recogniser.transcribe(samples, rate)]) <= 2 / 12  # its seed is random
+    assert (
+        recogniser.error_rate([TEXT], [recogniser.transcribe(samples, rate)]) <= 2 / 12
+    )  # its seed is random

@@ -27,7 +27,9 @@ def random_inputs(bundle, stage, count, random, length=None):
         if whole:
             inputs[name] = random.integers(*ranges.get(name, (0, tokens)), size=(count, *shape))
         else:
-            inputs[name] = (random.standard_normal if name == "hidden" else random.random)((count, *shape), np.float32)
+            inputs[name] = (random.standard_normal if name == "hidden" else random.random)(
+                (count, *shape), np.float32
+            )
     return inputs | ({"penalty": 1 + inputs["penalty"] / 10} if "penalty" in inputs else {})
 
 
@@ -52,12 +54,20 @@ def busy_calls(bundle, stage, slots, count):
         if "count" not in arrays or random.random() > 0.3:
             continue
         longest = prefill_chunk(bundle)
-        heard = max(len(Voices(bundle).tensors(key).get("codes", ())) for key in (0, 1))  # a clip takes positions too
-        with_room = [row for row in rows if heard + read[row] + longest <= bundle.config["context"]][:3]
+        heard = max(
+            len(Voices(bundle).tensors(key).get("codes", ())) for key in (0, 1)
+        )  # a clip takes positions too
+        with_room = [
+            row for row in rows if heard + read[row] + longest <= bundle.config["context"]
+        ][:3]
         if with_room:  # prompts of different lengths, beside idle rows
             counts = random.integers(1, longest + 1, (len(with_room), 1))
             piece = random_inputs(bundle, stage, len(with_room), random, int(counts.max()))
-            yield piece | {"rows": np.array(with_room), "fresh": np.zeros(len(with_room), np.int64), "count": counts}
+            yield piece | {
+                "rows": np.array(with_room),
+                "fresh": np.zeros(len(with_room), np.int64),
+                "count": counts,
+            }
             for row, positions in zip(with_room, counts[:, 0], strict=True):
                 read[row] += positions
 
@@ -66,4 +76,8 @@ def outputs(stage, calls):
     """For each output, a row for each stream of each call."""
     results = [stage("step", arrays) for arrays in calls]
     names = {"temporal": ["hidden", "text"], "depth": ["codes"], "codec": ["audio"]}[stage.name]
-    return {name: np.concatenate([result[name] for result in results]) for name in names if name in results[0]}
+    return {
+        name: np.concatenate([result[name] for result in results])
+        for name in names
+        if name in results[0]
+    }

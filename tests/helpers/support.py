@@ -33,17 +33,27 @@ def tritone(*args, **settings):
 
 def free_ports(count):
     with ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+        return [
+            held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+            for _ in range(count)
+        ]
 
 
 @contextmanager
 def stock_triton(scratch, repository, *flags, **variables):
     """A `tritonserver` that our launcher did not start, and its address. Its log is `scratch / "log"`."""
     (port,), (command, environment) = free_ports(1), find_triton(scratch)
-    command += [f"--model-repository={repository}", "--allow-http=false", "--allow-metrics=false", *flags]
+    command += [
+        f"--model-repository={repository}",
+        "--allow-http=false",
+        "--allow-metrics=false",
+        *flags,
+    ]
     command += ["--grpc-address=127.0.0.1", f"--grpc-port={port}"]
     with (scratch / "log").open("wb") as log:
-        triton = subprocess.Popen(command, env=environment | variables, stdout=log, stderr=log, start_new_session=True)
+        triton = subprocess.Popen(
+            command, env=environment | variables, stdout=log, stderr=log, start_new_session=True
+        )
     try:
         yield triton, f"127.0.0.1:{port}"
     finally:
@@ -58,7 +68,9 @@ def decibels(reference, other):
     """Signal to error. Chunks of different sizes see different amounts of the codec's far future."""
     assert reference.shape == other.shape
     reference, other = np.asarray(reference, float), np.asarray(other, float)
-    return 10 * np.log10(np.square(reference).sum() / max(np.square(reference - other).sum(), 1e-20))
+    return 10 * np.log10(
+        np.square(reference).sum() / max(np.square(reference - other).sum(), 1e-20)
+    )
 
 
 def same_speech(a, b):
@@ -87,8 +99,14 @@ def assert_refused_with(file, content, checkpoint, cause):
 def clip_samples(path, seconds, seed=0, rate=24_000, quiet_s=0):
     """Writes a WAV of noise that swells and fades, so that its frames differ, and returns what it holds."""
     time = np.arange(round(seconds * rate)) / rate
-    samples = np.random.default_rng(seed).normal(0, 0.2, len(time)) * np.sin(7 * time + seed) * np.sin(900 * time)
-    whole = (np.where(time < seconds - quiet_s, samples, samples / 500).clip(-1, 1) * 32767).astype("<i2")
+    samples = (
+        np.random.default_rng(seed).normal(0, 0.2, len(time))
+        * np.sin(7 * time + seed)
+        * np.sin(900 * time)
+    )
+    whole = (np.where(time < seconds - quiet_s, samples, samples / 500).clip(-1, 1) * 32767).astype(
+        "<i2"
+    )
     with wave.open(str(path), "wb") as file:
         file.setparams((1, 2, rate, 0, "NONE", ""))
         file.writeframes(whole.tobytes())

@@ -23,33 +23,77 @@ from tritone_loadtest.traffic import calls
 @pytest.fixture(scope="module")
 def hollow(tmp_path_factory):
     """Stages that cost nothing, so that a slow machine refuses nobody."""
-    with launch(Settings(str(hollow_bundle(tmp_path_factory.mktemp("hollow")).folder), inline_stages=True)) as server:
+    with launch(
+        Settings(str(hollow_bundle(tmp_path_factory.mktemp("hollow")).folder), inline_stages=True)
+    ) as server:
         yield server
 
 
 def planned(kind, rate, seconds, workers=1):
-    sources = (calls(kind, SENTENCES, rate / workers, seconds, f"0-{worker}-0") for worker in range(workers))
+    sources = (
+        calls(kind, SENTENCES, rate / workers, seconds, f"0-{worker}-0")
+        for worker in range(workers)
+    )
     return [plan for source in sources for call in source for plan in call]
 
 
 def test_a_master_and_two_workers_send_exactly_the_planned_requests(hollow, tmp_path):
-    flags = ["--users=llm", "--workers=2", "--rate=4", "--duration=3", "--warm-up=0", "--price=2", "--max-p95=0.001"]
-    files = "--json", tmp_path / "out.json", "--html", tmp_path / "out.html", "--save-audio", tmp_path
+    flags = [
+        "--users=llm",
+        "--workers=2",
+        "--rate=4",
+        "--duration=3",
+        "--warm-up=0",
+        "--price=2",
+        "--max-p95=0.001",
+    ]
+    files = (
+        "--json",
+        tmp_path / "out.json",
+        "--html",
+        tmp_path / "out.html",
+        "--save-audio",
+        tmp_path,
+    )
     result = tritone("loadtest", "--url", hollow.address(), *flags, *files, text=True)
     assert result.returncode == 1 and "over 0.001" in result.stdout, result.stderr
-    (run,), plans = json.loads((tmp_path / "out.json").read_text())["runs"], planned("llm", 4, 3, workers=2)
-    assert (run["requests"], run["failed"], run["refused"]) == (len(plans), 0, 0) and run["dollars_per_million_chars"]
+    (run,), plans = (
+        json.loads((tmp_path / "out.json").read_text())["runs"],
+        planned("llm", 4, 3, workers=2),
+    )
+    assert (run["requests"], run["failed"], run["refused"]) == (len(plans), 0, 0) and run[
+        "dollars_per_million_chars"
+    ]
     clips = [json.loads(line) for line in (tmp_path / "4" / "clips.jsonl").read_text().splitlines()]
-    assert [clip["text"] for clip in clips] == [plan.text for plan in sorted(plans, key=lambda plan: plan.due_s)]
+    assert [clip["text"] for clip in clips] == [
+        plan.text for plan in sorted(plans, key=lambda plan: plan.due_s)
+    ]
     assert {clip["audio"][:4] for clip in clips} == {"0-0-", "0-1-"}
     assert (tmp_path / "out.html").read_text().count("<svg") == 3
 
 
 def test_plain_locust_runs_conversations_whose_listeners_barge_in(hollow, tmp_path):
     locustfile = tritone("loadtest", "--locustfile", text=True).stdout.strip()
-    flags = ["--headless", "--users=1", "--rate=15", "--seconds=2", "--words-a-second=6", "--records=records"]
+    flags = [
+        "--headless",
+        "--users=1",
+        "--rate=15",
+        "--seconds=2",
+        "--words-a-second=6",
+        "--records=records",
+    ]
     flags.append("--exit-code-on-error=0")
-    command = [sys.executable, "-m", "locust", "-f", locustfile, "-H", hollow.address(), *flags, "Conversation"]
+    command = [
+        sys.executable,
+        "-m",
+        "locust",
+        "-f",
+        locustfile,
+        "-H",
+        hollow.address(),
+        *flags,
+        "Conversation",
+    ]
     subprocess.run(command, cwd=tmp_path, check=True, timeout=120)
     records = [json.loads(line) for line in (tmp_path / "records").read_text().splitlines()]
     plans = planned("conversation", 15, 2)

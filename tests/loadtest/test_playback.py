@@ -27,7 +27,12 @@ def test_quiet_sound_an_offset_and_a_click_are_not_audible(audio):
 
 @pytest.mark.parametrize(
     ("arrivals", "underruns", "broken"),
-    [([0, 0.125, 0.25], 0, False), ([0, 0.6], 1, False), ([0, 0.7], 1, True), ([0, 0.5, 1.0, 1.5], 3, True)],
+    [
+        ([0, 0.125, 0.25], 0, False),
+        ([0, 0.6], 1, False),
+        ([0, 0.7], 1, True),
+        ([0, 0.5, 1.0, 1.5], 3, True),
+    ],
 )
 def test_only_a_long_stall_or_many_break_a_request(arrivals, underruns, broken):
     heard = play([(at, tone(125)) for at in arrivals], RATE)

@@ -5,8 +5,14 @@ from tritone_loadtest.prompts import Prompt, read_prompts
 
 FILES = {
     "a.txt": ("Café one.\n\n  Two | three.\n", [("1", "Café one."), ("3", "Two | three.")]),
-    "a.jsonl": ('{"id": "p", "text": "Café one."}\n\n{"text": "Two."}', [("p", "Café one."), ("3", "Two.")]),
-    "meta.lst": ("p|Hi.|v/p.wav|Café one.\nq.wav|Hi.|v/q.wav|Two.|q.wav\n", [("p", "Café one."), ("q", "Two.")]),
+    "a.jsonl": (
+        '{"id": "p", "text": "Café one."}\n\n{"text": "Two."}',
+        [("p", "Café one."), ("3", "Two.")],
+    ),
+    "meta.lst": (
+        "p|Hi.|v/p.wav|Café one.\nq.wav|Hi.|v/q.wav|Two.|q.wav\n",
+        [("p", "Café one."), ("q", "Two.")],
+    ),
 }
 
 

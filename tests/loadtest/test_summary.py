@@ -9,12 +9,16 @@ from tritone_loadtest.reports.summary import Thresholds, generator_warning, summ
 from tritone_loadtest.traffic import KINDS, calls
 
 RECORDS = [
-    Record(0.5, "x" * 30, COMPLETE, 0.6, 0, 9.0, 7, [(0.1, 1), (0.6, 2)]),  # in the warm-up, but for its second chunk
+    Record(
+        0.5, "x" * 30, COMPLETE, 0.6, 0, 9.0, 7, [(0.1, 1), (0.6, 2)]
+    ),  # in the warm-up, but for its second chunk
     Record(1, "x" * 40, COMPLETE, 0.4, 0.001, 0.1, 0, [(0.1, 4)]),
     Record(2, "x" * 40, BARGED_IN, 1, 0.002, 0.2, 1, [(0.2, 1)]),
     Record(3, "x" * 40, REFUSED, 0.03),
     Record(4, "x" * 40, "internal: <b>", 0.5, 0, 0.3, 0, [(0.3, 1)]),
-    Record(10.5, "x" * 40, COMPLETE, 0.8, 0, 0.4, 2, [(0.4, 1), (0.8, 1)]),  # its second chunk is after the end
+    Record(
+        10.5, "x" * 40, COMPLETE, 0.8, 0, 0.4, 2, [(0.4, 1), (0.8, 1)]
+    ),  # its second chunk is after the end
 ]
 
 
@@ -22,9 +26,24 @@ def test_a_runs_figures():
     figures = summarise(RECORDS, warm_up_s=1, duration_s=10, price=2.88)
     assert figures.pop("failures") == {"internal: <b>": 1}
     assert figures == pytest.approx(
-        {"requests": 5, "refused": 1, "failed": 1, "barged_in": 1, "underruns": 3, "refusal_max_ms": 30}
-        | {f"first_audio_{name}_ms": ms for name, ms in {"median": 200, "p95": 400, "p99": 400, "iqr": 200}.items()}
-        | {"real_time_factor": 0.1, "audio_s_per_s": 0.9, "chars_per_s": 8, "dollars_per_million_chars": 100}
+        {
+            "requests": 5,
+            "refused": 1,
+            "failed": 1,
+            "barged_in": 1,
+            "underruns": 3,
+            "refusal_max_ms": 30,
+        }
+        | {
+            f"first_audio_{name}_ms": ms
+            for name, ms in {"median": 200, "p95": 400, "p99": 400, "iqr": 200}.items()
+        }
+        | {
+            "real_time_factor": 0.1,
+            "audio_s_per_s": 0.9,
+            "chars_per_s": 8,
+            "dollars_per_million_chars": 100,
+        }
         | {"generator_lag_p99_ms": 2}
     )
 
@@ -38,9 +57,14 @@ def test_thresholds_and_the_generators_own_lag():
 
 
 def test_the_page_keeps_text_as_text_and_takes_an_empty_run():
-    runs = [({"rate": rate} | summarise(records, 1, 10), records) for rate, records in enumerate([[], RECORDS])]
+    runs = [
+        ({"rate": rate} | summarise(records, 1, 10), records)
+        for rate, records in enumerate([[], RECORDS])
+    ]
     page = load_page(["internal: <b>"], [["<i>", "1"]], runs)
-    assert page.count("<svg") == 4 and "&lt;b&gt;" in page and "<b>" not in page and "<i>" not in page
+    assert (
+        page.count("<svg") == 4 and "&lt;b&gt;" in page and "<b>" not in page and "<i>" not in page
+    )
 
 
 @pytest.mark.parametrize("start", [1, 40])

@@ -21,10 +21,17 @@ from tritone_build.bundler import build
 ARCHIVES = sorted(ROOT.glob("tests/data/released/*/files.tar.xz"))
 CLONING_BUNDLES = ["kyutai-0.75b", "pocket", "qwen-base"]
 BUNDLES = ["dsm", "kyutai-1.6b", "qwen-custom", *CLONING_BUNDLES]
-INT8_PROFILES = {"dsm": "throughput", "pocket": "balanced", "qwen-custom": "balanced", "qwen-base": "balanced"}
+INT8_PROFILES = {
+    "dsm": "throughput",
+    "pocket": "balanced",
+    "qwen-custom": "balanced",
+    "qwen-base": "balanced",
+}
 
 FLOAT32_DB = 60  # the recordings are in float16, which holds about 73 dB
-FRAME_TOLERANCE = 0.01  # so codes must be equal. Latents are fed back, and their rounding errors grow
+FRAME_TOLERANCE = (
+    0.01  # so codes must be equal. Latents are fed back, and their rounding errors grow
+)
 INT8_WAVE_DB = 40
 INT8_LATENTS_DB = 20
 INT8_SAME_CODES = 0.5  # a share. A code that differs changes those after it in its frame
@@ -134,7 +141,9 @@ def test_a_repository_speaks_and_lists_its_voices_in_a_stock_triton(release, tmp
     """Its `model.py` files import today's adapters by their released names, which only works inside Triton."""
     variables = {"TRITONE_DEVICE": "cpu", "TRITONE_FLOAT32": "1", "TRITONE_MAX_LOAD": "1000"}
     with (
-        stock_triton(tmp_path, release.folder / "repository", "--exit-timeout-secs=1", **variables) as (triton, url),
+        stock_triton(
+            tmp_path, release.folder / "repository", "--exit-timeout-secs=1", **variables
+        ) as (triton, url),
         Client(url, model="old_tts", retries=0) as client,
     ):
 

@@ -16,7 +16,9 @@ from tritone_build.hub import fetch
 from .parts import MIMI, Preset, Stored, Weights, damaged, read_safetensors, require_files
 
 BUILTIN = Path(__file__).parents[1] / "builtin"
-_STEPS_A_CALL = 8  # for Kyutai's forced steps: a word's tokens and the padding after them nearly always fit
+_STEPS_A_CALL = (
+    8  # for Kyutai's forced steps: a word's tokens and the padding after them nearly always fit
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,10 @@ class Checkpoint:
 
     @classmethod
     def open(
-        cls, folder: Path, codebooks: int | None = None, get: Callable[[str], object] = lambda name: None
+        cls,
+        folder: Path,
+        codebooks: int | None = None,
+        get: Callable[[str], object] = lambda name: None,
     ) -> "Checkpoint":
         """`get` brings a file into the folder."""
         path = folder / "config.json"
@@ -44,7 +49,9 @@ class Checkpoint:
         except (OSError, ValueError) as error:
             raise BundleError(f"cannot read {path}: {error}") from error
         except (KeyError, TypeError) as error:
-            raise BundleError(f"{path} is not the config of a DSM checkpoint: it lacks {error}") from error
+            raise BundleError(
+                f"{path} is not the config of a DSM checkpoint: it lacks {error}"
+            ) from error
         require_files(folder, names, get)
         return checkpoint
 
@@ -80,12 +87,17 @@ class Checkpoint:
         except RuntimeError as error:
             raise damaged(path, error) from error
         if not 0 < pieces <= self.config["text_card"]:
-            raise damaged(path, f"it has {pieces} pieces, and the model reads {self.config['text_card']}")
+            raise damaged(
+                path, f"it has {pieces} pieces, and the model reads {self.config['text_card']}"
+            )
         return content
 
     def weights(self) -> dict[str, Weights]:
         """For each stage."""
-        transformers, codec = read_safetensors(self.folder / self.config["moshi_name"]), self.codec_weights()
+        transformers, codec = (
+            read_safetensors(self.folder / self.config["moshi_name"]),
+            self.codec_weights(),
+        )
         clones = self.kyutai and not self.config["cross_attention"]
         return {"temporal": transformers, "depth": transformers, "codec": codec} | (
             {"encoder": codec} if clones else {}
@@ -121,6 +133,13 @@ def kyutai_keys(config: dict[str, Any], codebooks: int | None) -> dict[str, Any]
     """A model with neither distilled guidance nor speakers to attend to is guided by a second branch."""
     most = config["dep_q"]
     if codebooks is not None and not 2 <= codebooks <= most:
-        raise BundleError(f"the number of codebooks must be from 2 to {most} for this model, not {codebooks}")
+        raise BundleError(
+            f"the number of codebooks must be from 2 to {most} for this model, not {codebooks}"
+        )
     branches = 1 if config["cross_attention"] or "cfg" in config["conditioners"] else 2
-    return {"mimi": {}, "branches": branches, "codebooks": codebooks or most, "prefill_chunk": _STEPS_A_CALL}
+    return {
+        "mimi": {},
+        "branches": branches,
+        "codebooks": codebooks or most,
+        "prefill_chunk": _STEPS_A_CALL,
+    }

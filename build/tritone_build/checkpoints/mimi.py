@@ -33,14 +33,18 @@ _RENAMES = {  # applied in this order
 def from_transformers(weights: Weights, head_dim: int) -> Weights:
     """Of the whole codec, or of its encoder alone."""
     renamed = {_rename(name): stored for name, stored in weights.items()}
-    attentions = [name.removesuffix("q_proj.weight") for name in renamed if name.endswith("q_proj.weight")]
+    attentions = [
+        name.removesuffix("q_proj.weight") for name in renamed if name.endswith("q_proj.weight")
+    ]
     for attention in attentions:
         names = [f"{attention}{kind}_proj.weight" for kind in "qkv"]
         if not all(name in renamed for name in names):
             continue  # the export then says that the weights do not fit
         query, key, value = (renamed.pop(name) for name in names)
         shape = query.shape[0] + key.shape[0] + value.shape[0], query.shape[1]
-        renamed[f"{attention}in_proj_weight"] = Stored(shape, partial(_packed, query, key, value, head_dim))
+        renamed[f"{attention}in_proj_weight"] = Stored(
+            shape, partial(_packed, query, key, value, head_dim)
+        )
     return renamed
 
 
@@ -51,7 +55,9 @@ def _rename(name: str) -> str:
 
 
 def _packed(query: Stored, key: Stored, value: Stored, head_dim: int) -> NDArray[Any]:
-    return np.concatenate([_interleaved(query.read(), head_dim), _interleaved(key.read(), head_dim), value.read()])
+    return np.concatenate(
+        [_interleaved(query.read(), head_dim), _interleaved(key.read(), head_dim), value.read()]
+    )
 
 
 def _interleaved(weight: NDArray[Any], head_dim: int) -> NDArray[Any]:

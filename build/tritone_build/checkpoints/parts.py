@@ -62,12 +62,16 @@ NO_VOICE: dict[str, Preset] = {DEFAULT_VOICE: partial(Voice, DEFAULT_VOICE, "", 
 """For a model with no presets: it is told of no speaker, and makes one up."""
 
 
-def require_files(folder: Path, names: Sequence[str], get: Callable[[str], object] = lambda name: None) -> None:
+def require_files(
+    folder: Path, names: Sequence[str], get: Callable[[str], object] = lambda name: None
+) -> None:
     """`get` brings a file into the folder."""
     for name in names:
         get(name)
     if missing := [name for name in names if not (folder / name).is_file()]:
-        raise BundleError(f"{folder} lacks {', '.join(missing)}: download or copy the whole checkpoint")
+        raise BundleError(
+            f"{folder} lacks {', '.join(missing)}: download or copy the whole checkpoint"
+        )
 
 
 def read_text(path: Path) -> str:
@@ -75,7 +79,11 @@ def read_text(path: Path) -> str:
 
 
 def under(weights: Weights, prefix: str) -> Weights:
-    return {name.removeprefix(prefix): stored for name, stored in weights.items() if name.startswith(prefix)}
+    return {
+        name.removeprefix(prefix): stored
+        for name, stored in weights.items()
+        if name.startswith(prefix)
+    }
 
 
 def read_safetensors(path: Path) -> Weights:
@@ -84,10 +92,15 @@ def read_safetensors(path: Path) -> Weights:
     except SafetensorError as error:
         raise damaged(path, error) from error
     names = file.keys()
-    return {name: Stored(file.get_slice(name).get_shape(), partial(file.get_tensor, name)) for name in names}
+    return {
+        name: Stored(file.get_slice(name).get_shape(), partial(file.get_tensor, name))
+        for name in names
+    }
 
 
 def damaged(path: Path, why: object) -> BundleError:
     if path.stat().st_size < 1000 and path.read_bytes().startswith(b"version https://git-lfs"):
         return BundleError(f"{path} is only a pointer of Git LFS: run `git lfs pull` in its folder")
-    return BundleError(f"{path} is damaged ({why}): delete {path.resolve()}, and download or copy it again")
+    return BundleError(
+        f"{path} is damaged ({why}): delete {path.resolve()}, and download or copy it again"
+    )

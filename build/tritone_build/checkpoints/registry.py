@@ -35,15 +35,21 @@ def find_checkpoint(model: str, codebooks: int | None = None) -> AnyCheckpoint:
     """`builtin`, a folder, or a hub id with an optional @revision."""
     found: AnyCheckpoint
     if model == "builtin" or Path(model).is_dir():
-        found = _open(BUILTIN if model == "builtin" else Path(model).resolve(), codebooks, lambda name: None)
+        found = _open(
+            BUILTIN if model == "builtin" else Path(model).resolve(), codebooks, lambda name: None
+        )
     elif hub_id := pocket.HUB_ID.fullmatch(model):
         found = PocketCheckpoint.from_hub(*hub_id.groups())
     elif hub_id := _HUB_ID.fullmatch(model):
         found = _from_hub(hub_id[1], hub_id[2], codebooks)
     else:
-        raise BundleError(f"unknown model {model!r}: give builtin, a hub id, or the folder of a checkpoint or a bundle")
+        raise BundleError(
+            f"unknown model {model!r}: give builtin, a hub id, or the folder of a checkpoint or a bundle"
+        )
     if codebooks is not None and found.family != "kyutai":
-        raise BundleError("the number of codebooks can be chosen only for a model with the Mimi codec")
+        raise BundleError(
+            "the number of codebooks can be chosen only for a model with the Mimi codec"
+        )
     return found
 
 
@@ -58,7 +64,9 @@ def _from_hub(repo: str, revision: str | None, codebooks: int | None) -> AnyChec
         cached = cached_commit(repo, "config.json")
         if cached in (None, checked):
             raise
-        _log.warning("tritone: %s\ntritone: going on with commit %s, which is in the cache", error, cached)
+        _log.warning(
+            "tritone: %s\ntritone: going on with commit %s, which is in the cache", error, cached
+        )
         return _from_revision(repo, cached, codebooks)
 
 

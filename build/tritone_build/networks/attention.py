@@ -27,7 +27,9 @@ class Rotary:
         self._partner = partner  # of each lane, the other one of its pair
 
     def __call__(self, x: Tensor) -> Tensor:
-        return (x.float() * self._cos + x.float().index_select(3, self._partner) * self._sin).to(x.dtype)
+        return (x.float() * self._cos + x.float().index_select(3, self._partner) * self._sin).to(
+            x.dtype
+        )
 
     def between(self, start: int, stop: int) -> "Rotary":
         return Rotary(self._cos[:, :, start:stop], self._sin[:, :, start:stop], self._partner)
@@ -62,12 +64,16 @@ class Mask:
         if torch.jit.is_tracing():
             self._mask = visible
             return
-        bias = torch.zeros_like(visible, dtype=dtype).masked_fill(~visible, -torch.inf)  # once, not in each layer
+        bias = torch.zeros_like(visible, dtype=dtype).masked_fill(
+            ~visible, -torch.inf
+        )  # once, not in each layer
         self._mask = bias.repeat(1, 1, groups, 1)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         if torch.jit.is_tracing():
-            return F.scaled_dot_product_attention(queries, keys, values, self._mask, enable_gqa=True)
+            return F.scaled_dot_product_attention(
+                queries, keys, values, self._mask, enable_gqa=True
+            )
         folded = queries.unflatten(1, (-1, self._groups)).flatten(2, 3)
         mixed = F.scaled_dot_product_attention(folded, keys, values, self._mask)
         return mixed.unflatten(2, (self._groups, -1)).flatten(1, 2)
@@ -80,7 +86,9 @@ class _Scatter(torch.autograd.Function):
 
     @staticmethod
     def symbolic(g: Any, cache: Any, new: Any, first: Any) -> Any:
-        return g.op(f"{NEWER}::TensorScatter", cache, new, first, axis_i=2, mode_s="linear").setType(cache.type())
+        return g.op(
+            f"{NEWER}::TensorScatter", cache, new, first, axis_i=2, mode_s="linear"
+        ).setType(cache.type())
 
 
 class Entries:
@@ -95,14 +103,18 @@ class Entries:
         """Puts `new` [B, H, T, D] into `cache` [B, H, S, D], in place. Exported as TensorScatter, which is too."""
         if torch.jit.is_tracing():
             return _Scatter.apply(cache, new, self._first)
-        cache[self._rows, :, self._places] = new.transpose(1, 2)  # the form that torch.compile keeps in place
+        cache[self._rows, :, self._places] = new.transpose(
+            1, 2
+        )  # the form that torch.compile keeps in place
         return cache
 
 
 class KVCache:
     """One layer's keys and values, which last from call to call."""
 
-    def __init__(self, keys: Tensor, values: Tensor, entries: Entries, mask: Mask, rotate: Rotary) -> None:
+    def __init__(
+        self, keys: Tensor, values: Tensor, entries: Entries, mask: Mask, rotate: Rotary
+    ) -> None:
         self.keys = keys
         self.values = values
         self._entries = entries
@@ -122,7 +134,9 @@ def empty_caches(rows: int, layers: int, heads: int, context: int, head_dim: int
     return caches | {"position": torch.zeros(rows, 1, dtype=torch.int64)}
 
 
-def open_caches(t: Tensors, layers: int, entries: Entries, mask: Mask, rotate: Rotary) -> list[KVCache]:
+def open_caches(
+    t: Tensors, layers: int, entries: Entries, mask: Mask, rotate: Rotary
+) -> list[KVCache]:
     return [KVCache(t[f"key{i}"], t[f"value{i}"], entries, mask, rotate) for i in range(layers)]
 
 
@@ -136,7 +150,9 @@ def cache_state(caches: list[KVCache]) -> Tensors:
 
 def causal_mask(positions: Tensor, context: int, dtype: torch.dtype, groups: int = 1) -> Mask:
     """Each of `positions` [B, T] sees the entries up to its own. In a ring that has wrapped, that is all of them."""
-    return Mask(torch.arange(context, device=positions.device) <= positions[:, None, :, None], dtype, groups)
+    return Mask(
+        torch.arange(context, device=positions.device) <= positions[:, None, :, None], dtype, groups
+    )
 
 
 def last_real(x: Tensor, steps: Tensor, count: Tensor) -> Tensor:
@@ -151,14 +167,24 @@ class DepthPass:
     """The positions from `start` to `stop` of a depth transformer's `length`. Only the first pass has several."""
 
     def __init__(
-        self, start: int, stop: int, length: int, like: Tensor, rotate: Rotary | None = None, groups: int = 1
+        self,
+        start: int,
+        stop: int,
+        length: int,
+        like: Tensor,
+        rotate: Rotary | None = None,
+        groups: int = 1,
     ) -> None:
         places = torch.arange(length, device=like.device)
         self.rotate = rotate.between(start, stop) if rotate else None
-        self.mask = causal_mask(torch.arange(start, stop, device=like.device)[None], length, like.dtype, groups)
+        self.mask = causal_mask(
+            torch.arange(start, stop, device=like.device)[None], length, like.dtype, groups
+        )
         self.is_one_key = stop == 1 and groups == 1
         self.entry = (places == start)[:, None]
-        self.filling = places.clamp(max=stop - 1)  # the first pass repeats its last position, which stays masked
+        self.filling = places.clamp(
+            max=stop - 1
+        )  # the first pass repeats its last position, which stays masked
 
 
 class DepthCache:

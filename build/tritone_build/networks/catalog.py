@@ -31,7 +31,9 @@ _NETWORKS: dict[str, dict[str, Callable[[dict[str, Any]], Any]]] = {
         "temporal": Qwen,
         "depth": Qwen,
         "codec": QwenCodec,
-        "encoder": lambda config: Mimi(MimiConfig.parse_transformers(config["codec"]["encoder_config"]), decodes=False),
+        "encoder": lambda config: Mimi(
+            MimiConfig.parse_transformers(config["codec"]["encoder_config"]), decodes=False
+        ),
         "speaker": Ecapa,
     },
 }
@@ -54,7 +56,9 @@ def network(stage: str, config: dict[str, Any], shapes: Mapping[str, Sequence[in
 def loaded_network(stage: str, config: dict[str, Any], tensors: Tensors) -> Any:
     """Ready to run, on these tensors. They need hold only what the stage uses, and may be from before `packing`."""
     module = network(stage, config, {name: tensor.shape for name, tensor in tensors.items()})
-    module.to(next(iter(tensors.values())).dtype)  # a parameter that is left out may still be asked for its type
+    module.to(
+        next(iter(tensors.values())).dtype
+    )  # a parameter that is left out may still be asked for its type
     module.load_state_dict(packed(tensors, torch.cat), strict=False, assign=True)
     module.requires_grad_(False)
     lay_out(module)

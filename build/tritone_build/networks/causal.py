@@ -9,7 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .attention import Attend, Entries, Mask, Rotary, Tensors, cache_state, causal_mask, last_real, open_caches
+from .attention import (
+    Attend,
+    Entries,
+    Mask,
+    Rotary,
+    Tensors,
+    cache_state,
+    causal_mask,
+    last_real,
+    open_caches,
+)
 from .layers import Tails
 
 
@@ -17,7 +27,14 @@ class Conv(nn.Module):
     """A causal convolution. With `down`, the kernel is twice that stride."""
 
     def __init__(
-        self, inputs: int, outputs: int, kernel: int, *, down: int = 1, dilation: int = 1, **options: Any
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int,
+        *,
+        down: int = 1,
+        dilation: int = 1,
+        **options: Any,
     ) -> None:
         super().__init__()
         self.conv: Any = nn.Conv1d(inputs, outputs, kernel, **options)
@@ -38,12 +55,22 @@ class Conv(nn.Module):
         if self.reach:
             joined = tails.join(folded, self.reach, time=1)
             if repeat_first is not None:
-                before = torch.where(repeat_first.unsqueeze(2), torch.cat([x[:, :1]] * self.down, 2), joined[:, :1])
+                before = torch.where(
+                    repeat_first.unsqueeze(2), torch.cat([x[:, :1]] * self.down, 2), joined[:, :1]
+                )
                 joined = torch.cat([before, folded], 1)
             if self._shifts_products:
-                products = (joined @ conv.weight.permute(1, 2, 0).flatten(1)).split(conv.out_channels, dim=2)
+                products = (joined @ conv.weight.permute(1, 2, 0).flatten(1)).split(
+                    conv.out_channels, dim=2
+                )
                 shifts = range(0, self.reach + 1, self.dilation)
-                return sum((y[:, i : i - self.reach or None] for i, y in zip(shifts, products, strict=True)), conv.bias)
+                return sum(
+                    (
+                        y[:, i : i - self.reach or None]
+                        for i, y in zip(shifts, products, strict=True)
+                    ),
+                    conv.bias,
+                )
             taps[:0] = [joined[:, i : i - self.reach] for i in range(0, self.reach, self.dilation)]
         if conv.groups > 1:
             return sum((tap * conv.weight[:, 0, i] for i, tap in enumerate(taps)), conv.bias)
@@ -54,7 +81,9 @@ class Conv(nn.Module):
 class Up(nn.Module):
     """A causal transposed convolution, under the name `name`. Its kernel is one stride or two."""
 
-    def __init__(self, name: str, inputs: int, outputs: int, stride: int, strides: int = 2, **options: Any) -> None:
+    def __init__(
+        self, name: str, inputs: int, outputs: int, stride: int, strides: int = 2, **options: Any
+    ) -> None:
         super().__init__()
         self.name, self.stride, self.state_size = name, stride, (strides - 1) * inputs
         self.add_module(name, nn.ConvTranspose1d(inputs, outputs, strides * stride, **options))
@@ -107,12 +136,16 @@ def counting(x: Tensor) -> Tensor:
     return torch.arange(x.shape[1], device=x.device)
 
 
-def sliding(tails: Tails, positions: Tensor, window: int, rotate: Rotary, reach: Tensor | None = None) -> Attend:
+def sliding(
+    tails: Tails, positions: Tensor, window: int, rotate: Rotary, reach: Tensor | None = None
+) -> Attend:
     """Attention to the last `window` positions, which are kept as tails. One serves every layer.
 
     `reach` [B, T] gives each position a window of its own, which is no longer than that.
     """
-    held = torch.cat([positions[:, :1] + torch.arange(1 - window, 0, device=positions.device), positions], 1)
+    held = torch.cat(
+        [positions[:, :1] + torch.arange(1 - window, 0, device=positions.device), positions], 1
+    )
     ages = positions[:, None, :, None] - held[:, None, None]
     recent = ages < (window if reach is None else reach[:, None, :, None])
     mask = Mask((held[:, None, None] >= 0) & (ages >= 0) & recent, torch.float32)
@@ -127,12 +160,21 @@ def sliding(tails: Tails, positions: Tensor, window: int, rotate: Rotary, reach:
 class Growing:
     """A call of a transformer whose caches never wrap. Of each row's positions in `x`, the first `count` are real."""
 
-    def __init__(self, t: Tensors, x: Tensor, layers: int, rotary: Callable[[Tensor], Rotary], groups: int = 1) -> None:
+    def __init__(
+        self,
+        t: Tensors,
+        x: Tensor,
+        layers: int,
+        rotary: Callable[[Tensor], Rotary],
+        groups: int = 1,
+    ) -> None:
         self._t = t
         self._steps = counting(x)
         positions = t["position"] + self._steps
         mask = causal_mask(positions, int(t["key0"].shape[2]), x.dtype, groups)
-        self.caches = open_caches(t, layers, Entries(t["position"], self._steps), mask, rotary(positions))
+        self.caches = open_caches(
+            t, layers, Entries(t["position"], self._steps), mask, rotary(positions)
+        )
 
     @property
     def state(self) -> Tensors:

@@ -65,15 +65,21 @@ class DsmConfig:
     conditioners: dict[str, Any] = field(default_factory=dict)
     fuser: dict[str, Any] = field(default_factory=dict)
     lm_gen_config: dict[str, Any] = field(default_factory=dict)
-    branches: int = 1  # ours: 2 runs a branch with no text and no voice beside each stream, for guidance
+    branches: int = (
+        1  # ours: 2 runs a branch with no text and no voice beside each stream, for guidance
+    )
     codebooks: int | None = None  # ours: how many of `dep_q` are made
-    prefill_chunk: int | None = None  # ours: the most steps in one call of `temporal`, if it takes several
+    prefill_chunk: int | None = (
+        None  # ours: the most steps in one call of `temporal`, if it takes several
+    )
 
     @classmethod
     def parse(cls, config: dict[str, Any]) -> "DsmConfig":
         for key, value in _ONLY.items():
             if config.get(key, value) != value:
-                raise ValueError(f"config.json has {key} = {config[key]!r}; only {value!r} is implemented")
+                raise ValueError(
+                    f"config.json has {key} = {config[key]!r}; only {value!r} is implemented"
+                )
         return cls(**{f.name: config[f.name] for f in fields(cls) if f.name in config})
 
 
@@ -124,7 +130,11 @@ class Dsm(nn.Module):
         self.text_emb = Embedding(c.text_card + 1, c.dim, demux=True)
         self.emb = nn.ModuleList(Embedding(c.card + 1, c.dim) for _ in range(c.n_q))
         self.condition_provider: Any = nn.ModuleDict(
-            {"conditioners": nn.ModuleDict({name: Conditioner(s, c.dim) for name, s in c.conditioners.items()})}
+            {
+                "conditioners": nn.ModuleDict(
+                    {name: Conditioner(s, c.dim) for name, s in c.conditioners.items()}
+                )
+            }
         )
         wide = int(c.hidden_scale * c.dim)
         self.transformer = _Layers(
@@ -138,9 +148,15 @@ class Dsm(nn.Module):
         sets = max(c.depformer_weights_per_step_schedule) + 1
         self.depformer_in = nn.ModuleList(nn.Linear(c.dim, dim, bias=False) for _ in range(sets))
         self.depformer_text_emb = Embedding(c.text_card + 1, dim, low_rank=rank, demux=True)
-        self.depformer_emb: Any = nn.ModuleList(Embedding(c.card + 1, dim, low_rank=rank) for _ in range(c.dep_q - 1))
-        self.depformer = _Layers([Layer(dim, heads, wide, sets=sets) for _ in range(c.depformer_num_layers)])
-        self.linears: Any = nn.ModuleList(nn.Linear(dim, c.card, bias=False) for _ in range(c.dep_q))
+        self.depformer_emb: Any = nn.ModuleList(
+            Embedding(c.card + 1, dim, low_rank=rank) for _ in range(c.dep_q - 1)
+        )
+        self.depformer = _Layers(
+            [Layer(dim, heads, wide, sets=sets) for _ in range(c.depformer_num_layers)]
+        )
+        self.linears: Any = nn.ModuleList(
+            nn.Linear(dim, c.card, bias=False) for _ in range(c.dep_q)
+        )
 
     @classmethod
     def load(cls, folder: Path) -> "Dsm":
@@ -169,11 +185,21 @@ class Dsm(nn.Module):
         ints, floats = partial(torch.ones, rows, dtype=torch.int64), partial(torch.ones, rows)
         if method == "prefill":
             width = c.conditioners["speaker_wavs"]["tensor"]["dim"]
-            return {"speaker_wavs": floats(VOICE_POSITIONS, width), "speaker_mask": ints(VOICE_POSITIONS)}
+            return {
+                "speaker_wavs": floats(VOICE_POSITIONS, width),
+                "speaker_mask": ints(VOICE_POSITIONS),
+            }
         if method == "temporal":
             steps = [3] if c.prefill_chunk else []
-            inputs = {"last_text": ints(*steps, c.branches), "last_codes": ints(*steps, c.n_q * c.branches)}
-            inputs |= {"text_choices": ints(2), "text_temperature": floats(1), "text_uniform": floats(1)}
+            inputs = {
+                "last_text": ints(*steps, c.branches),
+                "last_codes": ints(*steps, c.n_q * c.branches),
+            }
+            inputs |= {
+                "text_choices": ints(2),
+                "text_temperature": floats(1),
+                "text_uniform": floats(1),
+            }
             if c.fuser.get("sum"):
                 inputs["conditions"] = ints(len(c.fuser["sum"]))
             if c.prefill_chunk:
@@ -190,15 +216,21 @@ class Dsm(nn.Module):
         """Each layer's view of the voices, from `speaker_wavs` [B, 625, 512] and `speaker_mask` [B, 625]."""
         c, speaker = self.config, self.condition_provider["conditioners"]["speaker_wavs"]
         filled, dtype = t["speaker_mask"].unsqueeze(-1) > 0, speaker.learnt_padding.dtype
-        voice = torch.where(filled, speaker.output_proj(t["speaker_wavs"].to(dtype)), speaker.learnt_padding)
+        voice = torch.where(
+            filled, speaker.output_proj(t["speaker_wavs"].to(dtype)), speaker.learnt_padding
+        )
         if c.fuser["cross_attention_pos_emb"]:
             half = c.dim // 2
             places, lanes = (torch.arange(n, device=voice.device) for n in (VOICE_POSITIONS, half))
             phase = places[:, None] / 10_000 ** (lanes / (half - 1))
-            voice = voice + c.fuser["cross_attention_pos_emb_scale"] * torch.cat([phase.cos(), phase.sin()], 1)
+            voice = voice + c.fuser["cross_attention_pos_emb_scale"] * torch.cat(
+                [phase.cos(), phase.sin()], 1
+            )
         state = {}
         for i, layer in enumerate(self.transformer.layers):
-            state[f"voice_key{i}"], state[f"voice_value{i}"] = layer.cross_attention.keys_and_values(voice.to(dtype))
+            state[f"voice_key{i}"], state[f"voice_value{i}"] = (
+                layer.cross_attention.keys_and_values(voice.to(dtype))
+            )
         return state
 
     def temporal(self, t: Tensors) -> Tensors:
@@ -224,12 +256,16 @@ class Dsm(nn.Module):
             voice = (t[f"voice_key{i}"], t[f"voice_value{i}"]) if c.cross_attention else None
             x = layer(x, _Apart(caches[i], c.num_heads, c.branches), voice=voice)
         if several:
-            x = torch.cat([last_real(y, steps, t["count"]) for y in _regrouped(x, c.branches).unbind(1)], 1)
+            x = torch.cat(
+                [last_real(y, steps, t["count"]) for y in _regrouped(x, c.branches).unbind(1)], 1
+            )
 
         hidden = self.out_norm(x)
         logits = self.text_linear(hidden[:, 0]).float()
         temperature = t["text_temperature"].clamp(min=COLDEST)
-        drawn = self.sample(logits, temperature, c.lm_gen_config.get("top_k_text", 25), t["text_uniform"])
+        drawn = self.sample(
+            logits, temperature, c.lm_gen_config.get("top_k_text", 25), t["text_uniform"]
+        )
         word = (drawn == _NEW_WORD).long()
         text = t["text_choices"].gather(1, word)
         state = {"position": position + t.get("count", 1)} | cache_state(caches)
@@ -261,17 +297,27 @@ class Dsm(nn.Module):
         codes: list[Tensor] = []
         logits = []
         for k, weight_set in enumerate(schedule):
-            last = self.depformer_emb[k - 1].sampled(codes[-1]) if k else self.depformer_text_emb(t["text"])
+            last = (
+                self.depformer_emb[k - 1].sampled(codes[-1])
+                if k
+                else self.depformer_text_emb(t["text"])
+            )
             x = starts[weight_set] + last
             current = DepthPass(k, k + 1, len(schedule), x)
             for layer, cache in zip(self.depformer.layers, caches, strict=True):
-                x = layer(x, _Apart(cache.at(current), c.depformer_num_heads, c.branches), weight_set)
+                x = layer(
+                    x, _Apart(cache.at(current), c.depformer_num_heads, c.branches), weight_set
+                )
             scores = self.linears[k](x).float()
             if c.branches == 2:
                 guided, free = scores.split(1, dim=1)
                 scores = free + t["guidance"].unsqueeze(2) * (guided - free)
             logits.append(scores)
-            codes.append(self.sample(scores.squeeze(1), temperature, c.lm_gen_config.get("top_k", 250), uniform[k]))
+            codes.append(
+                self.sample(
+                    scores.squeeze(1), temperature, c.lm_gen_config.get("top_k", 250), uniform[k]
+                )
+            )
         return frame_outputs(codes, logits)
 
     def first_codebook(self, t: Tensors) -> Tensors:

@@ -52,7 +52,9 @@ class Attention(nn.Module):
     def weights(self, weight_set: int = 0) -> tuple[Tensor, Tensor]:
         """Those that make the queries, keys and values, and those that merge the heads."""
         start = weight_set * self.dim
-        return self.in_proj_weight[3 * start : 3 * (start + self.dim)], self.out_proj.weight[start : start + self.dim]
+        return self.in_proj_weight[3 * start : 3 * (start + self.dim)], self.out_proj.weight[
+            start : start + self.dim
+        ]
 
     def forward(self, x: Tensor, attend: Attend, weights: tuple[Tensor, Tensor]) -> Tensor:
         return _merged(attend(*self._heads(x, weights[0], 3)), weights[1])
@@ -67,7 +69,12 @@ class Attention(nn.Module):
 
     def _heads(self, x: Tensor, weight: Tensor, count: int) -> tuple[Tensor, ...]:
         """[B, T, dim] to `count` times [B, H, T, D]."""
-        return F.linear(x, weight).unflatten(2, (count * self.heads, -1)).transpose(1, 2).split(self.heads, dim=1)
+        return (
+            F.linear(x, weight)
+            .unflatten(2, (count * self.heads, -1))
+            .transpose(1, 2)
+            .split(self.heads, dim=1)
+        )
 
 
 def _merged(heads: Tensor, weight: Tensor) -> Tensor:
@@ -89,17 +96,33 @@ class Gating(nn.Module):
 class Layer(nn.Module):
     """Self-attention, optional attention to a voice, feed-forward. Depth layers have `sets`."""
 
-    def __init__(self, dim: int, heads: int, feedforward: int, *, sets: int | None = None, cross: bool = False) -> None:
+    def __init__(
+        self,
+        dim: int,
+        heads: int,
+        feedforward: int,
+        *,
+        sets: int | None = None,
+        cross: bool = False,
+    ) -> None:
         super().__init__()
         self.norm1, self.norm2 = RMSNorm(dim), RMSNorm(dim)
         self.self_attn = Attention(dim, heads, sets or 1)
-        self.gating = nn.ModuleList(Gating(dim, feedforward) for _ in range(sets)) if sets else Gating(dim, feedforward)
+        self.gating = (
+            nn.ModuleList(Gating(dim, feedforward) for _ in range(sets))
+            if sets
+            else Gating(dim, feedforward)
+        )
         if cross:
             self.norm_cross = nn.LayerNorm(dim)
             self.cross_attention = Attention(dim, heads)
 
     def forward(
-        self, x: Tensor, attend: Attend, weight_set: int = 0, voice: tuple[Tensor, Tensor] | None = None
+        self,
+        x: Tensor,
+        attend: Attend,
+        weight_set: int = 0,
+        voice: tuple[Tensor, Tensor] | None = None,
     ) -> Tensor:
         gating = self.gating[weight_set] if isinstance(self.gating, nn.ModuleList) else self.gating
         return self.block(x, attend, self.self_attn.weights(weight_set), gating, voice)
@@ -122,7 +145,9 @@ class Layer(nn.Module):
 class Embedding(nn.Module):
     """A table in which -1 is zeros. With `demux`, an id packs two: (second + 1) * rows + main."""
 
-    def __init__(self, rows: int, dim: int, *, low_rank: int | None = None, demux: bool = False) -> None:
+    def __init__(
+        self, rows: int, dim: int, *, low_rank: int | None = None, demux: bool = False
+    ) -> None:
         super().__init__()
         self.demux = demux
         self.weight = nn.Parameter(torch.randn(rows, low_rank or dim))
@@ -143,7 +168,9 @@ class Embedding(nn.Module):
         return self.low_rank(F.embedding(ids, self.weight))
 
     def _rows(self, ids: Tensor) -> Tensor:
-        return F.embedding(ids.clamp(min=0), self.weight) * (ids >= 0).unsqueeze(-1).to(self.weight.dtype)
+        return F.embedding(ids.clamp(min=0), self.weight) * (ids >= 0).unsqueeze(-1).to(
+            self.weight.dtype
+        )
 
 
 class Tails:
@@ -161,7 +188,9 @@ class Tails:
         shape = [reach if axis == time else int(x.shape[axis]) for axis in range(1, x.ndim)]
         start, self._used = self._used, self._used + math.prod(shape)
         joined = torch.cat([self._state[:, start : self._used].unflatten(1, shape), x], time)
-        self.kept.append(joined[(slice(None),) * time + (slice(-ahead - reach, -ahead or None),)].flatten(1))
+        self.kept.append(
+            joined[(slice(None),) * time + (slice(-ahead - reach, -ahead or None),)].flatten(1)
+        )
         return joined
 
 
@@ -191,4 +220,8 @@ def sample(logits: Tensor, temperature: Tensor, top_k: int, uniform: Tensor) -> 
 def frame_outputs(codes: list[Tensor], logits: list[Tensor]) -> Tensors:
     """A depth transformer's results. Sampling turns NaN into a code like any other, so `logit_sum` shows it."""
     joined = torch.cat(logits, 1)
-    return {"codes": torch.cat(codes, 1), "logits": joined, "logit_sum": joined.flatten(1).sum(1, keepdim=True)}
+    return {
+        "codes": torch.cat(codes, 1),
+        "logits": joined,
+        "logit_sum": joined.flatten(1).sum(1, keepdim=True),
+    }

@@ -8,7 +8,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .attention import Attend, Entries, Mask, Rotary, Tensors, cache_state, empty_caches, open_caches, rotary
+from .attention import (
+    Attend,
+    Entries,
+    Mask,
+    Rotary,
+    Tensors,
+    cache_state,
+    empty_caches,
+    open_caches,
+    rotary,
+)
 from .causal import counting, sliding
 from .layers import Attention, Chain, Scale, Tails, nest
 
@@ -37,26 +47,47 @@ class MimiConfig:
         """From a config in the layout of the `moshi` package."""
         if not config:
             return cls()
-        seanet, transformer, quantizer = config["seanet"], config["transformer"], config["quantizer"]
+        seanet, transformer, quantizer = (
+            config["seanet"],
+            config["transformer"],
+            config["quantizer"],
+        )
         return cls(
             *(seanet[key] for key in ("dimension", "n_filters", "ratios")),
-            *(transformer[key] for key in ("num_heads", "num_layers", "dim_feedforward", "context", "max_period")),
+            *(
+                transformer[key]
+                for key in ("num_heads", "num_layers", "dim_feedforward", "context", "max_period")
+            ),
             *(quantizer[key] for key in ("dimension", "n_q", "bins")),
         )
 
     @classmethod
     def parse_transformers(cls, c: dict[str, Any]) -> "MimiConfig":
         """From a config of `transformers`. The version that Qwen pins attends to a whole clip, whatever its window."""
-        keys = "hidden_size", "num_filters", "upsampling_ratios", "num_attention_heads", "num_hidden_layers"
+        keys = (
+            "hidden_size",
+            "num_filters",
+            "upsampling_ratios",
+            "num_attention_heads",
+            "num_hidden_layers",
+        )
         codes = c["codebook_dim"], c["num_quantizers"], c["codebook_size"]
-        sizes: list[Any] = [*(c[key] for key in keys), c["intermediate_size"], _WHOLE_CLIP, c["rope_theta"], *codes]
+        sizes: list[Any] = [
+            *(c[key] for key in keys),
+            c["intermediate_size"],
+            _WHOLE_CLIP,
+            c["rope_theta"],
+            *codes,
+        ]
         return cls(*sizes)
 
 
 class _Conv(nn.Module):
     """A causal convolution, which may shorten the signal (`down`) or lengthen it (`up`)."""
 
-    def __init__(self, inputs: int, outputs: int, kernel: int, *, down: int = 1, up: int = 1, **options: Any) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, kernel: int, *, down: int = 1, up: int = 1, **options: Any
+    ) -> None:
         super().__init__()
         self.name, self.reach = ("convtr", 1) if up > 1 else ("conv", kernel - down)
         self.state_size = inputs * self.reach
@@ -77,7 +108,9 @@ class _Conv(nn.Module):
 
 
 def _residual(width: int) -> Chain:
-    return Chain("block", nn.ELU(), _Conv(width, width // 2, 3), nn.ELU(), _Conv(width // 2, width, 1))
+    return Chain(
+        "block", nn.ELU(), _Conv(width, width // 2, 3), nn.ELU(), _Conv(width // 2, width, 1)
+    )
 
 
 class _Layer(nn.Module):
@@ -116,11 +149,16 @@ class _Quantizer(nn.Module):
         super().__init__()
         self.input_proj = nn.Conv1d(c.dimension, c.code_dimension, 1, bias=False)
         self.output_proj = nn.Conv1d(c.code_dimension, c.dimension, 1, bias=False)
-        self.vq = nest(nn.ModuleList(nest(_Codebook(c, flagged), "_codebook") for _ in range(codebooks)), "layers")
+        self.vq = nest(
+            nn.ModuleList(nest(_Codebook(c, flagged), "_codebook") for _ in range(codebooks)),
+            "layers",
+        )
 
     def decode(self, codes: Tensor) -> Tensor:
         """[B, T, Q] to [B, C, T]."""
-        vectors = [self.vq["layers"][i]["_codebook"](column) for i, column in enumerate(codes.unbind(2))]
+        vectors = [
+            self.vq["layers"][i]["_codebook"](column) for i, column in enumerate(codes.unbind(2))
+        ]
         return self.output_proj(sum(vectors[1:], vectors[0]).transpose(1, 2))
 
     def encode(self, x: Tensor) -> list[Tensor]:
@@ -165,10 +203,13 @@ class Mimi(nn.Module):
         self.encoder = Chain("model", *encoder, nn.ELU(), _Conv(width, dim, 3))
         self.decoder = Chain("model", _Conv(dim, width, 7), *decoder)
         self.encoder_transformer, self.decoder_transformer = (
-            nest(nn.ModuleList(_Layer(c) for _ in range(c.num_layers)), "transformer", "layers") for _ in range(2)
+            nest(nn.ModuleList(_Layer(c) for _ in range(c.num_layers)), "transformer", "layers")
+            for _ in range(2)
         )
         self.downsample = nest(_Conv(dim, dim, 2 * _POSITIONS, down=_POSITIONS, bias=False), "conv")
-        self.upsample = nest(_Conv(dim, dim, 2 * _POSITIONS, up=_POSITIONS, groups=dim, bias=False), "convtr")
+        self.upsample = nest(
+            _Conv(dim, dim, 2 * _POSITIONS, up=_POSITIONS, groups=dim, bias=False), "convtr"
+        )
         self.quantizer = SplitQuantizer(c)
         if not decodes:
             del self.upsample, self.decoder_transformer, self.decoder
@@ -177,7 +218,9 @@ class Mimi(nn.Module):
         c = self.config
         if encoder:
             # Kyutai encodes a voice whole. To equal that, the ring is a frame longer than the window.
-            rings = empty_caches(rows, c.num_layers, c.num_heads, c.context + _POSITIONS, c.dimension // c.num_heads)
+            rings = empty_caches(
+                rows, c.num_layers, c.num_heads, c.context + _POSITIONS, c.dimension // c.num_heads
+            )
             return rings | {"tails": torch.zeros(rows, _tails_size(self.encoder, self.downsample))}
         windows = c.num_layers * 2 * c.dimension * (c.context - 1)
         tails = torch.zeros(rows, _tails_size(self.upsample, self.decoder) + windows)
@@ -199,7 +242,11 @@ class Mimi(nn.Module):
         for layer in self.decoder_transformer["transformer"]["layers"]:
             x = layer(x, attend)
         audio = self.decoder(x.transpose(1, 2), tails).squeeze(1)
-        return {"audio": audio, "tails": torch.cat(tails.kept, 1), "position": positions[:, -1:] + 1}
+        return {
+            "audio": audio,
+            "tails": torch.cat(tails.kept, 1),
+            "position": positions[:, -1:] + 1,
+        }
 
     def encode(self, t: Tensors) -> Tensors:
         """One frame's `audio` [B, samples] to its `codes` [B, n_q]."""
@@ -210,22 +257,33 @@ class Mimi(nn.Module):
         steps = torch.arange(_POSITIONS, device=x.device)
         positions = first + steps
         mask = self._ring_mask(positions, size)
-        caches = open_caches(t, len(layers), Entries(first % size, steps), mask, self._rotary(positions))
+        caches = open_caches(
+            t, len(layers), Entries(first % size, steps), mask, self._rotary(positions)
+        )
         for layer, cache in zip(layers, caches, strict=True):
             x = layer(x, cache)
         x = self.downsample["conv"](x.transpose(1, 2), tails, repeat_first=first == 0)
-        state = cache_state(caches) | {"position": first + _POSITIONS, "tails": torch.cat(tails.kept, 1)}
+        state = cache_state(caches) | {
+            "position": first + _POSITIONS,
+            "tails": torch.cat(tails.kept, 1),
+        }
         return state | {"codes": self.quantizer.encode(x)}
 
     def _rotary(self, positions: Tensor) -> Rotary:
-        return rotary(positions, self.config.dimension // self.config.num_heads, self.config.max_period)
+        return rotary(
+            positions, self.config.dimension // self.config.num_heads, self.config.max_period
+        )
 
     def _ring_mask(self, positions: Tensor, size: int) -> Mask:
         last = positions[:, -1:]
-        held = (last - (last + size - torch.arange(size, device=last.device)) % size)[:, None, None]  # by each entry
+        held = (last - (last + size - torch.arange(size, device=last.device)) % size)[
+            :, None, None
+        ]  # by each entry
         ages = positions[:, None, :, None] - held
         return Mask((held >= 0) & (ages >= 0) & (ages < self.config.context), torch.float32)
 
 
 def _tails_size(*chains: nn.Module) -> int:
-    return sum(part.state_size for chain in chains for part in chain.modules() if isinstance(part, _Conv))
+    return sum(
+        part.state_size for chain in chains for part in chain.modules() if isinstance(part, _Conv)
+    )

@@ -23,16 +23,30 @@ class _Layer(nn.Module):
         super().__init__()
         self.heads, self.state_size = heads, 2 * dim * max(window - 1, 0)
         self.norm1, self.norm2 = nn.LayerNorm(dim), nn.LayerNorm(dim)
-        projections = {"in_proj": nn.Linear(dim, 3 * dim, bias=False), "out_proj": nn.Linear(dim, dim, bias=False)}
+        projections = {
+            "in_proj": nn.Linear(dim, 3 * dim, bias=False),
+            "out_proj": nn.Linear(dim, dim, bias=False),
+        }
         self.self_attn = nn.ModuleDict(projections)
-        self.linear1, self.linear2 = nn.Linear(dim, feedforward, bias=False), nn.Linear(feedforward, dim, bias=False)
-        self.layer_scale_1, self.layer_scale_2 = (Scale(dim) if window else nn.Identity() for _ in range(2))
+        self.linear1, self.linear2 = (
+            nn.Linear(dim, feedforward, bias=False),
+            nn.Linear(feedforward, dim, bias=False),
+        )
+        self.layer_scale_1, self.layer_scale_2 = (
+            Scale(dim) if window else nn.Identity() for _ in range(2)
+        )
 
     def forward(self, x: Tensor, attend: Attend) -> Tensor:
-        qkv = self.self_attn["in_proj"](self.norm1(x)).unflatten(2, (3 * self.heads, -1)).transpose(1, 2)
+        qkv = (
+            self.self_attn["in_proj"](self.norm1(x))
+            .unflatten(2, (3 * self.heads, -1))
+            .transpose(1, 2)
+        )
         mixed = attend(*qkv.split(self.heads, dim=1)).transpose(1, 2).flatten(2)
         x = x + self.layer_scale_1(self.self_attn["out_proj"](mixed))
-        return x + self.layer_scale_2(self.linear2(F.gelu(self.linear1(self.norm2(x)), approximate="tanh")))
+        return x + self.layer_scale_2(
+            self.linear2(F.gelu(self.linear1(self.norm2(x)), approximate="tanh"))
+        )
 
 
 def _mlp(inputs: int, dim: int, *more: nn.Module) -> nn.Sequential:
@@ -47,14 +61,18 @@ class _Spread(nn.Module):
         self.alpha = nn.Parameter(torch.ones(dim))
 
     def forward(self, x: Tensor) -> Tensor:
-        variance = (x - x.mean(-1, keepdim=True)).square().sum(-1, keepdim=True) / (len(self.alpha) - 1)
+        variance = (x - x.mean(-1, keepdim=True)).square().sum(-1, keepdim=True) / (
+            len(self.alpha) - 1
+        )
         return x * self.alpha * (variance + 1e-5).rsqrt()
 
 
 class _Time(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
-        self.freqs = nn.Parameter(torch.ones(_TIME_FEATURES // 2))  # stored rounded, so it cannot be recomputed
+        self.freqs = nn.Parameter(
+            torch.ones(_TIME_FEATURES // 2)
+        )  # stored rounded, so it cannot be recomputed
         self.mlp = _mlp(_TIME_FEATURES, dim, _Spread(dim))
 
     def forward(self, time: float) -> Tensor:
@@ -67,7 +85,10 @@ class _Block(nn.Module):
 
     def __init__(self, dim: int, outputs: int = 0) -> None:
         super().__init__()
-        self.dim, self.adaLN_modulation = dim, nest(nn.Linear(dim, (2 if outputs else 3) * dim), "1")
+        self.dim, self.adaLN_modulation = (
+            dim,
+            nest(nn.Linear(dim, (2 if outputs else 3) * dim), "1"),
+        )
         self.in_ln = nn.LayerNorm(dim, 1e-6, elementwise_affine=not outputs)
         if outputs:
             self.linear = nn.Linear(dim, outputs)
@@ -85,11 +106,16 @@ class _Head(nn.Module):
         super().__init__()
         self.time_embed = nn.ModuleList(_Time(dim) for _ in range(2))
         self.cond_embed, self.input_proj = nn.Linear(hidden, dim), nn.Linear(latent, dim)
-        self.res_blocks, self.final_layer = nn.ModuleList(_Block(dim) for _ in range(depth)), _Block(dim, latent)
+        self.res_blocks, self.final_layer = (
+            nn.ModuleList(_Block(dim) for _ in range(depth)),
+            _Block(dim, latent),
+        )
 
     def forward(self, hidden: Tensor, noise: Tensor) -> Tensor:
         """One step of the flow, from time 0 to time 1."""
-        condition = F.silu(self.cond_embed(hidden) + (self.time_embed[0](0.0) + self.time_embed[1](1.0)) / 2)
+        condition = F.silu(
+            self.cond_embed(hidden) + (self.time_embed[0](0.0) + self.time_embed[1](1.0)) / 2
+        )
         x = self.input_proj(noise)
         for block in self.res_blocks:
             x = block(x, condition)
@@ -104,11 +130,20 @@ class Pocket(nn.Module):
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__()
         c, flow = config["flow_lm"]["transformer"], config["flow_lm"]["flow"]
-        self.dim, self.heads, self.latent = c["d_model"], c["num_heads"], config["mimi"]["quantizer"]["dimension"]
+        self.dim, self.heads, self.latent = (
+            c["d_model"],
+            c["num_heads"],
+            config["mimi"]["quantizer"]["dimension"],
+        )
         self.context, dim = config["context"], self.dim
         self._rotary = partial(rotary, head_dim=dim // self.heads, max_period=c["max_period"])
-        self.conditioner = nest(nn.Embedding(config["flow_lm"]["lookup_table"]["n_bins"] + 1, dim), "embed")
-        self.bos_emb, self.bos_before_voice = nn.Parameter(torch.ones(self.latent)), nn.Parameter(torch.ones(1, 1, dim))
+        self.conditioner = nest(
+            nn.Embedding(config["flow_lm"]["lookup_table"]["n_bins"] + 1, dim), "embed"
+        )
+        self.bos_emb, self.bos_before_voice = (
+            nn.Parameter(torch.ones(self.latent)),
+            nn.Parameter(torch.ones(1, 1, dim)),
+        )
         self.input_linear = nn.Linear(self.latent, dim, bias=False)
         self.speaker_proj_weight = nn.Parameter(torch.ones(dim, self.latent))
         layers = (_Layer(dim, self.heads, c["hidden_scale"] * dim) for _ in range(c["num_layers"]))
@@ -117,14 +152,22 @@ class Pocket(nn.Module):
         self.flow_net = _Head(self.latent, dim, flow["dim"], flow["depth"])
 
     def fusible(self) -> Fusible:
-        return [(self.flow_net, "forward"), *((layer, "forward") for layer in self.transformer["layers"])]
+        return [
+            (self.flow_net, "forward"),
+            *((layer, "forward") for layer in self.transformer["layers"]),
+        ]
 
     def state(self, rows: int) -> Tensors:
-        return empty_caches(rows, len(self.transformer["layers"]), self.heads, self.context, self.dim // self.heads)
+        return empty_caches(
+            rows, len(self.transformer["layers"]), self.heads, self.context, self.dim // self.heads
+        )
 
     def example(self, method: str, rows: int) -> Tensors:
         if method == "depth":
-            return {"hidden": torch.zeros(rows, 1, self.dim), "noise": torch.zeros(rows, 1, self.latent)}
+            return {
+                "hidden": torch.zeros(rows, 1, self.dim),
+                "noise": torch.zeros(rows, 1, self.latent),
+            }
         ids, count = (torch.ones(rows, length, dtype=torch.int64) for length in (3, 1))
         return {"ids": ids, "latents": torch.zeros(rows, 3, self.latent), "count": count}
 
@@ -163,13 +206,22 @@ class _CodecHalf(nn.Module):
     def __init__(self, config: dict[str, Any], transformer: str) -> None:
         super().__init__()
         mimi, c = config["mimi"], config["mimi"]["transformer"]
-        self.dim, self.window, self.latent = c["d_model"], c["context"], mimi["quantizer"]["dimension"]
+        self.dim, self.window, self.latent = (
+            c["d_model"],
+            c["context"],
+            mimi["quantizer"]["dimension"],
+        )
         self.filters, self.ratios = mimi["seanet"]["n_filters"], mimi["seanet"]["ratios"]
         self.frame_samples = int(mimi["sample_rate"] / mimi["frame_rate"])
-        self.stride = self.frame_samples // math.prod(self.ratios)  # the transformer's positions in a frame
-        self._rotary = partial(rotary, head_dim=self.dim // c["num_heads"], max_period=c.get("max_period", 10_000))
+        self.stride = self.frame_samples // math.prod(
+            self.ratios
+        )  # the transformer's positions in a frame
+        self._rotary = partial(
+            rotary, head_dim=self.dim // c["num_heads"], max_period=c.get("max_period", 10_000)
+        )
         self._layers = [
-            _Layer(self.dim, c["num_heads"], c["dim_feedforward"], self.window) for _ in range(c["num_layers"])
+            _Layer(self.dim, c["num_heads"], c["dim_feedforward"], self.window)
+            for _ in range(c["num_layers"])
         ]
         self.add_module(transformer, nest(nn.ModuleList(self._layers), "transformer", "layers"))
 
@@ -192,7 +244,9 @@ class PocketCodec(_CodecHalf):
         super().__init__(config, "decoder_transformer")
         self.emb_mean, self.emb_std = (nn.Parameter(torch.ones(self.latent)) for _ in range(2))
         self.quantizer = nest(nn.Conv1d(self.latent, self.dim, 1, bias=False), "output_proj")
-        self.upsample = nest(Up("convtr", self.dim, self.dim, self.stride, groups=self.dim, bias=False), "convtr")
+        self.upsample = nest(
+            Up("convtr", self.dim, self.dim, self.stride, groups=self.dim, bias=False), "convtr"
+        )
         width, parts = self.filters, [_Elu(), Conv(self.filters, 1, 3)]
         for ratio in reversed(self.ratios):
             parts[:0] = [_Elu(), Up("convtr", 2 * width, width, ratio), _residual(width)]
@@ -205,10 +259,14 @@ class PocketCodec(_CodecHalf):
     def step(self, t: Tensors) -> Tensors:
         """Latents `codes` [B, frames, C] to `audio` [B, samples]."""
         tails = Tails(t["tails"])
-        x = F.linear(t["codes"] * self.emb_std + self.emb_mean, self.quantizer["output_proj"].weight[:, :, 0])
+        x = F.linear(
+            t["codes"] * self.emb_std + self.emb_mean, self.quantizer["output_proj"].weight[:, :, 0]
+        )
         x, position = self.transform(self.upsample["convtr"](x, tails), tails, t["position"])
         audio = self.decoder(x, tails).squeeze(2)
-        fade = torch.where(t["position"] == 0, torch.arange(_FADE_IN, device=x.device) / (_FADE_IN - 1), 1.0)
+        fade = torch.where(
+            t["position"] == 0, torch.arange(_FADE_IN, device=x.device) / (_FADE_IN - 1), 1.0
+        )
         audio = torch.cat([audio[:, :_FADE_IN] * fade, audio[:, _FADE_IN:]], 1)
         return {"audio": audio, "tails": torch.cat(tails.kept, 1), "position": position}
 
@@ -221,7 +279,9 @@ class PocketEncoder(_CodecHalf):
             parts += [_residual(width), _Elu(), Conv(width, 2 * width, 2 * ratio, down=ratio)]
             width *= 2
         self.encoder = Chain("model", *parts, _Elu(), Conv(width, self.dim, 3))
-        self.downsample = nest(Conv(self.dim, self.latent, 2 * self.stride, down=self.stride, bias=False), "conv")
+        self.downsample = nest(
+            Conv(self.dim, self.latent, 2 * self.stride, down=self.stride, bias=False), "conv"
+        )
 
     def example(self, method: str, rows: int) -> Tensors:
         return {"audio": torch.zeros(rows, self.frame_samples)}
@@ -229,6 +289,8 @@ class PocketEncoder(_CodecHalf):
     def encode(self, t: Tensors) -> Tensors:
         """One frame's `audio` [B, samples] to its latent `codes` [B, C]."""
         tails = Tails(t["tails"])
-        x, position = self.transform(self.encoder(t["audio"].unsqueeze(2), tails), tails, t["position"])
+        x, position = self.transform(
+            self.encoder(t["audio"].unsqueeze(2), tails), tails, t["position"]
+        )
         codes = self.downsample["conv"](x, tails, repeat_first=t["position"] == 0).flatten(1)
         return {"codes": codes, "tails": torch.cat(tails.kept, 1), "position": position}

@@ -16,7 +16,9 @@ from .qwen import Transformer
 class _Snake(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.alpha, self.beta = (nn.Parameter(torch.zeros(width)) for _ in range(2))  # as logarithms
+        self.alpha, self.beta = (
+            nn.Parameter(torch.zeros(width)) for _ in range(2)
+        )  # as logarithms
 
     def forward(self, x: Tensor, tails: Tails) -> Tensor:
         return self.activate(x)
@@ -54,12 +56,22 @@ class QwenCodec(nn.Module):
         super().__init__()
         c = config["codec"]["decoder_config"]
         self.codebooks, self.window = c["num_quantizers"], c["sliding_window"]
-        dim, latent, hidden, width = c["codebook_dim"], c["latent_dim"], c["hidden_size"], c["decoder_dim"]
-        shape = MimiConfig(dim, code_dimension=dim // 2, n_q=self.codebooks, bins=c["codebook_size"])
+        dim, latent, hidden, width = (
+            c["codebook_dim"],
+            c["latent_dim"],
+            c["hidden_size"],
+            c["decoder_dim"],
+        )
+        shape = MimiConfig(
+            dim, code_dimension=dim // 2, n_q=self.codebooks, bins=c["codebook_size"]
+        )
         self.quantizer, self.pre_conv = SplitQuantizer(shape, flagged=False), Conv(dim, latent, 3)
         ends = {"input_proj": nn.Linear(latent, hidden), "output_proj": nn.Linear(hidden, latent)}
         self.pre_transformer: Any = Transformer(c, self.window, **ends)
-        pairs = [(Up("conv", latent, latent, ratio, 1), _ConvNext(latent)) for ratio in c["upsampling_ratios"]]
+        pairs = [
+            (Up("conv", latent, latent, ratio, 1), _ConvNext(latent))
+            for ratio in c["upsampling_ratios"]
+        ]
         self.upsample = nn.ModuleList(map(nn.ModuleList, pairs))
         self.decoder = nn.ModuleList([Conv(latent, width, 7)])
         self._chain: list[nn.Module] = [*(part for pair in pairs for part in pair), self.decoder[0]]
@@ -83,7 +95,9 @@ class QwenCodec(nn.Module):
     def step(self, t: Tensors) -> Tensors:
         """`codes` [B, frames, Q] to `audio` [B, samples]."""
         tails, transformer = Tails(t["tails"]), self.pre_transformer
-        x = transformer.input_proj(self.pre_conv(self.quantizer.decode(t["codes"]).transpose(1, 2), tails))
+        x = transformer.input_proj(
+            self.pre_conv(self.quantizer.decode(t["codes"]).transpose(1, 2), tails)
+        )
         positions = t["position"] + counting(x)
         attend = sliding(tails, positions, self.window, transformer.rotary(positions))
         for layer in transformer.layers:
@@ -92,4 +106,8 @@ class QwenCodec(nn.Module):
         for part in self._chain:
             x = part(x, tails)
         audio = x.squeeze(2).clamp(-1, 1)
-        return {"audio": audio, "tails": torch.cat(tails.kept, 1), "position": positions[:, -1:] + 1}
+        return {
+            "audio": audio,
+            "tails": torch.cat(tails.kept, 1),
+            "position": positions[:, -1:] + 1,
+        }

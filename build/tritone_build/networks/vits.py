@@ -23,7 +23,9 @@ _LATENT = 192
 _UPSAMPLING = ((256, 8), (128, 8), (64, 4))  # input channels, stride
 _BLOCKS = ((3, (1, 2)), (5, (2, 6)), (7, (3, 12)))  # kernel, dilations
 _BLOCK_REACH = 45  # of the widest block, to each side
-_STATE_SIZE = (16 * 2 + 3) * _LATENT + sum(c + c // 2 * _BLOCK_REACH for c, _ in _UPSAMPLING) + 3 * 32
+_STATE_SIZE = (
+    (16 * 2 + 3) * _LATENT + sum(c + c // 2 * _BLOCK_REACH for c, _ in _UPSAMPLING) + 3 * 32
+)
 
 
 def _mix(conv: Any, x: Tensor) -> Tensor:
@@ -32,13 +34,18 @@ def _mix(conv: Any, x: Tensor) -> Tensor:
 
 
 def _convolve(conv: Any, x: Tensor) -> Tensor:
-    return F.conv2d(x, conv.weight.unsqueeze(2), conv.bias, 1, (0, *conv.padding), (1, *conv.dilation))
+    return F.conv2d(
+        x, conv.weight.unsqueeze(2), conv.bias, 1, (0, *conv.padding), (1, *conv.dilation)
+    )
 
 
 class _Coupling(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.pre, self.post = nn.Conv1d(_LATENT // 2, _LATENT, 1), nn.Conv1d(_LATENT, _LATENT // 2, 1)
+        self.pre, self.post = (
+            nn.Conv1d(_LATENT // 2, _LATENT, 1),
+            nn.Conv1d(_LATENT, _LATENT // 2, 1),
+        )
         gates = nn.ModuleList(nn.Conv1d(_LATENT, 2 * _LATENT, 5) for _ in range(4))
         mixes = nn.ModuleList(nn.Conv1d(_LATENT, width * _LATENT, 1) for width in (2, 2, 2, 1))
         self.enc: Any = nn.ModuleDict({"in_layers": gates, "res_skip_layers": mixes})
@@ -58,7 +65,9 @@ class _Coupling(nn.Module):
 class _Block(nn.Module):
     def __init__(self, channels: int, kernel: int, dilations: tuple[int, int]) -> None:
         super().__init__()
-        self.convs = nn.ModuleList(nn.Conv1d(channels, channels, kernel, 1, d * (kernel // 2), d) for d in dilations)
+        self.convs = nn.ModuleList(
+            nn.Conv1d(channels, channels, kernel, 1, d * (kernel // 2), d) for d in dilations
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         for conv in self.convs:
@@ -70,8 +79,12 @@ class _Generator(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.conv_pre, self.conv_post = nn.Conv1d(_LATENT, 256, 7), nn.Conv1d(32, 1, 7, bias=False)
-        self.ups: Any = nn.ModuleList(nn.ConvTranspose1d(c, c // 2, 2 * s, s) for c, s in _UPSAMPLING)
-        self.resblocks: Any = nn.ModuleList(_Block(c // 2, *block) for c, _ in _UPSAMPLING for block in _BLOCKS)
+        self.ups: Any = nn.ModuleList(
+            nn.ConvTranspose1d(c, c // 2, 2 * s, s) for c, s in _UPSAMPLING
+        )
+        self.resblocks: Any = nn.ModuleList(
+            _Block(c // 2, *block) for c, _ in _UPSAMPLING for block in _BLOCKS
+        )
 
     def forward(self, z: Tensor, tails: Tails, ahead: int) -> Tensor:
         needs = [3]  # how far ahead each stage's input must run, worked out from the last
@@ -82,7 +95,9 @@ class _Generator(nn.Module):
         for i, (up, (_, stride)) in enumerate(zip(self.ups, _UPSAMPLING, strict=True)):
             x = tails.join(F.leaky_relu(x, 0.1), 1, needs[i])
             # This padding cuts the output down to the span of the inputs that have both neighbours.
-            x = F.conv_transpose2d(x, up.weight.unsqueeze(2), up.bias, (1, stride), (0, 3 * stride // 2))
+            x = F.conv_transpose2d(
+                x, up.weight.unsqueeze(2), up.bias, (1, stride), (0, 3 * stride // 2)
+            )
             ahead = (needs[i] - 1) * stride
             x = tails.join(x, _BLOCK_REACH, ahead)
             a, b, c = (block(x) for block in self.resblocks[3 * i : 3 * i + 3])
@@ -96,37 +111,60 @@ class VitsCodec(nn.Module):
     open_ended = ("codes",)
 
     def __init__(
-        self, card: int, codebooks: int, noise_latents: int, frame_latents: int, lookahead_frames: int
+        self,
+        card: int,
+        codebooks: int,
+        noise_latents: int,
+        frame_latents: int,
+        lookahead_frames: int,
     ) -> None:
         super().__init__()
         self.codebooks = codebooks
         self.frame_latents, self.lookahead_frames = frame_latents, lookahead_frames
         self.means = nn.Parameter(torch.randn(card, _LATENT))
         self.scales = nn.Parameter(torch.rand(card, _LATENT))
-        self.noise = nn.Parameter(torch.randn(noise_latents, _LATENT))  # fixed, so sound follows from codes
+        self.noise = nn.Parameter(
+            torch.randn(noise_latents, _LATENT)
+        )  # fixed, so sound follows from codes
         self.flow: Any = nn.ModuleDict({"flows": nn.ModuleDict({i: _Coupling() for i in "6420"})})
         self.dec = _Generator()
 
     def state(self, rows: int) -> Tensors:
-        return {"tails": torch.zeros(rows, _STATE_SIZE), "position": torch.zeros(rows, 1, dtype=torch.int64)}
+        return {
+            "tails": torch.zeros(rows, _STATE_SIZE),
+            "position": torch.zeros(rows, 1, dtype=torch.int64),
+        }
 
     def example(self, method: str, rows: int) -> Tensors:
-        return {"codes": torch.zeros(rows, self.lookahead_frames + 2, self.codebooks, dtype=torch.int64)}
+        return {
+            "codes": torch.zeros(rows, self.lookahead_frames + 2, self.codebooks, dtype=torch.int64)
+        }
 
     def step(self, t: Tensors) -> Tensors:
         """`codes` [B, frames + lookahead, Q] to `audio` [B, samples] in -1 to 1.
 
         Each of a frame's last `frame_latents` codes is one latent. Any before them are not sound.
         """
-        codes, ahead = t["codes"][:, :, -self.frame_latents :].flatten(1), self.lookahead_frames * self.frame_latents
+        codes, ahead = (
+            t["codes"][:, :, -self.frame_latents :].flatten(1),
+            self.lookahead_frames * self.frame_latents,
+        )
         steps = torch.arange(codes.shape[1], device=codes.device)
         index = t["position"] + steps
         noise = F.embedding(index % len(self.noise), self.noise)
         z = F.embedding(codes, self.means) + F.embedding(codes, self.scales) * noise
         # The flow reaches further than the lookahead. That far part matters little: the last position stands in.
-        windows = (steps[:, None] + torch.arange(5, device=codes.device)).minimum(steps[-1:] + 2).flatten()
+        windows = (
+            (steps[:, None] + torch.arange(5, device=codes.device))
+            .minimum(steps[-1:] + 2)
+            .flatten()
+        )
         tails = Tails(t["tails"])
         for coupling in self.flow["flows"].values():
             z = coupling(z, windows, tails, ahead)
         audio = self.dec(z, tails, ahead)
-        return {"audio": audio, "tails": torch.cat(tails.kept, 1), "position": index[:, -ahead : 1 - ahead]}
+        return {
+            "audio": audio,
+            "tails": torch.cat(tails.kept, 1),
+            "position": index[:, -ahead : 1 - ahead],
+        }

@@ -34,7 +34,9 @@ _SHARD = 2000  # sentences
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run recipe", description=__doc__)
-    parser.add_argument("work", type=Path, help="a folder for about 4 GB; the checkpoint goes to WORK/checkpoint")
+    parser.add_argument(
+        "work", type=Path, help="a folder for about 4 GB; the checkpoint goes to WORK/checkpoint"
+    )
     parser.add_argument("--steps", type=int, default=10_000)
     parser.add_argument("--sentences", type=int, default=54_000)
     args = parser.parse_args()
@@ -45,7 +47,10 @@ def main() -> None:
 
     config = json.loads((BUILTIN / "config.json").read_bytes())
     codec = config["tts_config"]["codec"]
-    teacher, texts = Teacher(piper_voice(codec), piper_settings(codec)), corpus.sentences()[: args.sentences]
+    teacher, texts = (
+        Teacher(piper_voice(codec), piper_settings(codec)),
+        corpus.sentences()[: args.sentences],
+    )
 
     def readings(shard: int) -> list[Reading]:
         part = texts[shard * _SHARD : (shard + 1) * _SHARD]
@@ -62,11 +67,22 @@ def main() -> None:
     codebook = _kept(work / "codebook", lambda: Codebook.fit(sample(), config["card"]))
     pieces = _kept(work / "tokenizer", lambda: _tokenizer(sample(), config["text_card"]))
     tokenizer = SentencePieceProcessor(model_proto=pieces)
-    data = [s for i in tqdm(shards, "Data") for s in _kept(work / f"sentences-{i:03}", partial(sentences, i))]
+    data = [
+        s
+        for i in tqdm(shards, "Data")
+        for s in _kept(work / f"sentences-{i:03}", partial(sentences, i))
+    ]
 
-    student = Student(DsmConfig.parse(config), codebook.means, tokenizer.id_to_piece([*range(len(tokenizer))]))
+    student = Student(
+        DsmConfig.parse(config), codebook.means, tokenizer.id_to_piece([*range(len(tokenizer))])
+    )
     delay = int(config["tts_config"]["audio_delay"] * codec["sample_rate"] / codec["frame_samples"])
-    train(student, Examples(data, Pacing.parse(config), config, delay), args.steps, work / "student.pt")
+    train(
+        student,
+        Examples(data, Pacing.parse(config), config, delay),
+        args.steps,
+        work / "student.pt",
+    )
 
     _save(student.dsm.state_dict() | student.tables(), torch.bfloat16, out / config["moshi_name"])
     _save(codebook.tensors(), torch.float16, out / codec["codebook"])
@@ -115,7 +131,9 @@ def _sentence(reading: Reading, codebook: Codebook, tokenizer: Any) -> Sentence:
 
 
 def _save(tensors: dict[str, torch.Tensor], dtype: torch.dtype, path: Path) -> None:
-    save_file({name: tensor.detach().to(dtype).contiguous() for name, tensor in tensors.items()}, path)
+    save_file(
+        {name: tensor.detach().to(dtype).contiguous() for name, tensor in tensors.items()}, path
+    )
 
 
 if __name__ == "__main__":

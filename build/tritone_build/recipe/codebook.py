@@ -22,7 +22,11 @@ class Codebook:
         def joined(name: str) -> Tensor:
             return torch.from_numpy(np.concatenate([getattr(r, name) for r in readings])).float()
 
-        points, log_scales, weights = joined("means"), joined("log_scales"), joined("durations")[:, None]
+        points, log_scales, weights = (
+            joined("means"),
+            joined("log_scales"),
+            joined("durations")[:, None],
+        )
 
         def average(values: Tensor, codes: Tensor) -> Tensor:
             def total(x: Tensor) -> Tensor:
@@ -42,7 +46,9 @@ class Codebook:
 
     def tensors(self) -> dict[str, Tensor]:
         """What the codec needs beside the teacher's weights."""
-        noise = torch.randn(_NOISE_LATENTS, self.means.shape[1], generator=torch.Generator().manual_seed(0))
+        noise = torch.randn(
+            _NOISE_LATENTS, self.means.shape[1], generator=torch.Generator().manual_seed(0)
+        )
         return {"means": self.means, "scales": self.scales, "noise": noise}
 
 
@@ -57,5 +63,7 @@ def _spread_out(points: Tensor, size: int) -> Tensor:
     distances, seeds = torch.full((len(points),), 1e9), []
     for _ in range(size):
         seeds.append(seed := points[torch.multinomial(distances, 1, generator=generator)[0]])
-        distances = distances.minimum((norms - 2 * points @ seed + seed.square().sum()).clamp(min=0))
+        distances = distances.minimum(
+            (norms - 2 * points @ seed + seed.square().sum()).clamp(min=0)
+        )
     return torch.stack(seeds)

@@ -20,7 +20,9 @@ def sentences(seed: int = 0) -> list[str]:
     common = sorted(set(running))
 
     def some(words: list[str], most: int) -> str:
-        return " ".join(w + rng.choice(["", "", "", ","]) for w in rng.choices(words, k=rng.randint(1, most)))
+        return " ".join(
+            w + rng.choice(["", "", "", ","]) for w in rng.choices(words, k=rng.randint(1, most))
+        )
 
     numbers = [str(rng.randrange(10 ** rng.choice([1, 1, 2, 2, 3, 4, 6]))) for _ in range(5000)]
     extra = [

@@ -29,7 +29,9 @@ class Sentence:
 
 
 class Examples:
-    def __init__(self, sentences: list[Sentence], pacing: Pacing, config: dict[str, Any], delay: int) -> None:
+    def __init__(
+        self, sentences: list[Sentence], pacing: Pacing, config: dict[str, Any], delay: int
+    ) -> None:
         self._sentences, self._pacing, self._delay = sentences, pacing, delay
         self._frame_latents, self._card = config["n_q"] - len(LABELLED), config["card"]
         self._tail = config["tts_config"]["final_padding"]
@@ -43,7 +45,9 @@ class Examples:
                 utterance = self._utterance(rng)
                 row.append(utterance | {"utterance": np.full(len(utterance["text"]), len(row))})
             packed.append({name: np.concatenate([u[name] for u in row])[:steps] for name in row[0]})
-        return {name: torch.from_numpy(np.stack([row[name] for row in packed])) for name in packed[0]}
+        return {
+            name: torch.from_numpy(np.stack([row[name] for row in packed])) for name in packed[0]
+        }
 
     def _utterance(self, rng: random.Random) -> dict[str, NDArray[np.int64]]:
         width = self._frame_latents
@@ -57,7 +61,9 @@ class Examples:
                 latents = np.pad(latents, ((0, rng.randint(*_PAUSE)), (0, 0)), "edge")
             words += sentence.tokens
             starts += ((sentence.starts - skipped + len(latents)) // width).tolist()
-            latents = np.concatenate([latents, np.stack([sentence.codes, sentence.labels], 1)[skipped:]])
+            latents = np.concatenate(
+                [latents, np.stack([sentence.codes, sentence.labels], 1)[skipped:]]
+            )
         if rng.random() < 0.25:
             words[-1] = sentence.bare_last
         starts.append(len(latents) // width)  # the end of the text is asked for like a word
@@ -75,7 +81,9 @@ class Examples:
             left -= machine.ended
 
         size = (len(text) - self._delay) * width
-        frames = np.pad(latents, ((0, max(size - len(latents), 0)), (0, 0)), "edge")[:size].reshape(-1, width, 2)
+        frames = np.pad(latents, ((0, max(size - len(latents), 0)), (0, 0)), "edge")[:size].reshape(
+            -1, width, 2
+        )
         codes = np.concatenate([frames[:, LABELLED, 1], frames[:, :, 0]], 1)
         codes = np.pad(codes, ((self._delay, 0), (0, 0)), constant_values=NOTHING)
         return {

@@ -28,8 +28,12 @@ class Student(nn.Module):
         sound = axes[:, :_COMPONENTS] * strength[:_COMPONENTS].sqrt()
         features = F.pad(sound / sound.std(), (0, _FEATURES - _COMPONENTS, 0, 1))
         self.features = nn.Parameter(features + 0.1 * torch.randn_like(features))
-        self.to_temporal = nn.Parameter(torch.randn(latents, _FEATURES, c.dim) / (_COMPONENTS * latents) ** 0.5)
-        self.to_depth = nn.Parameter(torch.randn(_FEATURES, c.depformer_dim) / (2 * _COMPONENTS) ** 0.5)
+        self.to_temporal = nn.Parameter(
+            torch.randn(latents, _FEATURES, c.dim) / (_COMPONENTS * latents) ** 0.5
+        )
+        self.to_depth = nn.Parameter(
+            torch.randn(_FEATURES, c.depformer_dim) / (2 * _COMPONENTS) ** 0.5
+        )
         self.to_head = nn.Parameter(torch.randn(_FEATURES, c.depformer_dim) * 0.01)
         self.own_head = nn.Parameter(torch.zeros(c.card, c.depformer_dim))
         self.passes = nn.Parameter(torch.randn(c.n_q - 1, c.depformer_dim) * 0.5)
@@ -44,7 +48,10 @@ class Student(nn.Module):
         # A text token starts from its phonemes, counted from its front, and its last one.
         slots: dict[tuple[int, str], int] = {}
         spelled = [
-            [slots.setdefault(key, len(slots)) for key in (*enumerate(piece), (-1, piece[-1]), (-2, piece))]
+            [
+                slots.setdefault(key, len(slots))
+                for key in (*enumerate(piece), (-1, piece[-1]), (-2, piece))
+            ]
             for piece in (*pieces, "<start>")
         ]
         spelling = torch.zeros(len(spelled), len(slots))
@@ -60,13 +67,20 @@ class Student(nn.Module):
         labels = self.own_label + self.phonemes[torch.arange(len(self.own_label)) % PHONEMES]
         counts = len(LABELLED), len(self.to_temporal)
         temporal = [*(labels @ self.label_to_temporal), *(self.features @ self.to_temporal)]
-        depth = [labels @ self.label_to_depth] * counts[0] + [self.features @ self.to_depth] * counts[1]
-        heads = [self.label_head] * counts[0] + [self.features[:-1] @ self.to_head + 0.3 * self.own_head] * counts[1]
+        depth = [labels @ self.label_to_depth] * counts[0] + [
+            self.features @ self.to_depth
+        ] * counts[1]
+        heads = [self.label_head] * counts[0] + [
+            self.features[:-1] @ self.to_head + 0.3 * self.own_head
+        ] * counts[1]
         return {
             "text_emb.weight": text,
             "depformer_text_emb.weight": text @ self.text_to_depth,
             **{f"emb.{k}.weight": table for k, table in enumerate(temporal)},
-            **{f"depformer_emb.{k}.weight": depth[k] + offset for k, offset in enumerate(self.passes)},
+            **{
+                f"depformer_emb.{k}.weight": depth[k] + offset
+                for k, offset in enumerate(self.passes)
+            },
             **{f"linears.{k}.weight": head for k, head in enumerate(heads)},
         }
 
@@ -75,25 +89,36 @@ class Student(nn.Module):
         dsm, c, tables = self.dsm, self.dsm.config, self.tables()
 
         def embed(name: str, ids: Tensor) -> Tensor:
-            return functional_call(dsm.get_submodule(name), {"weight": tables[f"{name}.weight"]}, ids)
+            return functional_call(
+                dsm.get_submodule(name), {"weight": tables[f"{name}.weight"]}, ids
+            )
 
         steps, utterance = torch.arange(batch["text"].shape[1]), batch["utterance"]
         rotate = rotary(steps[None], c.dim // c.num_heads, c.max_period)
         age = steps[:, None] - steps
-        visible = ((age >= 0) & (age < c.context) & (utterance[:, :, None] == utterance[:, None]))[:, None]
+        visible = ((age >= 0) & (age < c.context) & (utterance[:, :, None] == utterance[:, None]))[
+            :, None
+        ]
         x = embed("text_emb", batch["last_text"])
         for k in range(c.n_q):
             x = x + embed(f"emb.{k}", batch["last_codes"][..., k])
         for layer in dsm.transformer.layers:
-            x = layer(x, lambda q, k, v: F.scaled_dot_product_attention(rotate(q), rotate(k), v, visible))
+            x = layer(
+                x, lambda q, k, v: F.scaled_dot_product_attention(rotate(q), rotate(k), v, visible)
+            )
         hidden = dsm.out_norm(x)
-        text_ids = torch.where(batch["word"] == IGNORED, IGNORED, 3 - 3 * batch["word"])  # word 0, pad 3
+        text_ids = torch.where(
+            batch["word"] == IGNORED, IGNORED, 3 - 3 * batch["word"]
+        )  # word 0, pad 3
         word_loss = F.cross_entropy(dsm.text_linear(hidden).flatten(0, 1), text_ids.flatten())
 
         def depth(chosen: Tensor, passes: int) -> tuple[Tensor, Tensor]:
             codes = batch["codes"][chosen]
             last = [embed("depformer_text_emb", batch["text"][chosen])]
-            last += [F.embedding(codes[:, k], tables[f"depformer_emb.{k}.weight"]) for k in range(passes - 1)]
+            last += [
+                F.embedding(codes[:, k], tables[f"depformer_emb.{k}.weight"])
+                for k in range(passes - 1)
+            ]
             x = torch.stack(last, 1) + dsm.depformer_in[0](hidden[chosen])[:, None]
             for layer in dsm.depformer.layers:
                 x = layer(x, _short_causal_attention)
@@ -105,7 +130,10 @@ class Student(nn.Module):
 
         # Labels are the harder part and the cheaper, so only every other frame goes on to its sound.
         labels, sounding = slice(0, len(LABELLED)), batch["codes"][..., 0] >= 0
-        whole, brief = depth(sounding & (steps % 2 == 0), c.n_q), depth(sounding & (steps % 2 == 1), labels.stop)
+        whole, brief = (
+            depth(sounding & (steps % 2 == 0), c.n_q),
+            depth(sounding & (steps % 2 == 1), labels.stop),
+        )
         label_loss = (loss(*whole, labels) + loss(*brief, labels)) / 2
         return torch.stack([loss(*whole, slice(labels.stop, None)), word_loss, label_loss])
 

@@ -34,9 +34,9 @@ class Teacher:
         config = json.loads(settings.read_text("utf-8"))
         self._voice = config["espeak"]["voice"]
         self._ids = {phoneme: ids[0] for phoneme, ids in config["phoneme_id_map"].items()}
-        half = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(onnx.load(model))).extract_model(
-            _INPUTS, _OUTPUTS
-        )
+        half = onnx.utils.Extractor(
+            onnx.shape_inference.infer_shapes(onnx.load(model))
+        ).extract_model(_INPUTS, _OUTPUTS)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(half.SerializeToString(), options)
@@ -49,7 +49,9 @@ class Teacher:
             if first_ids:
                 ids += [self._ids[" "], _BLANK]
             first_ids.append(len(ids))
-            ids += [i for phoneme in word if phoneme in self._ids for i in (self._ids[phoneme], _BLANK)]
+            ids += [
+                i for phoneme in word if phoneme in self._ids for i in (self._ids[phoneme], _BLANK)
+            ]
         ids.append(_END)
         feed = dict(zip(_INPUTS, (np.array([ids]), np.array([len(ids)]), _SCALES), strict=True))
         means, log_scales, durations = (out[0].T for out in self._session.run(None, feed))

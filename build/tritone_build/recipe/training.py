@@ -31,13 +31,17 @@ class Muon(torch.optim.Optimizer):
             x = (x.T if tall else x) / (x.norm() + 1e-7)
             for _ in range(4):
                 gram = x @ x.T
-                x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+                x = torch.addmm(
+                    x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445
+                )
             p.mul_(1 - group["lr"] * group["weight_decay"])
             p.add_(x.T if tall else x, alpha=-group["lr"] * max(1, p.shape[0] / p.shape[1]) ** 0.5)
 
 
 def train(student: Student, examples: Examples, steps: int, save: Path) -> None:
-    inner = {name: p for name, p in student.named_parameters() if ".layers." in name and p.ndim == 2}
+    inner = {
+        name: p for name, p in student.named_parameters() if ".layers." in name and p.ndim == 2
+    }
     rest = [p for name, p in student.named_parameters() if name not in inner]
     optimizers = {
         Muon(inner.values(), 0, weight_decay=0.03): 0.005,
@@ -63,7 +67,12 @@ def train(student: Student, examples: Examples, steps: int, save: Path) -> None:
         if step % 100 == 0 or step == steps:
             sound, words, labels = torch.stack(recent).mean(0).tolist()
             pace = (time.monotonic() - started) / len(recent)
-            print(f"{step}/{steps}: sound {sound:.3f}, words {words:.3f}, labels {labels:.3f}, {pace:.2f} s a step")
-            torch.save((step, student.state_dict(), [o.state_dict() for o in optimizers]), save.with_suffix(".part"))
+            print(
+                f"{step}/{steps}: sound {sound:.3f}, words {words:.3f}, labels {labels:.3f}, {pace:.2f} s a step"
+            )
+            torch.save(
+                (step, student.state_dict(), [o.state_dict() for o in optimizers]),
+                save.with_suffix(".part"),
+            )
             save.with_suffix(".part").replace(save)
             recent, started = [], time.monotonic()

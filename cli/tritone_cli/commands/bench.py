@@ -14,7 +14,16 @@ from tritone_backend.launcher.server import Server, launch
 from tritone_backend.runtimes.hardware import has_tensorrt
 from tritone_backend.settings import Settings
 from tritone_bench import against_peers as bench
-from tritone_bench import against_reference, cold_start, gateway_times, loads, overhead, peers, simulation, step_times
+from tritone_bench import (
+    against_reference,
+    cold_start,
+    gateway_times,
+    loads,
+    overhead,
+    peers,
+    simulation,
+    step_times,
+)
 from tritone_bench.capacity import capacity
 from tritone_bench.costs import ESTIMATES
 from tritone_bench.stand_ins import KYUTAI
@@ -28,13 +37,19 @@ from tritone_loadtest.reports.tables import as_text, table
 
 def run(args: Namespace) -> None:
     limits = [("runs", args.runs, 1, 1000), ("seconds", args.seconds, 1, 3600)]
-    for name, value, low, high in limits + [("lengths", chars, 5, 50_000) for chars in args.lengths]:
+    for name, value, low, high in limits + [
+        ("lengths", chars, 5, 50_000) for chars in args.lengths
+    ]:
         if not low <= value <= high:
             raise UsageError(f"--{name} must be from {low} to {high}, not {value}")
     check_outputs(args.json)
     if args.costs and not args.simulate:
         raise UsageError("--costs is for --simulate: give that too")
-    modes = {_runtimes: args.runtimes is not None, _capacity: args.capacity, _overhead: args.overhead}
+    modes = {
+        _runtimes: args.runtimes is not None,
+        _capacity: args.capacity,
+        _overhead: args.overhead,
+    }
     modes |= {_gateway: args.gateway, _simulate: args.simulate, _cold_start: args.cold_start}
     mode = next((mode for mode, asked in modes.items() if asked), _peers)
     if args.model != "builtin" and mode not in (_peers, _runtimes, _cold_start):
@@ -59,8 +74,12 @@ def _peers(args: Namespace) -> dict[str, Any]:
             if args.wer and engine:
                 results["engines"][name] |= bench.error_rates(engine, scorer())
     if "first_audio_ratio" in results:
-        notes.append(f"Tritone's median first audio is {results['first_audio_ratio']:.2f} of Piper's.")
-    notes.append(f"On {results['cores']} cores. The server's processes hold {results['server_memory_mb']:.0f} MB.")
+        notes.append(
+            f"Tritone's median first audio is {results['first_audio_ratio']:.2f} of Piper's."
+        )
+    notes.append(
+        f"On {results['cores']} cores. The server's processes hold {results['server_memory_mb']:.0f} MB."
+    )
     tables = bench.tables(results)
     print(*(f"{title}\n{as_text(cells)}\n" for title, cells in tables.items()), *notes, sep="\n")
     if folder:
@@ -76,7 +95,11 @@ def _maker(args: Namespace) -> dict[str, Any]:
 
 def _cold_start(args: Namespace) -> dict[str, Any]:
     results = cold_start.cold_start(args)
-    print(as_text(table(results, {phase: (label, "{:.2f} s") for phase, label in cold_start.ROWS.items()})))
+    print(
+        as_text(
+            table(results, {phase: (label, "{:.2f} s") for phase, label in cold_start.ROWS.items()})
+        )
+    )
     return results
 
 
@@ -87,10 +110,16 @@ def _start_peers(asked: list[str] | None, stack: ExitStack) -> tuple[dict[str, A
     for name, is_command, command in (
         peer.partition("=") for peer in (["piper", "kokoro"] if asked is None else asked)
     ):
-        if name in ("", "tritone", *started) or not (command.strip() if is_command else name in ("piper", "kokoro")):
-            raise UsageError(f"a peer is piper, kokoro or NAME=COMMAND, each with a name of its own: not {name!r}")
+        if name in ("", "tritone", *started) or not (
+            command.strip() if is_command else name in ("piper", "kokoro")
+        ):
+            raise UsageError(
+                f"a peer is piper, kokoro or NAME=COMMAND, each with a name of its own: not {name!r}"
+            )
         adapter: Any = (peers.piper, *_piper_files()) if name == "piper" else (peers.kokoro,)
-        peer: Any = stack.enter_context(closing(peers.Command(command) if is_command else peers.Adapted(*adapter)))
+        peer: Any = stack.enter_context(
+            closing(peers.Command(command) if is_command else peers.Adapted(*adapter))
+        )
         try:
             peer.listen("Hello.", 0)
         except MeasurementError as error:
@@ -99,20 +128,41 @@ def _start_peers(asked: list[str] | None, stack: ExitStack) -> tuple[dict[str, A
             notes.append(f"Left out: {error}")
             continue
         started[name] = peer
-        notes += [f"{name}'s times include its start."] if is_command else [peers.KOKORO_NOTE] * (name == "kokoro")
+        notes += (
+            [f"{name}'s times include its start."]
+            if is_command
+            else [peers.KOKORO_NOTE] * (name == "kokoro")
+        )
     return started, notes
 
 
 def _capacity(args: Namespace) -> dict[str, Any]:
-    importlib.import_module("tritone_loadtest.reports.pages")  # a missing extra shows now, not after the timing
+    importlib.import_module(
+        "tritone_loadtest.reports.pages"
+    )  # a missing extra shows now, not after the timing
     scorer = _scorer(args)
     with _served(args) as server:
         results = capacity(server.address(), _piper_files(), args.seconds, scorer)
-    runs, piper, idle_ms = results["runs"], results["piper_audio_s_per_s"], results["idle_first_audio_median_ms"]
-    print(as_text(table(runs, {"offered_audio_s_per_s": ("Audio seconds a second, offered", "{:.1f}")} | COLUMNS)))
-    print(f"\nPiper offline makes {piper:.1f} a second; Tritone sustains {runs['full']['audio_s_per_s'] / piper:.2f}x.")
+    runs, piper, idle_ms = (
+        results["runs"],
+        results["piper_audio_s_per_s"],
+        results["idle_first_audio_median_ms"],
+    )
+    print(
+        as_text(
+            table(
+                runs,
+                {"offered_audio_s_per_s": ("Audio seconds a second, offered", "{:.1f}")} | COLUMNS,
+            )
+        )
+    )
+    print(
+        f"\nPiper offline makes {piper:.1f} a second; Tritone sustains {runs['full']['audio_s_per_s'] / piper:.2f}x."
+    )
     if p95_ms := runs["half"]["first_audio_p95_ms"]:
-        print(f"Idle, the median first audio is {idle_ms:.1f} ms; p95 at half the load is {p95_ms / idle_ms:.2f}x.")
+        print(
+            f"Idle, the median first audio is {idle_ms:.1f} ms; p95 at half the load is {p95_ms / idle_ms:.2f}x."
+        )
     if scorer:
         from tritone_loadtest.scoring import score
 
@@ -130,10 +180,17 @@ def _gateway(args: Namespace) -> dict[str, Any]:
 def _overhead(args: Namespace) -> dict[str, Any]:
     results = overhead.overhead(_settings(args), args.seconds)
     for count, ms in results["own_work_ms"].items():
-        print(f"The engine's own work at {count} streams: {ms:.2f} ms a step, {1000 * ms / int(count):.1f} µs a stream")
+        print(
+            f"The engine's own work at {count} streams: {ms:.2f} ms a step, {1000 * ms / int(count):.1f} µs a stream"
+        )
     print(
         "",
-        as_text(table({"Through Triton": results["triton"]}, {"together": ("Streams at once", "{}")} | COLUMNS)),
+        as_text(
+            table(
+                {"Through Triton": results["triton"]},
+                {"together": ("Streams at once", "{}")} | COLUMNS,
+            )
+        ),
         sep="\n",
     )
     return results
@@ -143,13 +200,26 @@ def _simulate(args: Namespace) -> dict[str, Any]:
     results = simulation.simulations(args.seconds, args.costs)
     for model in results.values():
         for profile, runs in model["runs"].items():
-            print(f"{model['simulation']}, with --profile {profile}", as_text(table(runs, loads.ROWS)), "", sep="\n")
-    summary = {"simulation": "A SIMULATION of a GPU server", "host_ms": simulation.HOST_MS, "models": results}
+            print(
+                f"{model['simulation']}, with --profile {profile}",
+                as_text(table(runs, loads.ROWS)),
+                "",
+                sep="\n",
+            )
+    summary = {
+        "simulation": "A SIMULATION of a GPU server",
+        "host_ms": simulation.HOST_MS,
+        "models": results,
+    }
     if args.costs:
         return summary
     # Scripts read Kyutai's figures under these two keys.
     kyutai = results[KYUTAI]["runs"]
-    flat = {f"{profile} {load}": figures for profile in kyutai for load, figures in kyutai[profile].items()}
+    flat = {
+        f"{profile} {load}": figures
+        for profile in kyutai
+        for load, figures in kyutai[profile].items()
+    }
     steps = {stage: operations["step"] for stage, operations in ESTIMATES[KYUTAI].items()}
     costs_ms = {stage: (step.call_ms, step.row_ms) for stage, step in steps.items()}
     return summary | {"runs": flat, "costs_ms": costs_ms}
@@ -157,9 +227,15 @@ def _simulate(args: Namespace) -> dict[str, Any]:
 
 def _runtimes(args: Namespace) -> dict[str, Any]:
     settings = settings_for_this_machine(runtime="torch", device=args.device)
-    suited = ["eager", "fused", *(["graphed"] + ["tensorrt"] * has_tensorrt() if settings.on_gpu else ["onnx"])]
+    suited = [
+        "eager",
+        "fused",
+        *(["graphed"] + ["tensorrt"] * has_tensorrt() if settings.on_gpu else ["onnx"]),
+    ]
     if others := [way for way in args.runtimes if way not in suited]:
-        raise UsageError(f"{others[0]} cannot run on {settings.device} here; these can: {', '.join(suited)}")
+        raise UsageError(
+            f"{others[0]} cannot run on {settings.device} here; these can: {', '.join(suited)}"
+        )
     results = step_times.step_times(
         bundle_of(args), [*dict.fromkeys(args.runtimes or suited)], settings.device, args.runs
     )

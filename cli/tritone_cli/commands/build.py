@@ -41,7 +41,10 @@ def run(args: Namespace) -> None:
     elif compiles:
         precompile(bundle, settings)
     elif args.runtime == "tensorrt":
-        print("tritone: there is no GPU here, so the engines will be compiled when it is first served", file=sys.stderr)
+        print(
+            "tritone: there is no GPU here, so the engines will be compiled when it is first served",
+            file=sys.stderr,
+        )
     print((args.output or args.repository or bundle.folder).resolve())
 
 
@@ -51,7 +54,12 @@ def _check(bundle: Bundle, settings: Settings) -> None:
         if settings.runtime == "tensorrt":
             for operation, plan in compile_stage(bundle, stage, settings.slots):
                 megabytes = memoryview(plan.data).nbytes / 1e6, plan.activation_bytes / 1e6
-                found += "; {}: a plan of {:,.0f} MB, {:,.1f} MB of activations".format(operation, *megabytes)
+                found += "; {}: a plan of {:,.0f} MB, {:,.1f} MB of activations".format(
+                    operation, *megabytes
+                )
         else:
             load_stage(bundle, stage, replace(settings, slots=1))
-        print(f"{stage} is ready for {settings.runtime} after {time.monotonic() - started:.1f} s{found}", flush=True)
+        print(
+            f"{stage} is ready for {settings.runtime} after {time.monotonic() - started:.1f} s{found}",
+            flush=True,
+        )

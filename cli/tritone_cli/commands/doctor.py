@@ -20,9 +20,13 @@ _PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002, "gateway": 8080}
 
 
 def run(args: Namespace) -> None:
-    print(f"{platform.system()} on {platform.machine()}, {cores()} cores, Python {platform.python_version()}\n")
+    print(
+        f"{platform.system()} on {platform.machine()}, {cores()} cores, Python {platform.python_version()}\n"
+    )
     checks: dict[str, Callable[[], str]] = {
-        "The engine on a CPU": lambda: _installed("server", "onnxruntime", "piper", "onnx", "safetensors"),
+        "The engine on a CPU": lambda: _installed(
+            "server", "onnxruntime", "piper", "onnx", "safetensors"
+        ),
         "The cache": _cache,
         "Triton": _triton,
         "The gateway": lambda: _installed("server", "fastapi", "uvicorn", "av"),
@@ -57,7 +61,9 @@ def _room(folder: Path, least: float, remedy: str) -> str:
     if not (there.is_dir() and os.access(there, os.W_OK)):
         raise UsageError(f"{there} is not a folder that this user can write to: {remedy}")
     if (free := shutil.disk_usage(there).free) < least:
-        raise UsageError(f"{folder} has {free / 1e6:.0f} MB free, and needs {least / 1e6:.0f}: {remedy}")
+        raise UsageError(
+            f"{folder} has {free / 1e6:.0f} MB free, and needs {least / 1e6:.0f}: {remedy}"
+        )
     return f"{folder} has {free / 1e9:,.1f} GB free"
 
 

@@ -19,8 +19,16 @@ def run(args: Namespace) -> None:
         raise InvalidError("the text is not valid UTF-8")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     language = language_code(args.language or "english")
-    for word in spoken_words([text] if isinstance(text, str) else text, language, args.pronunciations or {}):
+    for word in spoken_words(
+        [text] if isinstance(text, str) else text, language, args.pronunciations or {}
+    ):
         if word.said:
-            print("" if word.joined and word.said == word.text else space, word.said, sep="", end="", flush=True)
+            print(
+                "" if word.joined and word.said == word.text else space,
+                word.said,
+                sep="",
+                end="",
+                flush=True,
+            )
             space = " "
     print()

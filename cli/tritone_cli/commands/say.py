@@ -39,16 +39,25 @@ def _speak(args: Namespace, text: Iterable[str], stack: ExitStack) -> Iterable[C
     Options.check(options, Voices(bundle))  # before the seconds that a start takes
     # A CPU says a text in the built-in voice sooner than a GPU starts.
     device = "" if large else "cpu"
-    settings = settings_for_this_machine(bundle=str(bundle.folder), slots=1, device=device, float32=args.float32)
+    settings = settings_for_this_machine(
+        bundle=str(bundle.folder), slots=1, device=device, float32=args.float32
+    )
     if not args.local:
         from tritone_backend.launcher.server import LaunchError, launch
 
         try:
             server = stack.enter_context(launch(settings, warm_up=False, voices=False))
-            return stack.enter_context(stack.enter_context(tritone.Client(server.address())).stream(text, **options))
+            return stack.enter_context(
+                stack.enter_context(tritone.Client(server.address())).stream(text, **options)
+            )
         except LaunchError as error:
-            print(f"tritone: {error}\ntritone: going on with the engine in this process", file=sys.stderr)
-    return stack.enter_context(stack.enter_context(LocalEngine(bundle, settings)).stream(text, **options))
+            print(
+                f"tritone: {error}\ntritone: going on with the engine in this process",
+                file=sys.stderr,
+            )
+    return stack.enter_context(
+        stack.enter_context(LocalEngine(bundle, settings)).stream(text, **options)
+    )
 
 
 def _checked(chunks: Iterable[Chunk]) -> Iterator[Chunk]:

@@ -20,8 +20,13 @@ _SHOWN = 5
 def run(args: Namespace) -> None:
     check_outputs(args.json)
     prompts = [_with_files(prompt, args) for prompt in read_prompts(args.list)]
-    if missing := [path for p in prompts for path in (p.audio, p.reference) if path and not path.is_file()]:
-        raise UsageError(f"{missing[0]} is not there" + f", nor are {len(missing) - 1} more files" * (len(missing) > 1))
+    if missing := [
+        path for p in prompts for path in (p.audio, p.reference) if path and not path.is_file()
+    ]:
+        raise UsageError(
+            f"{missing[0]} is not there"
+            + f", nor are {len(missing) - 1} more files" * (len(missing) > 1)
+        )
     with ExitStack() as stack:
         target = None if all(prompt.audio for prompt in prompts) else reach(args, stack)
 
@@ -31,10 +36,16 @@ def run(args: Namespace) -> None:
             assert target
             return target.client.speak(prompt.text, voice=target.voice, seed=args.seed)
 
-        scores = Scorer(args.whisper)((prompt, speech(prompt)) for prompt in tqdm(prompts, "Scoring", disable=None))
+        scores = Scorer(args.whisper)(
+            (prompt, speech(prompt)) for prompt in tqdm(prompts, "Scoring", disable=None)
+        )
     print(as_text(table({"": scores}, COLUMNS)[1:]))
-    for row in sorted((row for row in scores["each"] if row["wer"]), key=lambda row: -row["wer"])[:_SHOWN]:
-        print(f"\n{row['wer']:.0%} in {row['id']!r}\n  written {row['text'][:200]!r}\n  heard   {row['heard'][:200]!r}")
+    for row in sorted((row for row in scores["each"] if row["wer"]), key=lambda row: -row["wer"])[
+        :_SHOWN
+    ]:
+        print(
+            f"\n{row['wer']:.0%} in {row['id']!r}\n  written {row['text'][:200]!r}\n  heard   {row['heard'][:200]!r}"
+        )
     if args.json:
         args.json.write_text(json.dumps(scores, indent=1), "utf-8")
 

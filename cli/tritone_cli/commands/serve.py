@@ -16,9 +16,13 @@ from tritone_serve.gateway_process import gateway_process
 def run(args: Namespace) -> None:
     check_seconds(args, "drain_timeout")
     if args.balancer and (args.local or "://" in args.balancer):
-        raise UsageError("--balancer is HOST:PORT, in front of replicas that run Triton, so it cannot go with --local")
+        raise UsageError(
+            "--balancer is HOST:PORT, in front of replicas that run Triton, so it cannot go with --local"
+        )
     if args.no_inline_stages and args.local:
-        raise UsageError("--no-inline-stages keeps the stages as Triton models, so it cannot go with --local")
+        raise UsageError(
+            "--no-inline-stages keeps the stages as Triton models, so it cannot go with --local"
+        )
     rules, listening, triton_host = exposure(args)
     with suppress(KeyboardInterrupt), listening, ExitStack() as stack:
         if args.local or not _has_triton():
@@ -40,6 +44,9 @@ def _has_triton() -> bool:
         with tempfile.TemporaryDirectory(prefix="tritone-") as scratch:
             find_triton(Path(scratch))
     except LaunchError as error:
-        print(f"tritone: {error}\ntritone: going on with the gateway alone, and no gRPC", file=sys.stderr)
+        print(
+            f"tritone: {error}\ntritone: going on with the gateway alone, and no gRPC",
+            file=sys.stderr,
+        )
         return False
     return True

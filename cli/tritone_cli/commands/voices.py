@@ -9,7 +9,9 @@ from tritone_loadtest.reports.tables import as_list
 
 
 def run(args: Namespace) -> None:
-    clip = clip_bytes(args.clip) if args.action == "add" else b""  # before the minutes that a build can take
+    clip = (
+        clip_bytes(args.clip) if args.action == "add" else b""
+    )  # before the minutes that a build can take
     if args.url:
         with Client(args.url, model=args.model or MODEL) as client:
             if args.action == "add":
@@ -36,6 +38,11 @@ def run(args: Namespace) -> None:
 
 def _show(voices: list[Voice]) -> None:
     rows = [
-        [v.name, "preset" if v.preset else "stored", v.licence or ("not stated" if v.preset else "")] for v in voices
+        [
+            v.name,
+            "preset" if v.preset else "stored",
+            v.licence or ("not stated" if v.preset else ""),
+        ]
+        for v in voices
     ]
     print(as_list([["Voice", "Kind", "Licence"], *rows]))

@@ -24,8 +24,12 @@ class PostRequest(BaseModel):
     text: str = Field(max_length=MAX_TEXT_CHARS)
     voice_id: str | None = Field(None, description="A name. Gradium's ids stand for the default")
     voice: str | None = None
-    output_format: str = Field("wav", description="wav, pcm, opus, pcm_RATE, ulaw_8000 or alaw_8000")
-    json_config: str | dict[str, Any] | None = Field(None, description="Its `temp` is the temperature")
+    output_format: str = Field(
+        "wav", description="wav, pcm, opus, pcm_RATE, ulaw_8000 or alaw_8000"
+    )
+    json_config: str | dict[str, Any] | None = Field(
+        None, description="Its `temp` is the temperature"
+    )
     only_audio: bool = Field(False, description="Otherwise the socket's messages, one on each line")
 
 
@@ -70,8 +74,15 @@ async def stream(websocket: WebSocket) -> None:
 
 
 def _set_up(socket: Socket, feeds: dict[str | None, Feed], name: str | None, setup: Json) -> None:
-    (options, output), closes = _settings(socket.speaker, setup), setup.get("close_ws_on_eos") is not False
-    feed, spans, echo = Feed(None if closes else _ABANDONED_S), Spans(), {"client_req_id": name} if name else {}
+    (options, output), closes = (
+        _settings(socket.speaker, setup),
+        setup.get("close_ws_on_eos") is not False,
+    )
+    feed, spans, echo = (
+        Feed(None if closes else _ABANDONED_S),
+        Spans(),
+        {"client_req_id": name} if name else {},
+    )
     ready = {"type": "ready", "request_id": request_id(), "model_name": socket.speaker.model}
     stream_names = {"audio_stream_names": ["default"], "text_stream_names": ["default"]}
 
@@ -79,7 +90,9 @@ def _set_up(socket: Socket, feeds: dict[str | None, Feed], name: str | None, set
         try:
             sizes = {"sample_rate": output.rate, "frame_size": output.rate * 2 // 25}
             await socket.send(ready | sizes | stream_names | echo)
-            async with aclosing(socket.speaker.speak(feed, options, output, never_empty=True)) as pieces:
+            async with aclosing(
+                socket.speaker.speak(feed, options, output, never_empty=True)
+            ) as pieces:
                 async for piece in pieces:
                     for message in _messages(piece, spans):
                         await socket.send(message | echo)
@@ -103,10 +116,16 @@ def _settings(speaker: Speaker, setup: Json) -> tuple[Json, Output]:
     form, _, rate = re.sub("^ulaw", "mulaw", asked).partition("_")
     output = Output.of(form, int(rate) if re.fullmatch("[0-9]{1,6}", rate) else rate or 48_000)
     try:
-        config = json.loads(config) if isinstance(config := setup.get("json_config") or {}, str) else config
+        config = (
+            json.loads(config)
+            if isinstance(config := setup.get("json_config") or {}, str)
+            else config
+        )
     except (ValueError, RecursionError) as error:
         raise InvalidError(f"json_config is not JSON: {error}") from None
-    return speaker.translated(setup.get("voice_id") or setup.get("voice"), temperature=dig(config, "temp")), output
+    return speaker.translated(
+        setup.get("voice_id") or setup.get("voice"), temperature=dig(config, "temp")
+    ), output
 
 
 def _write(feed: Feed, text: Any) -> None:
@@ -117,7 +136,12 @@ def _write(feed: Feed, text: Any) -> None:
 
 
 def _messages(piece: Piece, spans: Spans) -> list[Json]:
-    audio = {"type": "audio", "audio": as_text(piece.data), "start_s": piece.start_s, "stop_s": piece.stop_s}
+    audio = {
+        "type": "audio",
+        "audio": as_text(piece.data),
+        "start_s": piece.start_s,
+        "stop_s": piece.stop_s,
+    }
     words = [{"type": "text"} | span._asdict() for span in spans.add(piece)]
     return [message | {"stream_id": 0} for message in [audio] * bool(piece.data) + words]
 
@@ -125,7 +149,8 @@ def _messages(piece: Piece, spans: Spans) -> list[Json]:
 async def _fail(socket: Socket, name: str | None, error: TritoneError, close: bool) -> None:
     code = _CLOSE_CODES.get(error.kind, 1011)
     await socket.send(
-        {"type": "error", "message": str(error), "code": code} | ({"client_req_id": name} if name else {})
+        {"type": "error", "message": str(error), "code": code}
+        | ({"client_req_id": name} if name else {})
     )
     if close:
         await socket.close(code)

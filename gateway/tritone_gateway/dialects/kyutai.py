@@ -22,13 +22,17 @@ _FRAME_BYTES = 2 * 1920  # Kyutai's player takes no other size
 
 class PostRequest(BaseModel):
     text: str = Field(max_length=MAX_TEXT_CHARS)
-    voice: str | None = Field(None, description="A name. A path that is not one of ours stands for the default")
+    voice: str | None = Field(
+        None, description="A name. A path that is not one of ours stands for the default"
+    )
 
 
 @router.post("/api/tts_streaming", summary="Speak a text, as a streamed WAV")
 async def post(asked: PostRequest, request: Request) -> SpeechResponse:
     speaker = request.app.state.speaker
-    return SpeechResponse(speaker.speak(asked.text, speaker.translated(asked.voice), Output.of("wav")), "audio/wav")
+    return SpeechResponse(
+        speaker.speak(asked.text, speaker.translated(asked.voice), Output.of("wav")), "audio/wav"
+    )
 
 
 @router.get("/api/build_info", summary="What Unmute asks for before it connects")
@@ -53,7 +57,9 @@ async def stream(websocket: WebSocket) -> None:
 
 def _read(feed: Feed, frame: str | bytes) -> None:
     try:
-        message = {"type": "Text", "text": frame} if isinstance(frame, str) else msgpack.unpackb(frame)
+        message = (
+            {"type": "Text", "text": frame} if isinstance(frame, str) else msgpack.unpackb(frame)
+        )
     except (ValueError, TypeError) as error:
         raise InvalidError(f"a message is not MessagePack: {error!r}") from None
     if frame == b"\0" or dig(message, "type") == "Eos":
@@ -61,7 +67,9 @@ def _read(feed: Feed, frame: str | bytes) -> None:
     elif dig(message, "type") == "Text" and isinstance(text := dig(message, "text"), str):
         feed.write(f"{text} ")
     else:
-        raise InvalidError("a message must be Text or Eos. For a voice of your own, add it and give its name")
+        raise InvalidError(
+            "a message must be Text or Eos. For a voice of your own, add it and give its name"
+        )
 
 
 async def _speak(socket: Socket, feed: Feed, form: str, voice: str | None) -> None:
@@ -73,12 +81,23 @@ async def _speak(socket: Socket, feed: Feed, form: str, voice: str | None) -> No
                 if piece.flushed and packed:
                     await _send(socket, type="Ready")
                 if opus and piece.data:
-                    await (_send(socket, type="OggOpus", data=list(piece.data)) if packed else socket.send(piece.data))
+                    await (
+                        _send(socket, type="OggOpus", data=list(piece.data))
+                        if packed
+                        else socket.send(piece.data)
+                    )
                 held += b"" if opus else piece.data
                 held += bytes(-len(held) % _FRAME_BYTES if piece.reason else 0)
                 while len(held) >= _FRAME_BYTES:
-                    pcm, held = np.frombuffer(held[:_FRAME_BYTES], "<i2") / np.float32(32768), held[_FRAME_BYTES:]
-                    await (_send(socket, type="Audio", pcm=pcm.tolist()) if packed else socket.send(pcm.tobytes()))
+                    pcm, held = (
+                        np.frombuffer(held[:_FRAME_BYTES], "<i2") / np.float32(32768),
+                        held[_FRAME_BYTES:],
+                    )
+                    await (
+                        _send(socket, type="Audio", pcm=pcm.tolist())
+                        if packed
+                        else socket.send(pcm.tobytes())
+                    )
                 for span in spans.add(piece) if packed else ():
                     await _send(socket, type="Text", **span._asdict())
         if piece.reason != COMPLETE:

@@ -40,17 +40,28 @@ class _Request:
         if kind == "request.start" and self.options is None:
             if message.get("response_format", "pcm") != "pcm":
                 raise InvalidError("response_format must be pcm on this socket")
-            given = {name: message.get(name) for name in ("language", "seed", "temperature", "speed")}
+            given = {
+                name: message.get(name) for name in ("language", "seed", "temperature", "speed")
+            }
             self.options = socket.speaker.translated(
                 message.get("voice"), **given, instruction=message.get("instructions")
             )
             await socket.send({"type": "request.configured"})
-        elif kind in ("input_text.append", "input_text.end") and self.options is not None and not self.feed.ended:
+        elif (
+            kind in ("input_text.append", "input_text.end")
+            and self.options is not None
+            and not self.feed.ended
+        ):
             if message.get("sequence") != self.sequence:
                 raise InvalidError(f"this message's sequence must be {self.sequence}")
             self.feed.end() if kind == "input_text.end" else self.feed.write(message.get("text"))
             await socket.send(
-                {"type": "input_text.ack", "event": kind, "sequence": self.sequence, "request_id": self.id}
+                {
+                    "type": "input_text.ack",
+                    "event": kind,
+                    "sequence": self.sequence,
+                    "request_id": self.id,
+                }
             )
             if not self.sequence:
                 socket.start(None, self._speak)
@@ -63,8 +74,12 @@ class _Request:
 
     async def _speak(self) -> None:
         try:
-            await self.socket.send({"type": "response.started", "request_id": self.id, "audio": _AUDIO})
-            async with aclosing(self.socket.speaker.speak(self.feed, self.options or {}, Output.of("pcm"))) as pieces:
+            await self.socket.send(
+                {"type": "response.started", "request_id": self.id, "audio": _AUDIO}
+            )
+            async with aclosing(
+                self.socket.speaker.speak(self.feed, self.options or {}, Output.of("pcm"))
+            ) as pieces:
                 async for piece in pieces:
                     if piece.data:
                         await self.socket.send(piece.data)
@@ -74,7 +89,12 @@ class _Request:
             await self.fail(error)
 
     async def _done(self, reason: str) -> None:
-        done = {"type": "response.done", "request_id": self.id, "stop_reason": reason, "audio_chunks": self.chunks}
+        done = {
+            "type": "response.done",
+            "request_id": self.id,
+            "stop_reason": reason,
+            "audio_chunks": self.chunks,
+        }
         await self.socket.send(done)
         await self.socket.close()
 
@@ -86,7 +106,9 @@ class _Request:
 
 @router.websocket("/v1/audio/speech/ws")
 async def stream(websocket: WebSocket) -> None:
-    async with Socket(websocket, _PROTOCOL if _PROTOCOL in websocket.scope["subprotocols"] else None) as socket:
+    async with Socket(
+        websocket, _PROTOCOL if _PROTOCOL in websocket.scope["subprotocols"] else None
+    ) as socket:
         request = _Request(socket)
         await socket.send({"type": "session.created", "protocol": _PROTOCOL, "audio": _AUDIO})
         try:

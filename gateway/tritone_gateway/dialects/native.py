@@ -14,7 +14,9 @@ from tritone_gateway.core import Feed
 from tritone_gateway.sockets import MAX_TURNS, Json, Socket, as_text, identifier, parse, unknown
 
 router = APIRouter(tags=["Voices"])
-_REMEMBERED = MAX_TURNS + 16  # speech is made long before it has been played, so a cancel often comes after the end
+_REMEMBERED = (
+    MAX_TURNS + 16
+)  # speech is made long before it has been played, so a cancel often comes after the end
 
 
 @router.get("/v1/voices", summary="List the voices. The default comes first")
@@ -22,9 +24,17 @@ async def voices(request: Request) -> dict[str, list[Voice]]:
     return {"voices": await request.app.state.speaker.voices()}
 
 
-@router.put("/v1/voices/{name}", status_code=201, summary="Clone a voice from the body: about 10 s of speech in a file")
-async def add_voice(name: str, request: Request, transcript: str | None = None) -> dict[str, list[Voice]]:
-    await request.app.state.speaker.client.add_voice(name, await request.body(), transcript=transcript)
+@router.put(
+    "/v1/voices/{name}",
+    status_code=201,
+    summary="Clone a voice from the body: about 10 s of speech in a file",
+)
+async def add_voice(
+    name: str, request: Request, transcript: str | None = None
+) -> dict[str, list[Voice]]:
+    await request.app.state.speaker.client.add_voice(
+        name, await request.body(), transcript=transcript
+    )
     return await voices(request)
 
 
@@ -70,7 +80,9 @@ class _Turn:
         except TritoneError as error:
             await self.fail(error)
         else:
-            self.socket.turns.pop(self.id, None)  # its id is free as soon as the caller hears of its end
+            self.socket.turns.pop(
+                self.id, None
+            )  # its id is free as soon as the caller hears of its end
             await self.finish("done", reason=piece.reason)
 
     async def fail(self, error: TritoneError) -> None:
@@ -110,7 +122,9 @@ async def stream(websocket: WebSocket) -> None:
             turn = _Turn(socket, None)  # which is told of a message that cannot be read
             try:
                 turn.id = identifier((message := parse(frame)).get("id"))
-                if (known := turns.get(turn.id)) and not (message["type"] == "start" and known.over):
+                if (known := turns.get(turn.id)) and not (
+                    message["type"] == "start" and known.over
+                ):
                     await (turn := known).take(message)
                 elif message["type"] == "start":
                     _start(turns, turn, message)
@@ -127,6 +141,10 @@ def _start(turns: dict[str | None, _Turn], turn: _Turn, message: Json) -> None:
     turns[turn.id] = turn
     if len(turns) > _REMEMBERED:
         del turns[next(name for name, other in turns.items() if other.over)]
-    options = {key: value for key, value in message.items() if key not in ("type", "id", "format", "sample_rate")}
+    options = {
+        key: value
+        for key, value in message.items()
+        if key not in ("type", "id", "format", "sample_rate")
+    }
     output = Output.of(message.get("format", "pcm"), message.get("sample_rate"))
     turn.socket.start(turn.id, lambda: turn.speak(options, output))

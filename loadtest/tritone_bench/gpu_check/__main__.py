@@ -61,11 +61,19 @@ def _parser() -> argparse.ArgumentParser:
         epilog=f"The parts, in order: {', '.join(map(str, PARTS))}",
         allow_abbrev=False,
     )
-    parser.add_argument("--device", default="cuda", metavar="D", help="cuda, cuda:N or cpu (default: %(default)s)")
-    parser.add_argument("--tiny", action="store_true", help="use tiny models, to rehearse")
-    parser.add_argument("--only", nargs="+", metavar="PART", help="these parts, or all those of a model or a way")
     parser.add_argument(
-        "--json", type=Path, default=Path("gpu-check.json"), metavar="FILE", help="the results (default: %(default)s)"
+        "--device", default="cuda", metavar="D", help="cuda, cuda:N or cpu (default: %(default)s)"
+    )
+    parser.add_argument("--tiny", action="store_true", help="use tiny models, to rehearse")
+    parser.add_argument(
+        "--only", nargs="+", metavar="PART", help="these parts, or all those of a model or a way"
+    )
+    parser.add_argument(
+        "--json",
+        type=Path,
+        default=Path("gpu-check.json"),
+        metavar="FILE",
+        help="the results (default: %(default)s)",
     )
     return parser
 
@@ -77,17 +85,29 @@ def _chosen(names: list[str] | None, device: str) -> list[Part]:
     for name in names:
         named = [part for part in PARTS if part.is_named_by(name.lower())]
         if not named:
-            sys.exit(f"gpu-check: there is no part {name!r}. The parts are {', '.join(map(str, PARTS))}")
+            sys.exit(
+                f"gpu-check: there is no part {name!r}. The parts are {', '.join(map(str, PARTS))}"
+            )
         parts += named
     return list(dict.fromkeys(parts))
 
 
 def _about(device: str, tiny: bool) -> dict[str, Any]:
-    installed = {package: next(iter(metadata.distributions(name=package)), None) for package in _PACKAGES}
+    installed = {
+        package: next(iter(metadata.distributions(name=package)), None) for package in _PACKAGES
+    }
     versions = {package: found.version for package, found in installed.items() if found}
     name = "a CPU" if device == "cpu" else driver.gpu_at(device).name
-    machine = {"cores": os.cpu_count(), "versions": {"python": platform.python_version()} | versions}
-    return {"format": FORMAT, "date": time.strftime("%Y-%m-%d"), "device": name, "tiny": tiny} | machine
+    machine = {
+        "cores": os.cpu_count(),
+        "versions": {"python": platform.python_version()} | versions,
+    }
+    return {
+        "format": FORMAT,
+        "date": time.strftime("%Y-%m-%d"),
+        "device": name,
+        "tiny": tiny,
+    } | machine
 
 
 def _run(part: Part, device: str, tiny: bool) -> Iterable[dict[str, Any]]:
@@ -96,10 +116,23 @@ def _run(part: Part, device: str, tiny: bool) -> Iterable[dict[str, Any]]:
     if lacking:
         yield {"status": "skipped", "skipped": lacking}
         return
-    command = [sys.executable, "-P", "-m", f"{__package__}.part", part.model, part.way, device, str(int(tiny))]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        f"{__package__}.part",
+        part.model,
+        part.way,
+        device,
+        str(int(tiny)),
+    ]
     started, status = time.monotonic(), None
     log: deque[str] = deque(maxlen=_LOG_LINES)
-    pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    pipes: Any = {
+        "stdin": subprocess.DEVNULL,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+    }
     with process_group(command, **pipes) as process:
         assert process.stdout
         timer = threading.Timer(PART_LIMIT_S, os.killpg, [os.getpgid(process.pid), signal.SIGKILL])
@@ -118,7 +151,11 @@ def _run(part: Part, device: str, tiny: bool) -> Iterable[dict[str, Any]]:
         timer.cancel()
     seconds = round(time.monotonic() - started, 1)
     if status is None:
-        why = f"it was stopped after {PART_LIMIT_S} s" if seconds >= PART_LIMIT_S else "its process died"
+        why = (
+            f"it was stopped after {PART_LIMIT_S} s"
+            if seconds >= PART_LIMIT_S
+            else "its process died"
+        )
         yield {"errors": {"the part": f"{why}\n{''.join(log)}"}}
     yield {"status": status or "failed", "seconds": seconds}
 

@@ -38,7 +38,10 @@ from . import stage_checks, traffic
 from .plan import scale
 from .report import NEWS
 
-_AS_AN_A100 = 8, 0  # a tiny rehearsal on a CPU takes the precisions of this GPU, so that its checks can fail
+_AS_AN_A100 = (
+    8,
+    0,
+)  # a tiny rehearsal on a CPU takes the precisions of this GPU, so that its checks can fail
 _SPARE_BYTES = 6e9  # of a GPU, for the kept voices, the scratch memory and the CUDA graphs
 _FIRST_AUDIO_S = 300
 
@@ -72,27 +75,39 @@ class Check:
 
         @cache
         def tensors(is_codec: bool, precision: str) -> Any:
-            return self._model.tensors("codec" if is_codec else "temporal", self._device, getattr(torch, precision))
+            return self._model.tensors(
+                "codec" if is_codec else "temporal", self._device, getattr(torch, precision)
+            )
 
         def load(name: str) -> DeviceStage:
             precision = hardware.precision(name, self._capability())
             weights = tensors(name == "codec", precision)
             return TorchStage(
-                bundle, name, self._slots, self._device, fused=fused, precision=precision, weights=weights
+                bundle,
+                name,
+                self._slots,
+                self._device,
+                fused=fused,
+                precision=precision,
+                weights=weights,
             )
 
         def reference(name: str) -> Any:
             weights = tensors(name == "codec", "float32")
             return load_network(bundle, name, torch.device(self._device), torch.float32, weights)
 
-        self._examine(bundle, {name: load(name) for name in STAGES}, reference, time_plain_launches=not fused)
+        self._examine(
+            bundle, {name: load(name) for name in STAGES}, reference, time_plain_launches=not fused
+        )
 
     def _in_tensorrt(self, names: list[str]) -> None:
         from tritone_backend.runtimes.gpu.tensorrt import TensorRtStage
 
         bundle = self._model.bundle()
         stages = {name: TensorRtStage(bundle, name, self._slots, self._device) for name in names}
-        reference = partial(load_network, bundle, device=torch.device(self._device), dtype=torch.float32)
+        reference = partial(
+            load_network, bundle, device=torch.device(self._device), dtype=torch.float32
+        )
         self._examine(bundle, stages, reference)
 
     def _through_triton(self, profile: str) -> None:
@@ -100,8 +115,13 @@ class Check:
         from tritone_backend.launcher.server import launch
 
         runtime = "torch" if self._device != "cpu" and not hardware.has_tensorrt() else ""
-        settings = replace(self._settings(profile), bundle=str(self._model.bundle().folder), runtime=runtime)
-        with launch(settings, voices=False) as server, Client(server.address(), retries=0) as client:
+        settings = replace(
+            self._settings(profile), bundle=str(self._model.bundle().folder), runtime=runtime
+        )
+        with (
+            launch(settings, voices=False) as server,
+            Client(server.address(), retries=0) as client,
+        ):
             tell(first_audio_s=time.monotonic() - self._began, slots=self._slots)
             self._offer_loads(partial(traffic.through_triton, client))
 
@@ -127,7 +147,9 @@ class Check:
                     stage_checks.require_graphs_equal_plain_launches(stage)
                     tell(equal={name: "graphs equal plain launches"})
             with self._trying(f"timing {name}"):
-                self._time(name, stage, partial(stage_checks.stage_times, stage), time_plain_launches)
+                self._time(
+                    name, stage, partial(stage_checks.stage_times, stage), time_plain_launches
+                )
                 if stage.pool:
                     tell(rows_ms={name: stage_checks.row_times(stage, self._scale.timed_calls)})
         if frame:
@@ -138,15 +160,24 @@ class Check:
                 stage_checks.require_frame_equals_its_stages(frame, *pair)
                 tell(equal={"frame": "one launch equals temporal and then depth"})
             with self._trying("timing the frame"):
-                self._time("frame", frame, partial(stage_checks.frame_times, frame, *pair), time_plain_launches)
+                self._time(
+                    "frame",
+                    frame,
+                    partial(stage_checks.frame_times, frame, *pair),
+                    time_plain_launches,
+                )
             with self._engine(bundle, stages, frame) as engine:
                 self._offer_loads(partial(traffic.in_process, engine))
 
     @contextmanager
-    def _engine(self, bundle: Bundle, stages: Mapping[str, DeviceStage], frame: Frame) -> Iterator[Engine]:
+    def _engine(
+        self, bundle: Bundle, stages: Mapping[str, DeviceStage], frame: Frame
+    ) -> Iterator[Engine]:
         settings = self._settings("latency")
         as_on_a_gpu = policy(replace(settings, device="cuda"))
-        engine = Engine(bundle, Stages(stages["temporal"], frame, stages["codec"]), settings, as_on_a_gpu)
+        engine = Engine(
+            bundle, Stages(stages["temporal"], frame, stages["codec"]), settings, as_on_a_gpu
+        )
         gc.collect()
         gc.freeze()  # as the server does
         engine.start()
@@ -183,7 +214,9 @@ class Check:
         if wrong:
             raise AssertionError(f"it is too far off in {', '.join(wrong)}")
 
-    def _time(self, name: str, runner: DeviceStage | Frame, measure: Callable[[int], Any], plain_too: bool) -> None:
+    def _time(
+        self, name: str, runner: DeviceStage | Frame, measure: Callable[[int], Any], plain_too: bool
+    ) -> None:
         tell(times_ms={name: measure(self._scale.timed_calls)})
         if plain_too and runner.graph_counts():
             with stage_checks.plain_launches(runner):
@@ -195,8 +228,12 @@ class Check:
             return
         for load in loads(self._model.family):
             with self._trying(f"the load {load.name}"):
-                offer([Plan(0, TEXTS[0], 0)], load.options)  # as `serve` speaks once before it takes callers
-                found = figures(offer(load.plans(self._scale.load_s, self._scale.burst), load.options))
+                offer(
+                    [Plan(0, TEXTS[0], 0)], load.options
+                )  # as `serve` speaks once before it takes callers
+                found = figures(
+                    offer(load.plans(self._scale.load_s, self._scale.burst), load.options)
+                )
                 tell(loads={load.name: found})
                 failures = found["failures"].keys() - {STALLED}
                 if failures:
@@ -213,9 +250,17 @@ class Check:
         for stage, width in (("temporal", 2), ("codec", 4)):
             module = network(stage, self._model.config, {})
             weights_bytes += (width + 4) * sum(weight.numel() for weight in module.parameters())
-            row_bytes += width * sum(state.shape[1:].numel() for state in empty_state(module, stage, 0).values())
-        room = torch.cuda.get_device_properties(self._device).total_memory - weights_bytes - _SPARE_BYTES
-        return max([1, *(slots for slots in batches(self._scale.slots) if slots * row_bytes <= room)])
+            row_bytes += width * sum(
+                state.shape[1:].numel() for state in empty_state(module, stage, 0).values()
+            )
+        room = (
+            torch.cuda.get_device_properties(self._device).total_memory
+            - weights_bytes
+            - _SPARE_BYTES
+        )
+        return max(
+            [1, *(slots for slots in batches(self._scale.slots) if slots * row_bytes <= room)]
+        )
 
     @contextmanager
     def _trying(self, what: str) -> Iterator[None]:

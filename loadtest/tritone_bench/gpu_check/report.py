@@ -19,7 +19,9 @@ def heading(results: Results) -> str:
 def news(found: Results) -> str:
     lines = []
     if "first_audio_s" in found:
-        lines.append(f"first audio {found['first_audio_s']:.1f} s after the part began, with {found['slots']} slots")
+        lines.append(
+            f"first audio {found['first_audio_s']:.1f} s after the part began, with {found['slots']} slots"
+        )
     for stage, (captured, launches) in found.get("graphs", {}).items():
         lines.append(f"{stage}: graphs: {captured} of {launches}")
     for stage, agreements in found.get("against_float32", {}).items():
@@ -44,12 +46,25 @@ def news(found: Results) -> str:
 
 def summary(results: Results) -> str:
     """A frame is temporal, depth and the codec for one stream. Eager is torch with no graphs and no fusing."""
-    rows = [["Part", "", "A frame", "Against eager", "p95 at 10/s", "At 20/s", "Burst, mean", "Underruns"]]
+    rows = [
+        [
+            "Part",
+            "",
+            "A frame",
+            "Against eager",
+            "p95 at 10/s",
+            "At 20/s",
+            "Burst, mean",
+            "Underruns",
+        ]
+    ]
     for name, part in results["parts"].items():
         if part["status"] == "skipped":
             continue
         frame_ms = _frame_ms(part.get("times_ms", {}))
-        plain = results["parts"].get(f"{name.partition('/')[0]}/graphs", {}).get("plain_times_ms", {})
+        plain = (
+            results["parts"].get(f"{name.partition('/')[0]}/graphs", {}).get("plain_times_ms", {})
+        )
         eager_ms = _frame_ms(plain)
         loads = part.get("loads", {})
         rows.append(
@@ -81,8 +96,12 @@ def _worst(agreements: list[Results]) -> str:
 
 
 def _heard(figures: Results) -> str:
-    times = ", ".join(f"{name} {_ms(figures[f'first_audio_{name}_ms'])}" for name in ("median", "p95", "mean"))
-    counts = ", ".join(f"{figures[name]} {name}" for name in ("requests", "refused", "failed", "underruns"))
+    times = ", ".join(
+        f"{name} {_ms(figures[f'first_audio_{name}_ms'])}" for name in ("median", "p95", "mean")
+    )
+    counts = ", ".join(
+        f"{figures[name]} {name}" for name in ("requests", "refused", "failed", "underruns")
+    )
     return f"first audible audio: {times}. {counts}"
 
 

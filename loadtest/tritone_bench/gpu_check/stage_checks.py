@@ -73,7 +73,9 @@ def require_graphs_equal_plain_launches(stage: DeviceStage) -> None:
             _require_equal(found, expected, f"{operation} at {shape}")
 
 
-def require_frame_equals_its_stages(frame: Frame, temporal: DeviceStage, depth: DeviceStage) -> None:
+def require_frame_equals_its_stages(
+    frame: Frame, temporal: DeviceStage, depth: DeviceStage
+) -> None:
     for operation, shape in _frame_shapes(frame, temporal):
         inputs = _frame_inputs(frame, temporal, depth, operation, shape)
         start = {"rows": np.arange(shape.rows), "fresh": np.ones(shape.rows, np.int64)}
@@ -86,16 +88,22 @@ def _frame_shapes(frame: Frame, temporal: DeviceStage) -> list[tuple[str, Shape]
     return [(operation, shape) for operation in frame.launches for shape in temporal.shapes("step")]
 
 
-def _frame_inputs(frame: Frame, temporal: DeviceStage, depth: DeviceStage, operation: str, shape: Shape) -> Arrays:
+def _frame_inputs(
+    frame: Frame, temporal: DeviceStage, depth: DeviceStage, operation: str, shape: Shape
+) -> Arrays:
     random = np.random.default_rng(0)
-    both = random_inputs(depth, operation, shape, random) | random_inputs(temporal, "step", shape, random)
+    both = random_inputs(depth, operation, shape, random) | random_inputs(
+        temporal, "step", shape, random
+    )
     return {name: both[name] for name in frame.inputs[operation]}
 
 
 def _require_equal(found: Arrays, expected: Arrays, where: str) -> None:
     for name, values in expected.items():
         if not np.array_equal(found[name], values):
-            raise AssertionError(f"{name} differs by up to {np.abs(found[name] - values).max():.3g} in {where}")
+            raise AssertionError(
+                f"{name} differs by up to {np.abs(found[name] - values).max():.3g} in {where}"
+            )
 
 
 def _median_ms(stage: DeviceStage, run: Callable[[], object], calls: int) -> float:

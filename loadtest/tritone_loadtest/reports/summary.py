@@ -32,14 +32,20 @@ COLUMNS = {
 _LAG_MS, _LAG_SHARE = 10, 0.2
 
 
-def summarise(records: Sequence[Record], warm_up_s: float, duration_s: float, price: float | None = None) -> Figures:
+def summarise(
+    records: Sequence[Record], warm_up_s: float, duration_s: float, price: float | None = None
+) -> Figures:
     """Requests count if they were due after the warm-up; audio and characters, if they arrived within the run."""
-    timed = [r for r in records if r.due_s >= warm_up_s or not r.text]  # the generator's own failure has no text
+    timed = [
+        r for r in records if r.due_s >= warm_up_s or not r.text
+    ]  # the generator's own failure has no text
     outcomes = Counter(r.outcome for r in timed)
     first_ms = [1000 * r.audible_s for r in timed if r.audible_s is not None]
     audio_s = chars = 0.0
     for r in records:
-        within_s = sum(length for at, length in r.chunks if 0 <= r.due_s + at - warm_up_s < duration_s)
+        within_s = sum(
+            length for at, length in r.chunks if 0 <= r.due_s + at - warm_up_s < duration_s
+        )
         audio_s += within_s
         chars += len(r.text) * within_s / r.audio_s if r.outcome == COMPLETE else 0
     lower, upper = percentile(first_ms, 25), percentile(first_ms, 75)
@@ -54,11 +60,17 @@ def summarise(records: Sequence[Record], warm_up_s: float, duration_s: float, pr
         "first_audio_p99_ms": percentile(first_ms, 99),
         "first_audio_iqr_ms": None if lower is None or upper is None else upper - lower,
         "underruns": sum(r.underruns for r in timed),
-        "refusal_max_ms": percentile([1000 * r.ended_s for r in timed if r.outcome == REFUSED], 100),
-        "real_time_factor": percentile([r.ended_s / r.audio_s for r in timed if r.outcome == COMPLETE], 50),
+        "refusal_max_ms": percentile(
+            [1000 * r.ended_s for r in timed if r.outcome == REFUSED], 100
+        ),
+        "real_time_factor": percentile(
+            [r.ended_s / r.audio_s for r in timed if r.outcome == COMPLETE], 50
+        ),
         "audio_s_per_s": audio_s / duration_s,
         "chars_per_s": chars / duration_s,
-        "dollars_per_million_chars": price * duration_s / 3600 / chars * 1e6 if price is not None and chars else None,
+        "dollars_per_million_chars": price * duration_s / 3600 / chars * 1e6
+        if price is not None and chars
+        else None,
         "generator_lag_p99_ms": percentile([1000 * r.lag_s for r in timed], 99),
     }
 
@@ -83,9 +95,16 @@ class Thresholds:
 
     def breaches(self, figures: Figures) -> list[str]:
         found = [f"{count} failed: {outcome}" for outcome, count in figures["failures"].items()]
-        p95_ms, refused = figures["first_audio_p95_ms"], figures["refused"] / max(figures["requests"], 1)
+        p95_ms, refused = (
+            figures["first_audio_p95_ms"],
+            figures["refused"] / max(figures["requests"], 1),
+        )
         if self.p95_ms is not None and (p95_ms is None or p95_ms > self.p95_ms):
-            found.append(f"p95 is {p95_ms:.1f} ms, over {self.p95_ms:g}" if p95_ms else "no request was heard")
+            found.append(
+                f"p95 is {p95_ms:.1f} ms, over {self.p95_ms:g}"
+                if p95_ms
+                else "no request was heard"
+            )
         if self.underruns is not None and figures["underruns"] > self.underruns:
             found.append(f"{figures['underruns']} underruns, over {self.underruns}")
         if self.refused is not None and refused > self.refused:

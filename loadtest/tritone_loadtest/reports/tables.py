@@ -13,14 +13,17 @@ def table(columns: Mapping[str, Mapping[str, Any]], rows: Mapping[str, tuple[str
     for key, (label, form) in rows.items():
         values = [column.get(key) for column in columns.values()]
         if any(value is not None for value in values):
-            cells.append([label, *("-" if value is None else form.format(value) for value in values)])
+            cells.append(
+                [label, *("-" if value is None else form.format(value) for value in values)]
+            )
     return cells
 
 
 def as_text(cells: Table) -> str:
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     return "\n".join(
-        label.ljust(first) + "".join(cell.rjust(width + 3) for cell, width in zip(row, widths, strict=True))
+        label.ljust(first)
+        + "".join(cell.rjust(width + 3) for cell, width in zip(row, widths, strict=True))
         for label, *row in cells
     )
 
@@ -33,5 +36,8 @@ def as_list(cells: Table) -> str:
 
 def as_html(cells: Table) -> str:
     tags = ["th"] + ["td"] * (len(cells) - 1)
-    rows = ("".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) for tag, row in zip(tags, cells, strict=True))
+    rows = (
+        "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row)
+        for tag, row in zip(tags, cells, strict=True)
+    )
     return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"

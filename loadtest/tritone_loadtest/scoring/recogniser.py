@@ -30,7 +30,9 @@ class Recogniser:
         texts = []
         while len(wave):
             piece, wave = np.split(wave, [_cut(wave)])
-            features = self._processor(piece, sampling_rate=_RATE, return_tensors="pt").input_features
+            features = self._processor(
+                piece, sampling_rate=_RATE, return_tensors="pt"
+            ).input_features
             with torch.inference_mode():
                 ids = self._model.generate(features, max_new_tokens=200, **self._english)
             texts.append(self._processor.batch_decode(ids, skip_special_tokens=True)[0].strip())

@@ -45,9 +45,13 @@ class Scorer:
         return {
             "id": prompt.id,
             "text": prompt.text,
-            "heard": self._recogniser.transcribe(*clip) if sound else "",  # Whisper makes words up in silence
+            "heard": self._recogniser.transcribe(*clip)
+            if sound
+            else "",  # Whisper makes words up in silence
             "naturalness": self._naturalness(*clip) if sound else None,
-            "similarity": float(self._voice(speech) @ self._voice_of(prompt.reference)) if compared else None,
+            "similarity": float(self._voice(speech) @ self._voice_of(prompt.reference))
+            if compared
+            else None,
         }
 
     def _error_rate(self, rows: list[dict[str, Any]]) -> float | None:
@@ -69,7 +73,11 @@ def read_audio(path: Path) -> Speech:
             wave = sound.read(MAX_CLIP_S * sound.samplerate + 1, "float32", always_2d=True).mean(1)
             rate = sound.samplerate
     except soundfile.LibsndfileError as error:
-        raise InvalidError(f"{path} is not WAV, FLAC, Ogg or MP3 audio: {error.error_string}") from None
+        raise InvalidError(
+            f"{path} is not WAV, FLAC, Ogg or MP3 audio: {error.error_string}"
+        ) from None
     if len(wave) > MAX_CLIP_S * rate:
         raise InvalidError(f"{path} is longer than the limit of {MAX_CLIP_S} s")
-    return Speech((np.nan_to_num(wave) * 32768).clip(-32768, 32767).astype(np.int16), rate, [], None)
+    return Speech(
+        (np.nan_to_num(wave) * 32768).clip(-32768, 32767).astype(np.int16), rate, [], None
+    )

@@ -12,7 +12,10 @@ class Relay:
 
     def __init__(self, target: str) -> None:
         host, _, port = target.rpartition(":")
-        self._listening, self._server = socket.create_server(("127.0.0.1", 0)), socket.create_connection((host, port))
+        self._listening, self._server = (
+            socket.create_server(("127.0.0.1", 0)),
+            socket.create_connection((host, port)),
+        )
         self._server.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self._sockets, self._frozen = [self._listening, self._server], False
         self.address = f"127.0.0.1:{self._listening.getsockname()[1]}"

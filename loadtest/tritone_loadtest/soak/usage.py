@@ -16,7 +16,10 @@ def scrape(address: str) -> dict[str, float]:
         page = connection.getresponse().read().decode()
     found: dict[str, float] = {}
     for name, labels, value in re.findall(r"^tritone_(\w+)\{(.*)\} (\S+)$", page, re.MULTILINE):
-        for key in (name, *(f"{name}.{label}" for label in re.findall(r'(?:reason|stage)="(\w+)"', labels))):
+        for key in (
+            name,
+            *(f"{name}.{label}" for label in re.findall(r'(?:reason|stage)="(\w+)"', labels)),
+        ):
             found[key] = found.get(key, 0) + float(value)
     return found
 

@@ -59,7 +59,9 @@ def locked(target: Path) -> Iterator[None]:
         with FileLock(target.with_suffix(".lock"), _LOCK_WAIT_S):
             yield
     except Timeout as error:
-        raise BundleError(f"another process has been building {target} for over {_LOCK_WAIT_S} s") from error
+        raise BundleError(
+            f"another process has been building {target} for over {_LOCK_WAIT_S} s"
+        ) from error
 
 
 @contextmanager
@@ -70,7 +72,9 @@ def writing(target: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno not in _FULL:
             raise
-        raise BundleError(f"the disk is full: there is no room for {target} ({error.strerror})") from error
+        raise BundleError(
+            f"the disk is full: there is no room for {target} ({error.strerror})"
+        ) from error
 
 
 def hold(folder: Path) -> int | None:

@@ -14,7 +14,11 @@ from typing import Any
 FORMAT = 2
 MANIFEST = "manifest.json"
 _REQUIRED_STAGES = "temporal", "codec"
-STAGES = "temporal", "depth", "codec"  # those that speak. A model that clones also has an "encoder", or two
+STAGES = (
+    "temporal",
+    "depth",
+    "codec",
+)  # those that speak. A model that clones also has an "encoder", or two
 VOICE_FILE = "voice.{}.safetensors"  # by its place in `voices`, for a model that is told its voice
 
 # How a graph names the tensors that hold a stage's state, a row per slot.
@@ -27,7 +31,9 @@ MAX_MANIFEST_BYTES = 4 << 20
 MAX_FILES = 4096
 _MAX_DEPTH = 32
 # What every system takes for a file in the folder itself. Windows drops a final dot, and has devices in every folder.
-_FILE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w.-]{0,127}(?<!\.)", re.ASCII | re.IGNORECASE)
+_FILE_NAME = re.compile(
+    r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w.-]{0,127}(?<!\.)", re.ASCII | re.IGNORECASE
+)
 
 
 class BundleError(Exception):
@@ -63,7 +69,9 @@ class Bundle:
 
     @property
     def manifest(self) -> dict[str, Any]:
-        return {"format": self.format} | {key: value for key, value in asdict(self).items() if key != "folder"}
+        return {"format": self.format} | {
+            key: value for key, value in asdict(self).items() if key != "folder"
+        }
 
     @property
     def sha256(self) -> str:
@@ -119,8 +127,15 @@ def parse_manifest(content: bytes, source: str) -> Any:
         raise BundleError(f"{source} is larger than {MAX_MANIFEST_BYTES >> 20} MiB")
     try:
         level = [manifest := json.loads(content)]
-        for _ in range(_MAX_DEPTH):  # what the parser can read may still be too deep to copy or to hash
-            level = [v for x in level if isinstance(x, dict | list) for v in (x.values() if isinstance(x, dict) else x)]
+        for _ in range(
+            _MAX_DEPTH
+        ):  # what the parser can read may still be too deep to copy or to hash
+            level = [
+                v
+                for x in level
+                if isinstance(x, dict | list)
+                for v in (x.values() if isinstance(x, dict) else x)
+            ]
         if level:
             raise RecursionError
     except RecursionError:
@@ -147,11 +162,23 @@ def check_format(manifest: Any, known: int, source: str) -> None:
 
 def check_files(files: Any, source: str, what: str) -> None:
     """Of names and hashes. No name can lead out of a folder."""
-    expect(isinstance(files, dict) and len(files) <= MAX_FILES, source, what, f"a map of at most {MAX_FILES}", files)
+    expect(
+        isinstance(files, dict) and len(files) <= MAX_FILES,
+        source,
+        what,
+        f"a map of at most {MAX_FILES}",
+        files,
+    )
     taken = {MANIFEST}
     for name, sha256 in files.items():
         expect(_is_name(name), source, f"a name in {what}", "a plain file name", name)
-        expect(name.lower() not in taken, source, f"a name in {what}", "no other file's, in either case", name)
+        expect(
+            name.lower() not in taken,
+            source,
+            f"a name in {what}",
+            "no other file's, in either case",
+            name,
+        )
         taken.add(name.lower())
         is_hash = isinstance(sha256, str) and re.fullmatch("[0-9a-f]{64}", sha256)
         expect(is_hash, source, f"the hash of {name}", "a SHA-256 in lower case", sha256)
@@ -168,9 +195,15 @@ def _check_fields(bundle: Bundle, source: str) -> None:
     field("family", isinstance(bundle.family, str), "a string")
     for key, least in (("sample_rate", 1), ("frame_samples", 1), ("lookahead_frames", 0)):
         value = getattr(bundle, key)
-        field(key, type(value) is int and least <= value <= 1e6, f"a whole number from {least} to a million")
+        field(
+            key,
+            type(value) is int and least <= value <= 1e6,
+            f"a whole number from {least} to a million",
+        )
     field(
-        "voices", isinstance(bundle.voices, list) and all(isinstance(v, str) for v in bundle.voices), "a list of names"
+        "voices",
+        isinstance(bundle.voices, list) and all(isinstance(v, str) for v in bundle.voices),
+        "a list of names",
     )
     field("config", isinstance(bundle.config, dict), "a map")
     tokenizer = bundle.config.get("tokenizer_name", "none")
@@ -181,8 +214,16 @@ def _check_fields(bundle: Bundle, source: str) -> None:
         f"a map with {STAGES}",
     )
     for stage, graphs in bundle.stages.items():
-        holds = isinstance(graphs, dict) and "step" in graphs and all(map(_is_name, graphs.values()))
-        expect(holds, source, f"the stage {stage!r}", "a map of step and others to plain file names", graphs)
+        holds = (
+            isinstance(graphs, dict) and "step" in graphs and all(map(_is_name, graphs.values()))
+        )
+        expect(
+            holds,
+            source,
+            f"the stage {stage!r}",
+            "a map of step and others to plain file names",
+            graphs,
+        )
     check_files(bundle.files, source, "files")
 
 

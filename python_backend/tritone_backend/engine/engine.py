@@ -32,7 +32,9 @@ from .stream import MARKS_A_QUEUE, Output, Sink, Stream
 _TICK_S = 0.02  # how often timers are looked at
 _WATCH_S = 0.25  # and the stages' calls
 _AT_REST_S = 1.0  # since the last audio
-_STALL_FRAMES = 1000  # a call may take as long as these, because a voice's first use runs its whole clip
+_STALL_FRAMES = (
+    1000  # a call may take as long as these, because a voice's first use runs its whole clip
+)
 _UNMEASURED_STALL_S = 600
 _AMPLE_HEADROOM_S = 10.0
 
@@ -88,8 +90,14 @@ class Engine:
     def load(self) -> Load:
         with self._lock:
             callers, now, slots = self._callers(), self._clock(), self._settings.slots
-            capacity = bisect_left(range(slots), True, len(callers), key=lambda n: not self._scheduler.has_room(n))
-            in_hand = [s.deadline - now for s in callers if s.deadline and (s.call or s.ready or s.decoding)]
+            capacity = bisect_left(
+                range(slots), True, len(callers), key=lambda n: not self._scheduler.has_room(n)
+            )
+            in_hand = [
+                s.deadline - now
+                for s in callers
+                if s.deadline and (s.call or s.ready or s.decoding)
+            ]
             return Load(len(callers), capacity, max(min([*in_hand, _AMPLE_HEADROOM_S]), 0))
 
     def check(self, values: dict[str, Any]) -> Options:
@@ -102,7 +110,15 @@ class Engine:
             return True
         return False
 
-    def open(self, options: Options, sink: Sink, *, name: str = "", marks: bool = False, probe: bool = False) -> Stream:
+    def open(
+        self,
+        options: Options,
+        sink: Sink,
+        *,
+        name: str = "",
+        marks: bool = False,
+        probe: bool = False,
+    ) -> Stream:
         """Raises for bad options or a full engine. After that, every outcome goes to `sink`.
 
         With `marks`, the stream gets only so far ahead of the calls to `read`.
@@ -116,8 +132,12 @@ class Engine:
                 raise refusal
             if self._probe:
                 self.finish(self._probe, wire.CANCELLED)
-            slot = next(i for i in range(self._settings.slots) if i not in self._streams)  # low rows are cheap
-            stream = Stream(name, slot, self._clock(), options, self._bundle, sink, self._family.language)
+            slot = next(
+                i for i in range(self._settings.slots) if i not in self._streams
+            )  # low rows are cheap
+            stream = Stream(
+                name, slot, self._clock(), options, self._bundle, sink, self._family.language
+            )
             stream.decoding = slot in self._decoding
             if marks:
                 stream.mark_every_s = self._settings.max_queued_s / MARKS_A_QUEUE
@@ -148,7 +168,12 @@ class Engine:
                 return
             del self._streams[stream.slot]
             if stream is not self._probe:
-                log("stream ended", stream=stream.name, reason=getattr(outcome, "kind", outcome), **stream.summary())
+                log(
+                    "stream ended",
+                    stream=stream.name,
+                    reason=getattr(outcome, "kind", outcome),
+                    **stream.summary(),
+                )
             if isinstance(outcome, TritoneError):
                 stream.sink(Output(final=True, error=outcome))
             else:
@@ -228,7 +253,9 @@ class Engine:
             while not self._closed.is_set():
                 try:
                     work(True)
-                except Exception as error:  # a fault of our own, with no stream to blame. The loop must go on
+                except (
+                    Exception
+                ) as error:  # a fault of our own, with no stream to blame. The loop must go on
                     with self._lock:
                         self._fail(list(self._streams.values()), error)
                     self._closed.wait(_TICK_S)
@@ -256,13 +283,17 @@ class Engine:
     def _refusal(self, speed: float) -> RefusedError | None:
         callers = self._callers()
         if self._closed.is_set() or self.draining:
-            return RefusedError(f"the server is {'draining' if self.draining else 'stopping'}", "draining")
+            return RefusedError(
+                f"the server is {'draining' if self.draining else 'stopping'}", "draining"
+            )
         if why := self.stuck:
             return RefusedError(why, "load")
         if len(callers) == self._settings.slots:
             return RefusedError(f"all {len(callers)} slots are in use", "slots")
         if not self._scheduler.has_room(sum(stream.options.speed for stream in callers), speed):
-            return RefusedError(f"this machine cannot keep more than {len(callers)} streams real-time now", "load")
+            return RefusedError(
+                f"this machine cannot keep more than {len(callers)} streams real-time now", "load"
+            )
         return None
 
     @property
@@ -283,13 +314,21 @@ class Engine:
         except Exception as error:
             self._fail([stream], error)
             return False
-        quiet_s, idle_s, read_s = now - stream.active_at, self._settings.idle_timeout_s, self._settings.read_timeout_s
+        quiet_s, idle_s, read_s = (
+            now - stream.active_at,
+            self._settings.idle_timeout_s,
+            self._settings.read_timeout_s,
+        )
         if not stream.segments:
             self.finish(stream, stream.reason)
         elif stream.paused:
             if now - stream.marked_at > read_s:
-                self.finish(stream, StreamTimeoutError(f"the audio has not been read for {read_s:g} s"))
-        elif quiet_s > idle_s and not (stream.text_ended or stream.call or stream.ready or stream.decoding):
+                self.finish(
+                    stream, StreamTimeoutError(f"the audio has not been read for {read_s:g} s")
+                )
+        elif quiet_s > idle_s and not (
+            stream.text_ended or stream.call or stream.ready or stream.decoding
+        ):
             why = f"no text came for {idle_s:g} s; an empty fragment keeps a stream alive"
             self.finish(stream, StreamTimeoutError(why))
         return unfinished
@@ -313,9 +352,16 @@ class Engine:
 
     def _fail(self, streams: list[Stream], error: Exception) -> None:
         if not isinstance(error, TritoneError):
-            log("streams failed", logging.ERROR, error, streams=[stream.name for stream in streams[:20]])
+            log(
+                "streams failed",
+                logging.ERROR,
+                error,
+                streams=[stream.name for stream in streams[:20]],
+            )
             error = InternalError(f"{type(error).__name__}: {error}")
         if isinstance(error, InternalError):
-            self.vitals.failed(error.args[0].partition(":")[0])  # the rest is for the caller, whom it may quote
+            self.vitals.failed(
+                error.args[0].partition(":")[0]
+            )  # the rest is for the caller, whom it may quote
         for stream in streams:
             self.finish(stream, error)

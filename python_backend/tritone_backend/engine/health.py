@@ -29,7 +29,11 @@ class Vitals:
     def overdue(self, limit_s: float) -> str | None:
         """Names a stage whose call has been out for longer than this."""
         began, stage = min(self._calls.copy().values(), default=(self._clock(), ""))
-        return f"the {stage} stage has not answered for {limit_s:.3g} s" if self._clock() - began > limit_s else None
+        return (
+            f"the {stage} stage has not answered for {limit_s:.3g} s"
+            if self._clock() - began > limit_s
+            else None
+        )
 
     def spoke(self) -> None:
         self.spoke_at, self.failures = self._clock(), 0

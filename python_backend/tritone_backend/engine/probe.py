@@ -13,7 +13,10 @@ from .stream import Output
 _FRESH_S = 5.0  # audio that was made this lately is proof enough
 _SHARE = 0.02  # of an idle engine's time, at most
 _FAILURES = 2  # with no audio between them. One may be a single stream's bad luck
-_HINTS = {"instruction": "Speak.", "whole_text": True}  # which the gateway drops for a model that refuses them
+_HINTS = {
+    "instruction": "Speak.",
+    "whole_text": True,
+}  # which the gateway drops for a model that refuses them
 
 Answer = Callable[[TritoneError | None], None]
 """Must not block."""
@@ -55,7 +58,9 @@ class Probe:
                 self._answer(output.error)
 
         try:
-            self._engine.write(self._engine.open(Options(seed=0), listen, probe=True), "Hi.", end=True)
+            self._engine.write(
+                self._engine.open(Options(seed=0), listen, probe=True), "Hi.", end=True
+            )
         except TritoneError as error:
             self._answer(None if isinstance(error, BusyError) else error)
 

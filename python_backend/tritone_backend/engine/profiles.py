@@ -10,14 +10,21 @@ from .scheduler import Policy
 _CPU = {
     "latency": Policy(max_chunk_frames=4, lead_frames=16, chunk_share=0.5, max_load=0.5),
     "balanced": Policy(max_chunk_frames=8, lead_frames=48, chunk_share=0.5),
-    "throughput": Policy(max_chunk_frames=16, lead_frames=96, first_chunk_frames=8, chunk_share=0.5, max_load=0.95),
+    "throughput": Policy(
+        max_chunk_frames=16, lead_frames=96, first_chunk_frames=8, chunk_share=0.5, max_load=0.95
+    ),
 }
 # Chosen in the simulation, so that a flood causes no underrun, also on a GPU that is several times slower.
 _GPU = {
     "latency": Policy(ramp_s=0.03, ramp_steps=3, lead_frames=16),
     "balanced": Policy(ramp_s=0.04, ramp_steps=3, lead_frames=48),
     "throughput": Policy(
-        ramp_s=0.04, ramp_steps=3, lead_frames=96, first_chunk_frames=4, chunk_share=0.5, max_load=0.9
+        ramp_s=0.04,
+        ramp_steps=3,
+        lead_frames=96,
+        first_chunk_frames=4,
+        chunk_share=0.5,
+        max_load=0.9,
     ),
 }
 

@@ -38,16 +38,26 @@ class Policy:
     ramp_steps: int = 0  # and this many steps more, at their measured cost
     first_chunk_frames: int = 1
     max_chunk_frames: int = 8
-    lead_frames: int = 0  # a stream joins others' steps until this many of its frames wait for the codec
-    chunk_share: float = 0.25  # of what a listener has in hand, which the making of its next chunk may take
-    waits_out_silence: bool = False  # a newcomer's silent frames wait for its first chunk, and share its call
+    lead_frames: int = (
+        0  # a stream joins others' steps until this many of its frames wait for the codec
+    )
+    chunk_share: float = (
+        0.25  # of what a listener has in hand, which the making of its next chunk may take
+    )
+    waits_out_silence: bool = (
+        False  # a newcomer's silent frames wait for its first chunk, and share its call
+    )
     prompt_batch: int = 1  # most streams in one call of a prompt
     codec_batch: int = 1  # most streams in one codec call
     # The chunks that the codec is prepared for, as frames and the most streams, shortest first. Without them, any.
     chunk_shapes: tuple[tuple[int, int], ...] = ()
     codec_workers: int = 1  # codec calls at once
-    max_load: float = 0.7  # of the codec's time, and of the steps': on shared cores, each slows the other
-    shares_a_device: bool = False  # the codec and the steps take turns, so `max_load` is of their sum
+    max_load: float = (
+        0.7  # of the codec's time, and of the steps': on shared cores, each slows the other
+    )
+    shares_a_device: bool = (
+        False  # the codec and the steps take turns, so `max_load` is of their sum
+    )
 
 
 W = TypeVar("W", bound=Work)
@@ -61,7 +71,10 @@ class Scheduler:
     def __init__(self, frame_s: float, policy: Policy) -> None:
         self._frame_s, self._policy = frame_s, policy
         self._codec_s = self._codec_frames = self._step_s = 0.0
-        self._least_s = math.inf, math.inf  # the lowest costs so far, of the codec's frame and of a step
+        self._least_s = (
+            math.inf,
+            math.inf,
+        )  # the lowest costs so far, of the codec's frame and of a step
 
     def pick_step(self, streams: Sequence[W], now: float) -> tuple[list[W], Call | None]:
         """The stream that is most pressed, and all that can share its call, by slot. Also that call.
@@ -90,7 +103,10 @@ class Scheduler:
         having a chunk, the codec waits for it with its last free lane.
         """
         free = [s for s in streams if not s.decoding]
-        queue, spare = self._queue(free, now), len(streams) - len(free) < self._policy.codec_workers - 1
+        queue, spare = (
+            self._queue(free, now),
+            len(streams) - len(free) < self._policy.codec_workers - 1,
+        )
         most_pressed = queue[0][1] if queue else None
         for first, first_rank, wanted in queue:
             if first_rank != most_pressed and not spare:
@@ -101,7 +117,9 @@ class Scheduler:
                 return sorted([first, *islice(others, most - 1)], key=_SLOT), frames
         return [], 0
 
-    def _sharing_a_chunk(self, queue: list[_Queued[W]], first: W, first_rank: int, frames: int) -> Iterator[W]:
+    def _sharing_a_chunk(
+        self, queue: list[_Queued[W]], first: W, first_rank: int, frames: int
+    ) -> Iterator[W]:
         """Small chunks cost more a frame, and as much to send. And each row makes a newcomer wait longer."""
         for stream, rank, wanted in queue:
             suits = stream.ready >= frames and 2 * frames >= min(wanted, stream.ready)
@@ -119,7 +137,9 @@ class Scheduler:
         if not policy.waits_out_silence:
             return policy.first_chunk_frames
         frames = policy.first_chunk_frames + newcomer.silent
-        if self._step_s > _SLOW_STEP * self._frame_s:  # then one frame could run out before the next is made
+        if (
+            self._step_s > _SLOW_STEP * self._frame_s
+        ):  # then one frame could run out before the next is made
             frames *= 2
         return self._chunk_shape(frames)[0]
 
@@ -128,7 +148,10 @@ class Scheduler:
 
     def note_chunk(self, seconds: float, frames: int) -> None:
         keep = _FORGETTING**frames
-        self._codec_s, self._codec_frames = self._codec_s * keep + seconds, self._codec_frames * keep + frames
+        self._codec_s, self._codec_frames = (
+            self._codec_s * keep + seconds,
+            self._codec_frames * keep + frames,
+        )
         if self._codec_frames > _ENOUGH_FRAMES:
             self._least_s = min(self._least_s, (self._codec_frame_s, self._step_s))
 
@@ -144,7 +167,9 @@ class Scheduler:
         Each counts as its speed. The first always has room, so the measurements go on.
         """
         codec_s = (streams + speed) * self._codec_frame_s / self._policy.codec_workers
-        busy_s = codec_s + self._step_s if self._policy.shares_a_device else max(codec_s, self._step_s)
+        busy_s = (
+            codec_s + self._step_s if self._policy.shares_a_device else max(codec_s, self._step_s)
+        )
         return not streams or busy_s <= self._policy.max_load * self._frame_s
 
     @property
@@ -160,13 +185,17 @@ class Scheduler:
         """The streams that have work, most pressed first."""
         policy, working = self._policy, [s for s in streams if s.call or s.ready]
         new = sorted((s for s in working if s.deadline is None), key=lambda s: s.arrived)
-        playing = sorted(((s.deadline - now, s) for s in working if s.deadline is not None), key=itemgetter(0))
+        playing = sorted(
+            ((s.deadline - now, s) for s in working if s.deadline is not None), key=itemgetter(0)
+        )
 
         # Urgent: a newcomer's start, then a chunk for this listener and each before it, would be too late.
         chunk_s = policy.max_chunk_frames * self._codec_frame_s
         turn_s = chunk_s / policy.codec_workers
         ramp_s = policy.ramp_s + policy.ramp_steps * self._step_s
-        needs = enumerate(playing[: bisect_left(playing, ramp_s + len(playing) * turn_s, key=itemgetter(0))], 1)
+        needs = enumerate(
+            playing[: bisect_left(playing, ramp_s + len(playing) * turn_s, key=itemgetter(0))], 1
+        )
         urgent = max((n for n, (in_hand, _) in needs if in_hand < ramp_s + n * turn_s), default=0)
         # A chunk may take a share of what its listener has in hand. But small chunks cost more a frame, so
         # when several listeners are nearly dry, only larger ones can catch up.
@@ -177,6 +206,8 @@ class Scheduler:
         for n, (in_hand, s) in enumerate(playing):
             frames = largest
             if in_hand < plenty_s:
-                frames = min(2 ** (max(int(in_hand / plenty_s * largest), least).bit_length() - 1), largest)
+                frames = min(
+                    2 ** (max(int(in_hand / plenty_s * largest), least).bit_length() - 1), largest
+                )
             queue.append((s, _URGENT if n < urgent else _RELAXED, frames))
         return [*queue[:urgent], *((s, _NEW, self._first_chunk(s)) for s in new), *queue[urgent:]]

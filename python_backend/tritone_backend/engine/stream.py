@@ -23,7 +23,9 @@ NO_AUDIO: Samples = np.zeros(0, np.int16)
 
 MAX_WAITING_FLUSHES = 10_000
 MARKS_A_QUEUE = 8  # a stream waits for its reader once this many are unanswered
-_CALLERS_GAP_S = 0.2  # a gap is no underrun if the stream was waiting for its caller this close to its deadline
+_CALLERS_GAP_S = (
+    0.2  # a gap is no underrun if the stream was waiting for its caller this close to its deadline
+)
 _AUDIBLE = 260  # -42 dBFS, peak
 _KEPT_BEFORE_ONSET_S = 0.01
 _LEAST_FIRST_CHUNK_S = 0.05  # a shorter one could run out before the second is decoded
@@ -55,24 +57,39 @@ class Segment:
 
 class Stream(Work):
     def __init__(
-        self, name: str, slot: int, now: float, options: Options, bundle: Bundle, sink: Sink, language: str | None
+        self,
+        name: str,
+        slot: int,
+        now: float,
+        options: Options,
+        bundle: Bundle,
+        sink: Sink,
+        language: str | None,
     ) -> None:
         """`name` is for the log. `language` is the model's own."""
         super().__init__(slot, now)
         self.name = name
         self.mark_every_s = math.inf  # of audio, for a reader that says how far it has come
-        self.marks, self.marked_at = 0, now  # those that are unanswered, and when that number last changed
+        self.marks, self.marked_at = (
+            0,
+            now,
+        )  # those that are unanswered, and when that number last changed
         rules = options.language or language, by_core(options.pronunciations), options.normalize
         self._words_from = lambda offset: SpokenWords(offset, *rules)
         self._tempo = Tempo(options.speed, bundle.sample_rate) if options.speed != 1 else None
         self.options, self.sink = options, sink
-        self.segments = deque([Segment(self._words_from(0))])  # the first is being spoken, the last is being written
+        self.segments = deque(
+            [Segment(self._words_from(0))]
+        )  # the first is being spoken, the last is being written
         self.text_ended = False
         self.reason = wire.COMPLETE  # for its end, once it has no segments
         self.active_at = self.text_at = now
         self._bundle = bundle
         self._first_text_at = math.inf
-        self._waiting, self._waited_at = False, -math.inf  # for its caller: now, and last since its last audio
+        self._waiting, self._waited_at = (
+            False,
+            -math.inf,
+        )  # for its caller: now, and last since its last audio
         self._first_after_s: float | None = None
         self._sent_s = self._marked_s = 0.0
         self._underruns = 0
@@ -112,7 +129,9 @@ class Stream(Work):
 
     def flush(self, acknowledge: bool) -> None:
         if len(self.segments) > MAX_WAITING_FLUSHES:
-            raise InvalidError(f"more than the limit of {MAX_WAITING_FLUSHES:,} flushes are waiting")
+            raise InvalidError(
+                f"more than the limit of {MAX_WAITING_FLUSHES:,} flushes are waiting"
+            )
         self.segments[-1].words.closed, self.segments[-1].acknowledge = True, acknowledge
         self.segments.append(Segment(self._words_from(self._chars)))
 
@@ -153,7 +172,9 @@ class Stream(Work):
         if not take.done or take.frames or self.decoding:
             self._waiting = not (more or self.call or self.ready or self.decoding)
             return more
-        if segment.decoded:  # its last step may have made no frame, and so have ended it after its last chunk
+        if (
+            segment.decoded
+        ):  # its last step may have made no frame, and so have ended it after its last chunk
             self._send(self._tempo.drain() if self._tempo else NO_AUDIO, now, last=True)
         self._take_start, self._takes = self._frames, self._takes + bool(segment.decoded)
         if take.overran:
@@ -189,7 +210,11 @@ class Stream(Work):
         if max(-low, high) > 32767:
             scaled = scaled.clip(-32767, 32767)
         audio = np.rint(scaled, out=scaled).astype(np.int16)
-        self._send(self._tempo.change(audio) if self._tempo else audio, now, last=take.done and not take.frames)
+        self._send(
+            self._tempo.change(audio) if self._tempo else audio,
+            now,
+            last=take.done and not take.frames,
+        )
 
     def _send(self, audio: Samples, now: float, last: bool) -> None:
         first_after_s, late = None, False
@@ -202,21 +227,37 @@ class Stream(Work):
             self.active_at, self._sent_s, self._waited_at = now, self._sent_s + length_s, -math.inf
         events = self._word_events(last) if len(audio) or last else []
         while self._sent_s >= self._marked_s + self.mark_every_s:
-            self._marked_s, self.marks, self.marked_at = self._marked_s + self.mark_every_s, self.marks + 1, now
+            self._marked_s, self.marks, self.marked_at = (
+                self._marked_s + self.mark_every_s,
+                self.marks + 1,
+                now,
+            )
             events.append({"type": wire.MARK})
         if len(audio) or events:
             self.sink(Output(audio, events, first_after_s=first_after_s, late=late))
 
     def _word_events(self, all_left: bool) -> list[dict[str, Any]]:
         """For the words that start in the frames decoded so far. An estimated start can lie past the take's end."""
-        starts, decoded, bundle, events = self.take.starts, self.segments[0].decoded, self._bundle, []
+        starts, decoded, bundle, events = (
+            self.take.starts,
+            self.segments[0].decoded,
+            self._bundle,
+            [],
+        )
         frame_samples = bundle.frame_samples / self.options.speed
         while starts and (all_left or starts[0][0] < decoded):
             frame, word = starts.popleft()
-            sample = max((self._take_start + min(frame, decoded - 1)) * frame_samples - self._trimmed, 0)
+            sample = max(
+                (self._take_start + min(frame, decoded - 1)) * frame_samples - self._trimmed, 0
+            )
             place = {"start_char": word.offset, "end_char": word.offset + len(word.text)}
             events.append(
-                {"type": wire.WORD, "text": word.text, "start_s": round(sample / bundle.sample_rate, 3)} | place
+                {
+                    "type": wire.WORD,
+                    "text": word.text,
+                    "start_s": round(sample / bundle.sample_rate, 3),
+                }
+                | place
             )
         return events
 

@@ -25,11 +25,17 @@ class Tempo:
         if self._graph is None:
             graph = self._graph = av.filter.Graph()
             graph.threads = 1  # and not one for each core, until the garbage collector ends them
-            source = graph.add_abuffer(None, self._rate, "s16", "mono", time_base=Fraction(1, self._rate))
+            source = graph.add_abuffer(
+                None, self._rate, "s16", "mono", time_base=Fraction(1, self._rate)
+            )
             filters = [graph.add("atempo", str(step)) for step in self._steps]
             graph.link_nodes(source, *filters, graph.add("abuffersink")).configure()
         frame = av.AudioFrame.from_ndarray(samples[None], "s16", "mono")
-        frame.sample_rate, frame.pts, self._given = self._rate, self._given, self._given + len(samples)
+        frame.sample_rate, frame.pts, self._given = (
+            self._rate,
+            self._given,
+            self._given + len(samples),
+        )
         return self._through(frame)
 
     def drain(self) -> Samples:

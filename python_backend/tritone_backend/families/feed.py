@@ -71,7 +71,9 @@ class Feed(Generic[P]):
     def acknowledge(self, forgotten: bool) -> bool:
         """After the call that was sent. Returns whether its outputs are the take's next step."""
         piece = self._sent
-        if forgotten:  # the row read nothing of use, and starts again from the prefix's first position
+        if (
+            forgotten
+        ):  # the row read nothing of use, and starts again from the prefix's first position
             self._kept.discard(piece.resume)
             return False
         read = len(piece.positions)
@@ -88,7 +90,10 @@ class Feed(Generic[P]):
 
 def row_inputs(feeds: Sequence[Feed[Any]], pieces: Sequence[Piece], slots: list[int]) -> Arrays:
     """The inputs that say which rows run, and what state they start from."""
-    arrays = {"rows": np.array(slots), "fresh": np.array([not feed.fed for feed in feeds], np.int64)}
+    arrays = {
+        "rows": np.array(slots),
+        "fresh": np.array([not feed.fed for feed in feeds], np.int64),
+    }
     if any(piece.resume or piece.keep for piece in pieces):
         arrays["resume"] = np.array([piece.resume for piece in pieces])
         arrays["keep"] = np.array([piece.keep for piece in pieces])
@@ -98,8 +103,14 @@ def row_inputs(feeds: Sequence[Feed[Any]], pieces: Sequence[Piece], slots: list[
 def position_inputs(names: tuple[str, str], pieces: Sequence[Piece]) -> Arrays:
     """A position's two parts under these names, and `count`. A shorter piece is padded with its last position."""
     longest = max(len(piece.positions) for piece in pieces)
-    rows = [piece.positions + piece.positions[-1:] * (longest - len(piece.positions)) for piece in pieces]
-    arrays = {name: np.array([[position[i] for position in row] for row in rows]) for i, name in enumerate(names)}
+    rows = [
+        piece.positions + piece.positions[-1:] * (longest - len(piece.positions))
+        for piece in pieces
+    ]
+    arrays = {
+        name: np.array([[position[i] for position in row] for row in rows])
+        for i, name in enumerate(names)
+    }
     return arrays | {"count": np.array([[len(piece.positions)] for piece in pieces])}
 
 

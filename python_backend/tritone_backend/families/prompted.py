@@ -18,7 +18,9 @@ from .feed import Feed, forgotten_rows, position_inputs, row_inputs
 _PROMPT = Call("temporal", "step", is_prompt=True)
 _PROMPTS_END = Call("frame", "step", is_prompt=True)
 _FRAME = Call("frame", "step")
-_LETTERS_A_FRAME = 1.2  # 15 a second. Neither model tells where a word starts, so that is estimated from this
+_LETTERS_A_FRAME = (
+    1.2  # 15 a second. Neither model tells where a word starts, so that is estimated from this
+)
 
 Position = tuple[int, NDArray[Any]]
 """What the model reads at one position: an id on the text side, and a frame."""
@@ -74,7 +76,9 @@ class PromptedTake(ABC):
         for word in self.passage.words[self._timed :]:
             if word.text and word.spoken:
                 self.starts.append((round(self._letters / _LETTERS_A_FRAME), word))
-            self._letters += 1 + sum(3 if unicodedata.east_asian_width(char) == "W" else 1 for char in word.said)
+            self._letters += 1 + sum(
+                3 if unicodedata.east_asian_width(char) == "W" else 1 for char in word.said
+            )
         self._timed = len(self.passage.words)
 
 

@@ -17,7 +17,9 @@ class Generation(Protocol):
 
     frames: list[NDArray[Any]]  # made, and not yet taken away for the codec
     starts: deque[tuple[int, Word]]  # the frame on which each word starts
-    voices: list[int] | None  # what its rows start from: the keys of two voices, or -1. None for zeros
+    voices: (
+        list[int] | None
+    )  # what its rows start from: the keys of two voices, or -1. None for zeros
     done: bool
     overran: bool  # it is done because it ran far too long for its text
     silent_frames: int  # at its start, which the model is known to leave without speech

@@ -17,7 +17,11 @@ _FAMILIES = {
 }
 _INT8 = {
     "dsm": {"codec": Int8Plan("call")},
-    "pocket": {"temporal": Int8Plan("rows"), "depth": Int8Plan("blocks"), "codec": Int8Plan("rows", "transformer")},
+    "pocket": {
+        "temporal": Int8Plan("rows"),
+        "depth": Int8Plan("blocks"),
+        "codec": Int8Plan("rows", "transformer"),
+    },
     "qwen": {"temporal": Int8Plan("blocks"), "depth": Int8Plan("blocks")},
 }
 
@@ -25,7 +29,9 @@ _INT8 = {
 def load_driver(voices: Voices) -> Family:
     bundle = voices.bundle
     if bundle.family not in _FAMILIES:
-        raise BundleError(f"{bundle.folder} is of the family {bundle.family!r}, which this version cannot run")
+        raise BundleError(
+            f"{bundle.folder} is of the family {bundle.family!r}, which this version cannot run"
+        )
     module, name = _FAMILIES[bundle.family]
     return getattr(importlib.import_module(module, __package__), name)(voices)
 

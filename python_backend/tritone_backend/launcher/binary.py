@@ -24,9 +24,16 @@ def find_triton(scratch: Path) -> tuple[list[str], dict[str, str]]:
         return [on_path], environment
 
     wheel, libpython = _wheel(), _libpython()
-    stub = wheel / "python_backend_stubs" / sysconfig.get_python_version() / "triton_python_backend_stub"
+    stub = (
+        wheel
+        / "python_backend_stubs"
+        / sysconfig.get_python_version()
+        / "triton_python_backend_stub"
+    )
     if not stub.exists():
-        raise LaunchError(f"the nvidia-pytriton wheel has no backend for Python {sysconfig.get_python_version()}")
+        raise LaunchError(
+            f"the nvidia-pytriton wheel has no backend for Python {sysconfig.get_python_version()}"
+        )
     # The wheel keeps a stub for each Python apart from its backend, and Triton wants them in one folder.
     backend = scratch / "backends" / "python"
     backend.mkdir(parents=True)
@@ -34,7 +41,10 @@ def find_triton(scratch: Path) -> tuple[list[str], dict[str, str]]:
         if file.is_file() and not (backend / file.name).exists():
             (backend / file.name).symlink_to(file)
     environment["LD_LIBRARY_PATH"] = _prepend(libpython.parent, "LD_LIBRARY_PATH")
-    return [str(wheel / "bin" / "tritonserver"), f"--backend-directory={backend.parent}"], environment
+    return [
+        str(wheel / "bin" / "tritonserver"),
+        f"--backend-directory={backend.parent}",
+    ], environment
 
 
 def _wheel() -> Path:
@@ -43,9 +53,13 @@ def _wheel() -> Path:
     library, version = platform.libc_ver()
     if library != "glibc" or tuple(map(int, version.split(".")[:2])) < _GLIBC:
         found = f"{library} {version}" if library else "another C library"
-        raise LaunchError(f"Triton's wheel needs glibc {_GLIBC[0]}.{_GLIBC[1]} or newer, and this system has {found}")
+        raise LaunchError(
+            f"Triton's wheel needs glibc {_GLIBC[0]}.{_GLIBC[1]} or newer, and this system has {found}"
+        )
     if not (numpy := importlib.metadata.version("numpy")).startswith("1."):
-        raise LaunchError(f"Triton's wheel needs numpy 1 (so Python 3.11 or 3.12), and this is numpy {numpy}")
+        raise LaunchError(
+            f"Triton's wheel needs numpy 1 (so Python 3.11 or 3.12), and this is numpy {numpy}"
+        )
     spec = importlib.util.find_spec("pytriton")
     if spec is None or spec.origin is None:
         raise LaunchError("nvidia-pytriton is not installed: pip install 'tritone[server]'")

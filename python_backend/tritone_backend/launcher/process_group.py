@@ -19,8 +19,14 @@ def process_group(
     command: Sequence[str], leftovers: Sequence[Path] = (), **settings: Any
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Ctrl-C does not reach it. If this process is killed, what starts with one of `leftovers` is removed."""
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # so that we can wait for the descendants too
-    quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": {"PATH": os.defpath}}
+    ctypes.CDLL(None).prctl(
+        _PR_SET_CHILD_SUBREAPER, 1
+    )  # so that we can wait for the descendants too
+    quiet: Any = {
+        "stdout": subprocess.DEVNULL,
+        "stderr": subprocess.DEVNULL,
+        "env": {"PATH": os.defpath},
+    }
     arguments = ["/bin/sh", "-c", _JANITOR, "tritone-janitor", *map(str, leftovers)]
     with subprocess.Popen(arguments, stdin=subprocess.PIPE, process_group=0, **quiet) as janitor:
         started = [janitor]

@@ -57,7 +57,9 @@ class Server:
     def failure(self, what: str) -> LaunchError:
         self._reader.join(0.5)
         lines = b"".join(self._lines.copy()).decode(errors="replace").splitlines()
-        telling = [line for line in lines if "failed to load" in line or "error while loading" in line] or lines[-15:]
+        telling = [
+            line for line in lines if "failed to load" in line or "error while loading" in line
+        ] or lines[-15:]
         return LaunchError("\n  ".join([what, *telling]))
 
     def _read(self) -> None:
@@ -102,7 +104,9 @@ def launch(
         scratch = Path(folder)
         command, environment = find_triton(scratch)
         for model in model_repository().iterdir():
-            if model.is_dir() and {MODEL: True, VOICES_MODEL: voices}.get(model.name, not settings.inline):
+            if model.is_dir() and {MODEL: True, VOICES_MODEL: voices}.get(
+                model.name, not settings.inline
+            ):
                 shutil.copytree(model, scratch / "models" / model.name)
         command += [
             f"--model-repository={scratch / 'models'}",
@@ -155,12 +159,18 @@ def _running(
     command: list[str], environment: dict[str, str], scratch: Path, prefix: str
 ) -> Iterator[subprocess.Popen[bytes]]:
     """It ends by SIGKILL. Triton's own shutdown cuts every stream anyway, takes seconds, and hangs on an idle call."""
-    pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    pipes: Any = {
+        "stdin": subprocess.DEVNULL,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+    }
     with ExitStack() as stack:
         stack.callback(_remove_shared_memory, prefix)
         try:
             leftovers = scratch, _SHARED_MEMORY / prefix
-            process = stack.enter_context(process_group(command, leftovers, env=environment, **pipes))
+            process = stack.enter_context(
+                process_group(command, leftovers, env=environment, **pipes)
+            )
         except OSError as error:
             raise LaunchError(f"cannot run {command[0]}: {error}") from error
         yield process
@@ -178,13 +188,15 @@ def _claim(host: str, ports: dict[str, int]) -> dict[str, int]:
         for protocol, port in ports.items():
             try:
                 family = socket.AF_INET6 if ":" in host else socket.AF_INET
-                claimed[protocol] = held.enter_context(socket.create_server((host, port), family=family)).getsockname()[
-                    1
-                ]
+                claimed[protocol] = held.enter_context(
+                    socket.create_server((host, port), family=family)
+                ).getsockname()[1]
             except (OSError, OverflowError) as error:
                 taken = getattr(error, "errno", None) == errno.EADDRINUSE
                 why = "it is already in use" if taken else str(error)
-                raise LaunchError(f"cannot listen on port {port} of {host} (--{protocol}-port): {why}") from error
+                raise LaunchError(
+                    f"cannot listen on port {port} of {host} (--{protocol}-port): {why}"
+                ) from error
     return claimed
 
 

@@ -55,7 +55,9 @@ class Watch:
         well_at = time.monotonic()
         while not self._closed.wait(_ASK_S):
             try:
-                with suppress(BusyError, ValueError):  # it drains or is slow, or the client has been closed
+                with suppress(
+                    BusyError, ValueError
+                ):  # it drains or is slow, or the client has been closed
                     self._client._command(wire.STATUS)
                 well_at = time.monotonic()
             except TritoneError as error:
@@ -84,4 +86,7 @@ def _is_sending(port: int) -> bool:
     """Whether the kernel holds more than a few messages for a caller on this port. Triton may hold more behind them."""
     tables = (table.read_text("ascii") for table in Path("/proc/net").glob("tcp*"))
     sockets = (line.split() for table in tables for line in table.splitlines()[1:])
-    return any(int(row[1][-4:], 16) == port and row[3] == "01" and int(row[4][:8], 16) > 1000 for row in sockets)
+    return any(
+        int(row[1][-4:], 16) == port and row[3] == "01" and int(row[4][:8], 16) > 1000
+        for row in sockets
+    )

@@ -20,7 +20,9 @@ class AsyncLocalEngine:
         self.probe = Probe(self._engine)
 
     @asynccontextmanager
-    async def stream(self, text: str | AsyncIterable[Fragment], **options: Any) -> AsyncIterator[AsyncIterator[Chunk]]:
+    async def stream(
+        self, text: str | AsyncIterable[Fragment], **options: Any
+    ) -> AsyncIterator[AsyncIterator[Chunk]]:
         engine, inbox = self._engine, asyncio.Queue[Output]()
         post: Any = asyncio.get_running_loop().call_soon_threadsafe
         stream = engine.open(engine.check(options), partial(post, inbox.put_nowait), marks=True)
@@ -28,7 +30,9 @@ class AsyncLocalEngine:
         async def write() -> None:
             if not isinstance(text, str):
                 async for fragment in text:
-                    engine.write(stream, "" if fragment is FLUSH else fragment, flush=fragment is FLUSH)
+                    engine.write(
+                        stream, "" if fragment is FLUSH else fragment, flush=fragment is FLUSH
+                    )
             engine.write(stream, text if isinstance(text, str) else "", end=True)
 
         async def read() -> AsyncIterator[Chunk]:

@@ -26,7 +26,9 @@ class LocalEngine:
     and ValueError says why if they cannot be used here.
     """
 
-    def __init__(self, bundle: Bundle | str | os.PathLike[str], settings: Settings | None = None) -> None:
+    def __init__(
+        self, bundle: Bundle | str | os.PathLike[str], settings: Settings | None = None
+    ) -> None:
         bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(Path(bundle)).verify()
         settings = settings or Settings()
         if settings.device or settings.runtime:
@@ -67,7 +69,10 @@ class LocalStream:
 
     def __init__(self, engine: Engine, text: Iterable[Fragment], options: dict[str, Any]) -> None:
         self._inbox: queue.SimpleQueue[Output | Exception] = queue.SimpleQueue()
-        self._engine, self._stream = engine, engine.open(engine.check(options), self._inbox.put, marks=True)
+        self._engine, self._stream = (
+            engine,
+            engine.open(engine.check(options), self._inbox.put, marks=True),
+        )
         self._done = False
         if isinstance(text, str):
             engine.write(self._stream, text, end=True)
@@ -80,8 +85,12 @@ class LocalStream:
                 if self._done:
                     return
                 if not isinstance(fragment, str) and fragment is not FLUSH:
-                    raise InvalidError(f"a fragment must be a str or FLUSH, not {type(fragment).__name__}")
-                self._engine.write(self._stream, "" if fragment is FLUSH else fragment, flush=fragment is FLUSH)
+                    raise InvalidError(
+                        f"a fragment must be a str or FLUSH, not {type(fragment).__name__}"
+                    )
+                self._engine.write(
+                    self._stream, "" if fragment is FLUSH else fragment, flush=fragment is FLUSH
+                )
             self._engine.write(self._stream, "", end=True)
         except Exception as error:
             self._inbox.put(error)

@@ -20,7 +20,9 @@ def load_stage(bundle: Bundle, name: str, settings: Settings) -> PooledStage:
     if settings.runtime in ("onnx", ""):
         from .onnx.stage import OnnxStage
 
-        return OnnxStage(bundle, name, settings.slots, settings.codec_workers, int8_plan(settings, bundle, name))
+        return OnnxStage(
+            bundle, name, settings.slots, settings.codec_workers, int8_plan(settings, bundle, name)
+        )
     if settings.runtime == "tensorrt":
         from .gpu.tensorrt import TensorRtStage
 
@@ -31,7 +33,11 @@ def load_stage(bundle: Bundle, name: str, settings: Settings) -> PooledStage:
 
 
 def load_stages(
-    bundle: Bundle, settings: Settings, watch: Watch = lambda name, stage: stage, *, side_by_side: bool = False
+    bundle: Bundle,
+    settings: Settings,
+    watch: Watch = lambda name, stage: stage,
+    *,
+    side_by_side: bool = False,
 ) -> Stages:
     """All three in this process. Loading them one at a time takes the least memory, and side by side the least time."""
     if settings.runtime not in ("onnx", ""):

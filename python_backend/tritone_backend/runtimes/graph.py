@@ -11,10 +11,21 @@ from onnx import TensorProto, helper
 from tritone_backend.bundles.manifest import CACHE, STATE
 
 CONTRIBUTED = "com.microsoft"  # the domain of ONNX Runtime's own operators
-_TYPES = {"float32": TensorProto.FLOAT, "float16": TensorProto.FLOAT16, "bfloat16": TensorProto.BFLOAT16}
+_TYPES = {
+    "float32": TensorProto.FLOAT,
+    "float16": TensorProto.FLOAT16,
+    "bfloat16": TensorProto.BFLOAT16,
+}
 # How many of each operator's first inputs go to half precision. All that lies between them stays in
 # float32: the residual stream, norms, rotations and sampling.
-_HALVED = {"MatMul": 2, "Gemm": 3, "Conv": 3, "ConvTranspose": 3, "Attention": 3, "TensorScatter": 2}
+_HALVED = {
+    "MatMul": 2,
+    "Gemm": 3,
+    "Conv": 3,
+    "ConvTranspose": 3,
+    "Attention": 3,
+    "TensorScatter": 2,
+}
 
 
 class Spec(NamedTuple):
@@ -64,7 +75,9 @@ def weights(path: Path) -> dict[str, Weight]:
     found = {}
     for tensor in load(path).graph.initializer:
         if place := {entry.key: entry.value for entry in tensor.external_data}:
-            found[tensor.name] = Weight(tuple(tensor.dims), path.with_name(place["location"]), int(place["offset"]))
+            found[tensor.name] = Weight(
+                tuple(tensor.dims), path.with_name(place["location"]), int(place["offset"])
+            )
     return found
 
 
@@ -90,14 +103,18 @@ def merge_duplicates(model: onnx.ModelProto) -> None:
     model.graph.node.extend(nodes)
 
 
-def replace_nodes(model: onnx.ModelProto, nodes: list[onnx.NodeProto], initializers: list[TensorProto]) -> None:
+def replace_nodes(
+    model: onnx.ModelProto, nodes: list[onnx.NodeProto], initializers: list[TensorProto]
+) -> None:
     """For ONNX Runtime. Drops what nothing reads any more, which it would still load."""
     kept, needed = [], {value.name for value in model.graph.output}
     for node in reversed(nodes):
         if needed.intersection(node.output):
             kept.append(node)
             needed.update(node.input)
-    tensors = [tensor for tensor in (*model.graph.initializer, *initializers) if tensor.name in needed]
+    tensors = [
+        tensor for tensor in (*model.graph.initializer, *initializers) if tensor.name in needed
+    ]
     for field in ("node", "initializer"):
         model.graph.ClearField(field)
     model.graph.node.extend(reversed(kept))

@@ -16,17 +16,23 @@ from .gpu.driver import Gpu, Version
 from .pooled import KEPT_ROWS
 
 # Estimates. A stage's launches share their scratch memory, so it is that of the largest.
-_PROCESS_BYTES = 1.0e9  # for each stage: a CUDA context, kernels, and scratch for the first batch sizes
+_PROCESS_BYTES = (
+    1.0e9  # for each stage: a CUDA context, kernels, and scratch for the first batch sizes
+)
 _CODEC_SCRATCH_BYTES = 1.5e9  # for the most frames that one launch decodes
 _SCRATCH_BYTES_A_SLOT = 16e6
-_CODEC_STATE_COPIES = 4  # its state is rewritten whole: the pool, what a launch joins and keeps, and the next state
+_CODEC_STATE_COPIES = (
+    4  # its state is rewritten whole: the pool, what a launch joins and keeps, and the next state
+)
 _ROWS_FOR_A_SWAP = 2
 
 # `./run` has the figures for CUDA 13 too, to decide what it installs.
 _DEFAULT_CUDA = 13  # of the torch and the TensorRT that our extras install
 _FIRST_DRIVER = {12: 525, 13: 580}  # for each major version of CUDA
 _LEAST_CAPABILITY = Version(7, 5)  # for CUDA 13, and for TensorRT
-_LEAST_CAPABILITY_TO_COMPILE = Version(7, 0)  # for torch.compile, which sets the limit under an older CUDA
+_LEAST_CAPABILITY_TO_COMPILE = Version(
+    7, 0
+)  # for torch.compile, which sets the limit under an older CUDA
 
 
 def gpu_count() -> int:
@@ -91,7 +97,9 @@ def _gpu_index(runtime: str, device: str) -> int:
     index = int(number or first_usable)
     count = gpu_count()
     if index >= count:
-        raise ValueError(f"{runtime} on {device} needs an NVIDIA GPU, and its driver shows {count or 'none'} here")
+        raise ValueError(
+            f"{runtime} on {device} needs an NVIDIA GPU, and its driver shows {count or 'none'} here"
+        )
     obstacle = _obstacles(runtime).get(index)
     if obstacle:
         raise ValueError(f"{runtime} cannot run on {device}, because {obstacle}")
@@ -151,7 +159,9 @@ def _torch_cuda() -> int | None:
     spec = find_spec("torch")
     if spec is None or spec.origin is None:
         return _DEFAULT_CUDA
-    facts = Path(spec.origin).with_name("version.py").read_text("utf-8")  # importing it would import all of torch
+    facts = (
+        Path(spec.origin).with_name("version.py").read_text("utf-8")
+    )  # importing it would import all of torch
     found = re.search(r"""^cuda\b.*= *['"](\d+)""", facts, re.MULTILINE)
     return int(found[1]) if found else None
 
@@ -188,11 +198,17 @@ def slots_within(bundle: Bundle, budget_bytes: float, capability: tuple[int, int
     for stage in STAGES:
         width = 4 if precision(stage, capability) == "float32" else 2
         for operation in bundle.stages[stage]:
-            fixed += width * sum(weight.size for weight in graph.weights(bundle.graph(stage, operation)).values())
+            fixed += width * sum(
+                weight.size for weight in graph.weights(bundle.graph(stage, operation)).values()
+            )
         specs = graph.inputs(bundle.graph(stage), 1)
-        row = width * sum(math.prod(spec.shape) for name, spec in specs.items() if name.startswith(STATE))
+        row = width * sum(
+            math.prod(spec.shape) for name, spec in specs.items() if name.startswith(STATE)
+        )
         fixed += (KEPT_ROWS.get(stage, 0) + _ROWS_FOR_A_SWAP) * row
         a_slot += row * (_CODEC_STATE_COPIES if stage == "codec" else 1)
     if budget_bytes < fixed + a_slot:
-        raise ValueError(f"this model needs {math.ceil((fixed + a_slot) / 1e8) / 10} GB of GPU memory for one stream")
+        raise ValueError(
+            f"this model needs {math.ceil((fixed + a_slot) / 1e8) / 10} GB of GPU memory for one stream"
+        )
     return min(int((budget_bytes - fixed) // a_slot), MAX_SLOTS)

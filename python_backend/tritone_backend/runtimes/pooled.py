@@ -62,7 +62,9 @@ class PooledStage(ABC):
 
     def ready_voices(self) -> None:
         if (self.bundle.family, self.name) in WORKED_OUT:
-            for voice in reversed(range(min(len(self.bundle.voices), KEPT_ROWS[self.name], _READY_AT_START))):
+            for voice in reversed(
+                range(min(len(self.bundle.voices), KEPT_ROWS[self.name], _READY_AT_START))
+            ):
                 self._start_from_voices(0, (voice, -1))
 
     def __call__(self, operation: str, arrays: Arrays) -> Arrays:
@@ -80,10 +82,14 @@ class PooledStage(ABC):
 
         slots = rest.pop("rows")
         order = slots.tolist()
-        if order != sorted(set(order)) or not 0 <= order[0] <= order[-1] < self.slots:  # they become addresses
+        if (
+            order != sorted(set(order)) or not 0 <= order[0] <= order[-1] < self.slots
+        ):  # they become addresses
             raise ValueError(f"rows must ascend within 0 to {self.slots - 1}")
         keep = rest.pop("keep", None)
-        marks = self._start_fresh_rows(order, rest.pop("fresh"), rest.pop("voices", None), rest.pop("resume", None))
+        marks = self._start_fresh_rows(
+            order, rest.pop("fresh"), rest.pop("voices", None), rest.pop("resume", None)
+        )
         outputs = run(inputs, slots)
         if self.name == "codec":  # the engine looks at its samples anyway
             return rest | marks | outputs
@@ -92,7 +98,9 @@ class PooledStage(ABC):
             self._keep_prefixes(order, keep, outputs)
         return outputs
 
-    def _start_fresh_rows(self, slots: list[int], fresh: Keys, voices: Keys | None, resume: Keys | None) -> Arrays:
+    def _start_fresh_rows(
+        self, slots: list[int], fresh: Keys, voices: Keys | None, resume: Keys | None
+    ) -> Arrays:
         """Returns the outputs that mark the rows which could not start."""
         marks: Arrays = {}
         for i in fresh.nonzero()[0]:

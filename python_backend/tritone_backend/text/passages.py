@@ -18,7 +18,9 @@ class Sizes:
 
     least: int  # a sentence's end closes a passage that has this many
     most: int  # only a single word can pass this
-    clause: int | None = None  # so does a clause's end at this many. With None, a full passage is cut back to its last
+    clause: int | None = (
+        None  # so does a clause's end at this many. With None, a full passage is cut back to its last
+    )
 
 
 class Passage:
@@ -27,7 +29,9 @@ class Passage:
         self.complete = False
         self.last = False  # of its segment
         self._sizes, self._count = sizes, count
-        self._rest: deque[Word] = before._rest if before else deque()  # read, and left for the next passage
+        self._rest: deque[Word] = (
+            before._rest if before else deque()
+        )  # read, and left for the next passage
 
     @property
     def text(self) -> str:
@@ -49,7 +53,11 @@ class Passage:
         sizes, words = self._sizes, self.words
         tokens = max(self._count(_joined([*words, word])), len(words))  # some words make no token
         if words and tokens > sizes.most:
-            pauses = (i for i in range(len(words), 0, -1) if _ends_sentence(words[i - 1]) or _ends_clause(words[i - 1]))
+            pauses = (
+                i
+                for i in range(len(words), 0, -1)
+                if _ends_sentence(words[i - 1]) or _ends_clause(words[i - 1])
+            )
             kept = len(words) if sizes.clause else next(pauses, len(words))
             self._rest.extendleft([word, *reversed(words[kept:])])
             self.words, self.complete = words[:kept], True

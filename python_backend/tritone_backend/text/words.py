@@ -8,11 +8,17 @@ from tritone import InvalidError
 MAX_WORD_CHARS = 48  # a longer run with no space is spoken in pieces
 MAX_PAUSE_S = 10
 SURROGATE = re.compile("[\ud800-\udfff]")  # what Python makes of bad bytes in a command's arguments
-_WIDE_MARKS = "，。！？；：、"  # no space follows these, so a word ends with them and their closing quotes
-_WORD = re.compile(rf"[^\s{_WIDE_MARKS}]{{0,39}}[{_WIDE_MARKS}][{_WIDE_MARKS}”’」』）]{{0,8}}|\S{{1,{MAX_WORD_CHARS}}}")
+_WIDE_MARKS = (
+    "，。！？；：、"  # no space follows these, so a word ends with them and their closing quotes
+)
+_WORD = re.compile(
+    rf"[^\s{_WIDE_MARKS}]{{0,39}}[{_WIDE_MARKS}][{_WIDE_MARKS}”’」』）]{{0,8}}|\S{{1,{MAX_WORD_CHARS}}}"
+)
 _SPACE = re.compile(r"\s+")
 SENTENCE_END = re.compile(r"[.?!…。？！][\"'”’»」』）)\]*_]*$")
-_TAG = re.compile(r"""<(?:turn|break\s{1,4}time=["'](\d{1,6}(?:\.\d{0,6})?|\.\d{1,6})(s|ms)["'])\s{0,4}/?>""")
+_TAG = re.compile(
+    r"""<(?:turn|break\s{1,4}time=["'](\d{1,6}(?:\.\d{0,6})?|\.\d{1,6})(s|ms)["'])\s{0,4}/?>"""
+)
 _TAG_NAMES, _LONGEST_TAG = ("<turn", "<break"), 40
 
 
@@ -70,7 +76,9 @@ class Words:
         self._offset, self._read = self._offset + self._read, 0
         joined = self._ending + fragment
         body = joined.rstrip()
-        self._ending = body[-3 * _LONGEST_TAG :] + joined[len(body) :][:1]  # a space can be part of a tag
+        self._ending = (
+            body[-3 * _LONGEST_TAG :] + joined[len(body) :][:1]
+        )  # a space can be part of a tag
 
     def pop(self, tags: bool = False) -> Item | None:
         """The next word, or with `tags` the next tag. The last is held back while another fragment could change it."""
@@ -89,7 +97,9 @@ class Words:
                 return None
         if end == len(self._text) and not self.closed:
             return None
-        word = Word(self._text[start:end], self._offset + start, None, self._line_broke, not self._spaced)
+        word = Word(
+            self._text[start:end], self._offset + start, None, self._line_broke, not self._spaced
+        )
         self._read, self._line_broke, self._spaced = end, False, False
         return word
 

@@ -28,7 +28,9 @@ class Commands:
             self.probe.refresh()
             answer(self.probe.problem)
         elif self._key and not hmac.compare_digest(key, self._key):
-            raise InvalidError(f"{command} needs this server's {wire.CONTROL_KEY}. `tritone serve` drains on SIGTERM")
+            raise InvalidError(
+                f"{command} needs this server's {wire.CONTROL_KEY}. `tritone serve` drains on SIGTERM"
+            )
         else:
             if self._engine.draining != (draining := command == wire.DRAIN):
                 log("draining" if draining else "resumed", streams=self._streams())

@@ -20,14 +20,20 @@ def load(args: dict[str, str], stateful: bool = True) -> tuple[Bundle, Settings,
     """From the arguments of `initialize`. The last result is what our models' names start with."""
     default_to_utf8()
     if not np.__version__.startswith("1."):
-        raise RuntimeError(f"Triton can send empty tensors with numpy {np.__version__}: install 'numpy<2'")
+        raise RuntimeError(
+            f"Triton can send empty tensors with numpy {np.__version__}: install 'numpy<2'"
+        )
     config, name = json.loads(args["model_config"]), args["model_name"]
     groups = config.get("instance_group", [])
     instances = sum(group.get("count", 1) * max(len(group.get("gpus", [])), 1) for group in groups)
     if stateful and instances > 1:
-        raise ValueError(f"{name} keeps its streams' state in one process, but instance_group asks for {instances}")
+        raise ValueError(
+            f"{name} keeps its streams' state in one process, but instance_group asks for {instances}"
+        )
     if stateful and config.get("response_cache", {}).get("enable"):
-        raise ValueError(f"{name} keeps its streams' state, which an answer from response_cache would not advance")
+        raise ValueError(
+            f"{name} keeps its streams' state, which an answer from response_cache would not advance"
+        )
     parameters = {key: value["string_value"] for key, value in config.get("parameters", {}).items()}
     prefix = parameters.get("prefix", "")
     asked = Settings.read(parameters)

@@ -39,7 +39,14 @@ _BUCKETS = {
 }
 _REASONS = {
     "refusals_total": ["slots", "load", "draining", "invalid"],
-    "endings_total": [wire.COMPLETE, wire.CANCELLED, wire.RUNAWAY, "invalid", "timeout", "internal"],
+    "endings_total": [
+        wire.COMPLETE,
+        wire.CANCELLED,
+        wire.RUNAWAY,
+        "invalid",
+        "timeout",
+        "internal",
+    ],
 }
 
 
@@ -75,11 +82,21 @@ class Metrics:
 
     def _metric(self, name: str, **labels: str) -> Any:
         if name not in self._families:
-            kind = "HISTOGRAM" if name in _BUCKETS else "COUNTER" if name.endswith("_total") else "GAUGE"
-            self._families[name] = pb.MetricFamily(f"tritone_{name}", _FAMILIES[name], getattr(pb.MetricFamily, kind))
+            kind = (
+                "HISTOGRAM"
+                if name in _BUCKETS
+                else "COUNTER"
+                if name.endswith("_total")
+                else "GAUGE"
+            )
+            self._families[name] = pb.MetricFamily(
+                f"tritone_{name}", _FAMILIES[name], getattr(pb.MetricFamily, kind)
+            )
         if (key := (name, *labels.values())) not in self._made:
             buckets = {"buckets": _BUCKETS[name]} if name in _BUCKETS else {}
-            self._made[key] = self._families[name].Metric(labels={"model": self._model} | labels, **buckets)
+            self._made[key] = self._families[name].Metric(
+                labels={"model": self._model} | labels, **buckets
+            )
         return self._made[key]
 
 
@@ -92,10 +109,17 @@ class EngineMetrics(Metrics):
         self._times: deque[tuple[Callable[[float], None], float]] = deque(maxlen=10_000)
         self._counts: deque[tuple[Any, float]] = deque(maxlen=100_000)
         self._gauges: dict[str, float] = {}
-        self._metric("info", bundle=bundle.sha256, version=importlib.metadata.version("tritone")).set(1)
+        self._metric(
+            "info", bundle=bundle.sha256, version=importlib.metadata.version("tritone")
+        ).set(1)
         self._metric("slots").set(settings.slots)
         self._metric("start_time_seconds").set(time.time())
-        for name in ("first_audio_seconds", "streams_total", "audio_seconds_total", "underruns_total"):
+        for name in (
+            "first_audio_seconds",
+            "streams_total",
+            "audio_seconds_total",
+            "underruns_total",
+        ):
             self._metric(name)
         for name, reasons in _REASONS.items():
             for reason in reasons:
@@ -119,7 +143,11 @@ class EngineMetrics(Metrics):
         if output.first_after_s is not None:
             self._times.append((self._metric("first_audio_seconds").observe, output.first_after_s))
         if output.final:
-            reason = getattr(output.error, "reason", output.error.kind) if output.error else output.events[0]["reason"]
+            reason = (
+                getattr(output.error, "reason", output.error.kind)
+                if output.error
+                else output.events[0]["reason"]
+            )
             self._count("endings_total" if admitted else "refusals_total", reason=reason)
 
     def publish(self, load: Load, ready: bool) -> None:

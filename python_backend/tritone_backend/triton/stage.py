@@ -35,8 +35,12 @@ class StageModel:
 
     def _answer(self, request: Any) -> Any:
         try:
-            operation, arrays = unpack(*(pb.get_input_tensor_by_name(request, name).as_numpy() for name in NAMES))
-            return pb.InferenceResponse(list(map(pb.Tensor, _RESULTS, pack(operation, self._run(operation, arrays)))))
+            operation, arrays = unpack(
+                *(pb.get_input_tensor_by_name(request, name).as_numpy() for name in NAMES)
+            )
+            return pb.InferenceResponse(
+                list(map(pb.Tensor, _RESULTS, pack(operation, self._run(operation, arrays))))
+            )
         except Exception as error:
             return pb.InferenceResponse(error=pb.TritonError(f"{self.stage} failed: {error!r}"))
 
@@ -44,10 +48,14 @@ class StageModel:
 def remote_stage(model: str) -> Stage:
     def call(operation: str, arrays: Arrays) -> Arrays:
         inputs = list(map(pb.Tensor, NAMES, pack(operation, arrays)))
-        response = pb.InferenceRequest(model_name=model, requested_output_names=_RESULTS, inputs=inputs).exec()
+        response = pb.InferenceRequest(
+            model_name=model, requested_output_names=_RESULTS, inputs=inputs
+        ).exec()
         if response.has_error():
             raise RuntimeError(response.error().message())
         # Copied, because the tensors are views of shared memory that goes with the response.
-        return unpack(*(pb.get_output_tensor_by_name(response, name).as_numpy().copy() for name in _RESULTS))[1]
+        return unpack(
+            *(pb.get_output_tensor_by_name(response, name).as_numpy().copy() for name in _RESULTS)
+        )[1]
 
     return call

@@ -43,7 +43,9 @@ class _Utterance:
     speaks: bool = True  # or it is an operator's command
     lost: TritoneError | None = None  # why one of its chunks could not be sent
     heard_at: float = field(default_factory=time.monotonic)
-    decoder: codecs.IncrementalDecoder = field(default_factory=codecs.getincrementaldecoder("utf-8"))
+    decoder: codecs.IncrementalDecoder = field(
+        default_factory=codecs.getincrementaldecoder("utf-8")
+    )
 
 
 class _Move(NamedTuple):
@@ -61,14 +63,18 @@ class TtsModel:
         if settings.inline:
             stages = load_stages(bundle, settings, self._measured, side_by_side=True)
         else:
-            stages = Stages(*(remote_stage(prefix + name) for name in ("temporal", "frame", "codec")))
+            stages = Stages(
+                *(remote_stage(prefix + name) for name in ("temporal", "frame", "codec"))
+            )
         self._name = args["model_name"]
         self._sample_rate = np.array([bundle.sample_rate], np.int32)
         self._engine = Engine(bundle, stages, settings, policy(settings))
         self._commands = Commands(self._engine, lambda: len(self._speaking))
         self._writing: dict[int | str, _Utterance] = {}  # sequences that Triton has seen no END of
         self._speaking: set[_Utterance] = set()  # those that owe a final flag
-        self._outbox: queue.SimpleQueue[tuple[_Utterance, Output | _Move] | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[tuple[_Utterance, Output | _Move] | None] = (
+            queue.SimpleQueue()
+        )
         self._sending = threading.Thread(target=self._send_loop, daemon=True)
         self._sending.start()
         gc.freeze()  # or each full collection walks every imported module, while all streams wait
@@ -80,7 +86,11 @@ class TtsModel:
 
     def execute(self, requests: list[Any]) -> None:
         for request in requests:
-            sequence, flags, sender = request.correlation_id(), request.flags(), request.get_response_sender()
+            sequence, flags, sender = (
+                request.correlation_id(),
+                request.flags(),
+                request.get_response_sender(),
+            )
             if (control := _control(request)) in (wire.CANCEL, wire.READ):
                 reader = self._signal(sequence, control)
                 if reader and request.request_id():
@@ -95,8 +105,12 @@ class TtsModel:
             elif utterance := self._writing.get(sequence):
                 self._continue(request, utterance)
             if not flags & _END:
-                self._writing.setdefault(sequence, _Utterance(sequence, None))  # it will need releasing
-            elif control != wire.READ or not flags & _START:  # that may overtake its utterance's last fragments
+                self._writing.setdefault(
+                    sequence, _Utterance(sequence, None)
+                )  # it will need releasing
+            elif (
+                control != wire.READ or not flags & _START
+            ):  # that may overtake its utterance's last fragments
                 self._writing.pop(sequence, None)
             if sender:
                 sender.send(flags=_FINAL)
@@ -110,7 +124,9 @@ class TtsModel:
 
     def _begin(self, request: Any, utterance: _Utterance) -> None:
         if (previous := self._writing.get(utterance.sequence)) and previous.stream:
-            self._engine.finish(previous.stream, InvalidError("a second START came on this sequence before its END"))
+            self._engine.finish(
+                previous.stream, InvalidError("a second START came on this sequence before its END")
+            )
         self._writing[utterance.sequence] = utterance
         self._speaking.add(utterance)
         name, sink = str(utterance.sequence)[:64], self._sink(utterance)
@@ -118,7 +134,9 @@ class TtsModel:
             options = parse_json(read_input(request, wire.OPTIONS))
             text, flushes, end = _fragment(request, utterance)
             marks = json.loads(request.parameters()).get(wire.MARKS) is True
-            utterance.stream = self._engine.open(self._engine.check(options), sink, name=name, marks=marks)
+            utterance.stream = self._engine.open(
+                self._engine.check(options), sink, name=name, marks=marks
+            )
         except Exception as error:
             if not isinstance(error, RefusedError):
                 log("stream refused", stream=name, reason=as_ours(error).kind)
@@ -170,7 +188,9 @@ class TtsModel:
                 if (item := self._outbox.get(timeout=_WATCH_S)) is None:
                     return
                 utterance, news = item
-                self._move(utterance, news) if isinstance(news, _Move) else self._send(utterance, news)
+                self._move(utterance, news) if isinstance(news, _Move) else self._send(
+                    utterance, news
+                )
             except queue.Empty:
                 pass
             except Exception as error:
@@ -181,14 +201,22 @@ class TtsModel:
             move.sender.send(flags=_FINAL)
         else:
             last, utterance.sender = utterance.sender, move.sender
-            last.send(self._response(Output(events=[{"type": wire.MOVED, "to": move.request_id}])), flags=_FINAL)
+            last.send(
+                self._response(Output(events=[{"type": wire.MOVED, "to": move.request_id}])),
+                flags=_FINAL,
+            )
 
     def _response(self, output: Output) -> Any:
         if output.error:
             return pb.InferenceResponse(error=pb.TritonError(str(output.error)))
-        tensors = [pb.Tensor(wire.AUDIO, output.audio), pb.Tensor(wire.SAMPLE_RATE, self._sample_rate)]
+        tensors = [
+            pb.Tensor(wire.AUDIO, output.audio),
+            pb.Tensor(wire.SAMPLE_RATE, self._sample_rate),
+        ]
         if output.events:
-            tensors.append(pb.Tensor(wire.EVENTS, np.array([json.dumps(output.events).encode()], object)))
+            tensors.append(
+                pb.Tensor(wire.EVENTS, np.array([json.dumps(output.events).encode()], object))
+            )
         return pb.InferenceResponse(tensors)
 
     def _send(self, utterance: _Utterance, output: Output) -> None:
@@ -223,7 +251,11 @@ class TtsModel:
                 self._writing.pop(sequence, None)
                 inputs = [pb.Tensor(wire.TEXT, np.array([[b""]], object))]
                 end = pb.InferenceRequest(
-                    model_name=self._name, requested_output_names=[], inputs=inputs, correlation_id=sequence, flags=_END
+                    model_name=self._name,
+                    requested_output_names=[],
+                    inputs=inputs,
+                    correlation_id=sequence,
+                    flags=_END,
                 )
                 list(end.exec(decoupled=True))
 
@@ -247,4 +279,6 @@ def _fragment(request: Any, utterance: _Utterance) -> tuple[str, bool, bool]:
     try:
         return utterance.decoder.decode(data, end), bool(control), end
     except UnicodeDecodeError as error:
-        raise InvalidError(f"TEXT is not valid UTF-8: {error.reason} at byte {error.start} of a fragment") from None
+        raise InvalidError(
+            f"TEXT is not valid UTF-8: {error.reason} at byte {error.start} of a fragment"
+        ) from None

@@ -28,15 +28,21 @@ class VoicesModel:
 
     def _answer(self, request: Any) -> Any:
         try:
-            action, name, transcript = (_text(request, key) for key in (wire.ACTION, wire.NAME, wire.TRANSCRIPT))
+            action, name, transcript = (
+                _text(request, key) for key in (wire.ACTION, wire.NAME, wire.TRANSCRIPT)
+            )
             if action == wire.ADD:
-                from tritone_backend.voices.cloning import add_voice  # most servers never need its libraries
+                from tritone_backend.voices.cloning import (
+                    add_voice,  # most servers never need its libraries
+                )
 
                 add_voice(self._voices, name, read_input(request, wire.CLIP), transcript)
             elif action == wire.REMOVE:
                 self._voices.remove(name)
             elif action != wire.LIST:
-                raise InvalidError(f"ACTION must be list, add or remove, not {reprlib.repr(action)}")
+                raise InvalidError(
+                    f"ACTION must be list, add or remove, not {reprlib.repr(action)}"
+                )
             listing = json.dumps([asdict(voice) for voice in self._voices.listing()]).encode()
             return pb.InferenceResponse([pb.Tensor(wire.VOICES, np.array([listing], object))])
         except Exception as error:

@@ -18,17 +18,27 @@ _CODERS_PADDING_S = 0.2  # lossy formats add some at each end
 
 def read_clip(file: BinaryIO, name: str, rate: int) -> Wave:
     """Mono samples at `rate`. Errors call the clip `name`."""
-    parts, resampler, seconds = [np.zeros(0, np.float32)], av.AudioResampler("fltp", rate=rate, threads=1), 0.0
+    parts, resampler, seconds = (
+        [np.zeros(0, np.float32)],
+        av.AudioResampler("fltp", rate=rate, threads=1),
+        0.0,
+    )
     try:
         # Given a file and not a name, and no protocol to open others with, a playlist leads nowhere.
         with av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
             for frame in container.decode(audio=0):
-                if (seconds := seconds + frame.samples / frame.sample_rate) > MOST_S + _CODERS_PADDING_S:
-                    raise InvalidError(f"{name} is longer than the limit of {MOST_S} s: cut it to about 10 s of speech")
+                if (
+                    seconds := seconds + frame.samples / frame.sample_rate
+                ) > MOST_S + _CODERS_PADDING_S:
+                    raise InvalidError(
+                        f"{name} is longer than the limit of {MOST_S} s: cut it to about 10 s of speech"
+                    )
                 parts += [part.to_ndarray().mean(0) for part in resampler.resample(frame)]
         parts += [part.to_ndarray().mean(0) for part in resampler.resample(None)]
     except (av.FFmpegError, IndexError, ValueError, ZeroDivisionError) as error:
-        raise InvalidError(f"{name} is not audio that can be read: give WAV, FLAC, MP3, Ogg or M4A") from error
+        raise InvalidError(
+            f"{name} is not audio that can be read: give WAV, FLAC, MP3, Ogg or M4A"
+        ) from error
     samples = np.concatenate(parts)[: MOST_S * rate]
     if len(samples) < LEAST_S * rate:
         raise InvalidError(f"{name} is shorter than {LEAST_S} s: give about 10 s of speech")

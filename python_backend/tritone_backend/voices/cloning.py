@@ -34,7 +34,9 @@ def add_voice(voices: Voices, name: str, clip: bytes, transcript: str | None = N
     bundle = voices.bundle
     check_cloning(bundle)
     if "weights_sha256" not in bundle.config:
-        raise InvalidError("this bundle does not record its weights: to store voices, build it again")
+        raise InvalidError(
+            "this bundle does not record its weights: to store voices, build it again"
+        )
     voices.check_new(name)
     if len(clip) > wire.MAX_CLIP_BYTES:
         raise InvalidError(wire.CLIP_TOO_LARGE)
@@ -61,14 +63,19 @@ def clone(bundle: Bundle, samples: Wave, transcript: str | None = None) -> Array
 
 
 def _encode(bundle: Bundle, samples: Wave) -> NDArray[Any]:
-    frames = np.pad(samples, (0, -len(samples) % bundle.frame_samples)).reshape(-1, 1, bundle.frame_samples)
+    frames = np.pad(samples, (0, -len(samples) % bundle.frame_samples)).reshape(
+        -1, 1, bundle.frame_samples
+    )
     outputs = _in_turn(OnnxStage(bundle, "encoder", 1), ({"audio": frame} for frame in frames))
     return np.concatenate([output["codes"] for output in outputs])
 
 
 def _in_turn(stage: OnnxStage, calls: Iterator[Arrays]) -> list[Arrays]:
     row = np.zeros(1, np.int64)
-    return [stage("step", {"rows": row, "fresh": row + (i == 0)} | arrays) for i, arrays in enumerate(calls)]
+    return [
+        stage("step", {"rows": row, "fresh": row + (i == 0)} | arrays)
+        for i, arrays in enumerate(calls)
+    ]
 
 
 def _for_pocket(bundle: Bundle, samples: Wave) -> Arrays:
@@ -81,31 +88,47 @@ def _for_pocket(bundle: Bundle, samples: Wave) -> Arrays:
     ids = np.array([pocket.VOICE_START] + [pocket.VOICE_FRAME] * (len(latents) - 1))
     stage = OnnxStage(bundle, "temporal", 1)
     pieces = (slice(i, i + PREFILL_CHUNK) for i in range(0, len(ids), PREFILL_CHUNK))
-    calls = ({"ids": ids[None, p], "latents": latents[None, p], "count": np.array([[len(ids[p])]])} for p in pieces)
+    calls = (
+        {"ids": ids[None, p], "latents": latents[None, p], "count": np.array([[len(ids[p])]])}
+        for p in pieces
+    )
     _in_turn(stage, calls)
     layers = range(len(stage.pool) // 2)
     return {
-        f"{kind}s": np.stack([stage.pool[f"{kind}{i}"][0, :, : len(ids)] for i in layers]) for kind in ("key", "value")
+        f"{kind}s": np.stack([stage.pool[f"{kind}{i}"][0, :, : len(ids)] for i in layers])
+        for kind in ("key", "value")
     }
 
 
 def _for_qwen(bundle: Bundle, samples: Wave, transcript: str | None) -> Arrays:
     tensors = {}
     if transcript := " ".join(SURROGATE.sub("", transcript or "").split()):
-        tensors["transcript"] = np.array(qwen.limited_tokens(qwen.tokenizer(bundle), "transcript", transcript))
-        tensors["codes"] = _encode(bundle, samples)[:, : bundle.config["talker_config"]["num_code_groups"]]
+        tensors["transcript"] = np.array(
+            qwen.limited_tokens(qwen.tokenizer(bundle), "transcript", transcript)
+        )
+        tensors["codes"] = _encode(bundle, samples)[
+            :, : bundle.config["talker_config"]["num_code_groups"]
+        ]
     mel = log_mel(samples, bundle.sample_rate)
-    return tensors | {"speaker": OnnxStage(bundle, "speaker", 1)("step", {"mel": mel[None]})["speaker"][0]}
+    return tensors | {
+        "speaker": OnnxStage(bundle, "speaker", 1)("step", {"mel": mel[None]})["speaker"][0]
+    }
 
 
 def log_mel(samples: Wave, rate: int) -> NDArray[np.float32]:
     """[T, bins] of magnitudes, through Slaney's triangles of equal area, which are evenly spaced below 1 kHz."""
     padded = np.pad(samples, (_WINDOW - _HOP) // 2, "reflect")
-    frames = np.lib.stride_tricks.sliding_window_view(padded, _WINDOW)[::_HOP] * np.hanning(_WINDOW + 1)[:-1]
+    frames = (
+        np.lib.stride_tricks.sliding_window_view(padded, _WINDOW)[::_HOP]
+        * np.hanning(_WINDOW + 1)[:-1]
+    )
     magnitudes = np.sqrt(np.abs(np.fft.rfft(frames)) ** 2 + 1e-9)
     step = np.log(6.4) / 27
     mels = np.linspace(0, 15 + np.log(rate / 2000) / step, _MEL_BINS + 2)
     edges = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp((mels - 15) * step))
     hertz = np.fft.rfftfreq(_WINDOW, 1 / rate)
-    filters = [np.interp(hertz, edges[i : i + 3], [0, 2 / (edges[i + 2] - edges[i]), 0]) for i in range(_MEL_BINS)]
+    filters = [
+        np.interp(hertz, edges[i : i + 3], [0, 2 / (edges[i + 2] - edges[i]), 0])
+        for i in range(_MEL_BINS)
+    ]
     return np.log(np.maximum(magnitudes @ np.array(filters).T, 1e-5)).astype(np.float32)

@@ -21,7 +21,9 @@ DEFAULT_VOICE = "default"  # a model's first, unless one has this name
 MAX_VOICES = 1000  # in a bundle, and stored for a model
 REMOVED = "the voice was removed while the stream was open"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
-_STORED_FILE = re.compile(re.escape(VOICE_FILE.format("NAME")).replace("NAME", f"({_NAME.pattern})"))
+_STORED_FILE = re.compile(
+    re.escape(VOICE_FILE.format("NAME")).replace("NAME", f"({_NAME.pattern})")
+)
 _STORED = 1 << 32  # keys from here on are of stored voices; those below are places in the bundle
 _NAMES_SHOWN, _LOCK_WAIT_S = 40, 30
 
@@ -87,10 +89,16 @@ class Store:
             raise _damaged(name, error) from None
         if notes.get("format") != str(FORMAT):
             found = reprlib.repr(notes.get("format"))
-            raise InvalidError(f"the voice {name} has format {found}; this Tritone reads {FORMAT}: upgrade it")
+            raise InvalidError(
+                f"the voice {name} has format {found}; this Tritone reads {FORMAT}: upgrade it"
+            )
         if notes.get("weights_sha256") != self._model:
-            raise InvalidError(f"the voice {name} was made for other weights: remove it, and add it again")
-        if "sha256" in notes and self._whole.get(name) != (key := self.key(name)):  # older files have none
+            raise InvalidError(
+                f"the voice {name} was made for other weights: remove it, and add it again"
+            )
+        if "sha256" in notes and self._whole.get(name) != (
+            key := self.key(name)
+        ):  # older files have none
             if _digest(load_file(path)) != notes["sha256"]:
                 raise _damaged(name, "its hash does not match")
             self._whole[name] = key
@@ -101,13 +109,22 @@ class Store:
         names = self.names()
         for taken in names:
             if taken.casefold() == name.casefold():
-                raise InvalidError(f"there is a voice named {taken} already: remove it first, or choose another name")
+                raise InvalidError(
+                    f"there is a voice named {taken} already: remove it first, or choose another name"
+                )
         if len(names) >= MAX_VOICES:
-            raise InvalidError(f"this model has the limit of {MAX_VOICES:,} stored voices: remove one first")
+            raise InvalidError(
+                f"this model has the limit of {MAX_VOICES:,} stored voices: remove one first"
+            )
 
     def add(self, name: str, tensors: Arrays, family: str) -> None:
         """The voice appears whole or not at all."""
-        notes = {"format": str(FORMAT), "family": family, "weights_sha256": self._model, "sha256": _digest(tensors)}
+        notes = {
+            "format": str(FORMAT),
+            "family": family,
+            "weights_sha256": self._model,
+            "sha256": _digest(tensors),
+        }
         content = save(tensors, notes)
         self.folder.mkdir(parents=True, exist_ok=True)
         partial = self.folder / "partial"
@@ -123,7 +140,9 @@ class Store:
                 finally:
                     partial.unlink(missing_ok=True)
         except Timeout:
-            raise BusyError(f"another process has been saving a voice for over {_LOCK_WAIT_S} s") from None
+            raise BusyError(
+                f"another process has been saving a voice for over {_LOCK_WAIT_S} s"
+            ) from None
 
 
 class Voices:
@@ -169,7 +188,9 @@ class Voices:
     def check_new(self, name: str) -> None:
         for own in self._own:
             if own.casefold() == name.casefold():
-                raise InvalidError(f"{own} is the name of one of the model's own voices: choose another")
+                raise InvalidError(
+                    f"{own} is the name of one of the model's own voices: choose another"
+                )
         self.store.check_room(name)
 
     def remove(self, name: str) -> None:
@@ -178,7 +199,9 @@ class Voices:
             self.store.path(name).unlink()
         except (FileNotFoundError, InvalidError) as error:
             if name in self._own:
-                raise InvalidError(f"{name} is one of the model's own voices, which cannot be removed") from None
+                raise InvalidError(
+                    f"{name} is one of the model's own voices, which cannot be removed"
+                ) from None
             raise error if isinstance(error, InvalidError) else self._unknown(name) from None
 
     def _unknown(self, name: str) -> InvalidError:
@@ -197,7 +220,9 @@ def _data_folder() -> Path:
 def _digest(tensors: Arrays) -> str:
     sha256 = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
-        sha256.update(f"{name} {tensor.dtype.name} {list(tensor.shape)}\n".encode() + tensor.tobytes())
+        sha256.update(
+            f"{name} {tensor.dtype.name} {list(tensor.shape)}\n".encode() + tensor.tobytes()
+        )
     return sha256.hexdigest()
 
 

@@ -39,21 +39,34 @@ from tritone_gateway.dialects import gradium, kyutai, nari, native, openai
 
 TEXT = "Please stay on the line."
 STORED_VOICE = "mine"
-TRANSCRIPTS = {"kyutai-0.75b": None, "pocket": None, "qwen-base": "Good morning."}  # of the bundles that clone
+TRANSCRIPTS = {
+    "kyutai-0.75b": None,
+    "pocket": None,
+    "qwen-base": "Good morning.",
+}  # of the bundles that clone
 PAGES = ["/", "/docs", "/openapi.json"]
 INSTRUCTION = "Speak slowly and warmly, as if to a child who cannot get to sleep."  # a prompt of several calls
 
 
 def utterance(voice, text=TEXT, seed=1, **options):
     """Leaves nothing to a default that a later release might change."""
-    explicit = {"voice": voice, "seed": seed, "temperature": 0.6, "language": "en", "normalize": False, "speed": 1}
+    explicit = {
+        "voice": voice,
+        "seed": seed,
+        "temperature": 0.6,
+        "language": "en",
+        "normalize": False,
+        "speed": 1,
+    }
     return {"text": text, "options": explicit | options}
 
 
 # With these texts and seeds, the made-up models make several frames and then end by themselves.
 UTTERANCES = {
     "dsm": [utterance("default")],
-    "kyutai-1.6b": [utterance("ada", "Please stay. <turn/> I will.", second_voice="bo", guidance=2.5)],
+    "kyutai-1.6b": [
+        utterance("ada", "Please stay. <turn/> I will.", second_voice="bo", guidance=2.5)
+    ],
     "kyutai-0.75b": [utterance("bo", guidance=3), utterance(STORED_VOICE, guidance=2)],
     "pocket": [utterance("alba"), utterance(STORED_VOICE, "Your table is ready.")],
     "qwen-custom": [
@@ -107,7 +120,9 @@ def write_recordings(files):
         for number, spoken in enumerate(utterances):
             recording = speech.record(bundle, stages, spoken)
             if bundle.family != "kyutai":  # which has no int8 to compare with them
-                recording["greedy_codes"] = speech.record_greedy(bundle, stages, spoken, recording)["codes"]
+                recording["greedy_codes"] = speech.record_greedy(bundle, stages, spoken, recording)[
+                    "codes"
+                ]
             recording["wave"] = recording["wave"].astype(np.float16)
             np.savez(files / "spoken" / f"{name}.{number}.npz", **recording)
 
@@ -116,12 +131,18 @@ def write_deliveries(files):
     pocket = files / "bundles" / "pocket"
     pushed = tritone("push", pocket, f"{files / 'pushed'}#pocket")
     pushed.check_returncode()
-    built = tritone("build", pocket, "--repository", files / "repository", "--prefix=old", "--slots=2")
+    built = tritone(
+        "build", pocket, "--repository", files / "repository", "--prefix=old", "--slots=2"
+    )
     built.check_returncode()
 
 
 def describe_interface(bundle_folder):
-    routes = [route for dialect in (openai, native, gradium, kyutai, nari) for route in dialect.router.routes]
+    routes = [
+        route
+        for dialect in (openai, native, gradium, kyutai, nari)
+        for route in dialect.router.routes
+    ]
     with serving("--model", bundle_folder, "--slots=1", "--device=cpu") as running:
         return {
             "commands": interface.commands(),
@@ -153,7 +174,9 @@ def write_json(content, path):
 
 
 def main():
-    commit = subprocess.check_output(["git", "rev-parse", "--short=7", "HEAD"], cwd=ROOT, text=True).strip()
+    commit = subprocess.check_output(
+        ["git", "rev-parse", "--short=7", "HEAD"], cwd=ROOT, text=True
+    ).strip()
     release = Path(__file__).with_name(commit)
     release.mkdir()
     with tempfile.TemporaryDirectory() as temporary:

@@ -35,8 +35,15 @@ def write_all(folder):
     }
     write_dsm(folder / "dsm")
     with reference_packages.process() as maker:
-        maker.submit(random_checkpoints.write_pocket, folder / "pocket", "english", reference_runs.TINY_POCKET).result()
-        maker.submit(reference_runs.write_tiny_qwen, folder / "qwen-custom", "custom_voice").result()
+        maker.submit(
+            random_checkpoints.write_pocket,
+            folder / "pocket",
+            "english",
+            reference_runs.TINY_POCKET,
+        ).result()
+        maker.submit(
+            reference_runs.write_tiny_qwen, folder / "qwen-custom", "custom_voice"
+        ).result()
         maker.submit(reference_runs.write_tiny_qwen, folder / "qwen-base", "base").result()
     for path in folder.rglob("*.safetensors"):
         tensors = {name: compressible(name, tensor) for name, tensor in load_file(path).items()}
@@ -51,7 +58,9 @@ def write_dsm(folder):
     shapes = {name: table.shape for name, table in tables.items()}
     codec = network("codec", Checkpoint.open(folder).config, shapes)
     torch.manual_seed(0)
-    convolutions = {name: random_convolution(name, like.shape) for name, like in codec.state_dict().items()}
+    convolutions = {
+        name: random_convolution(name, like.shape) for name, like in codec.state_dict().items()
+    }
     save_file(convolutions | tables, folder / "codebook.safetensors")
 
 

@@ -33,7 +33,9 @@ def commands():
 def _root_parser():
     """Stops the installed command as it starts to parse, so that it does not matter which module has the parser."""
     (script,) = importlib.metadata.entry_points(group="console_scripts", name="tritone")
-    stop = mock.patch.object(argparse.ArgumentParser, "parse_known_args", autospec=True, side_effect=SystemExit)
+    stop = mock.patch.object(
+        argparse.ArgumentParser, "parse_known_args", autospec=True, side_effect=SystemExit
+    )
     with stop as parse:
         try:
             script.load()()
@@ -162,8 +164,12 @@ def tensors(running):
             for side in ("input", "output"):
                 for tensor in config[side]:
                     shape = ", ".join(tensor["dims"])
-                    facts.append(f"{model} has the {side} {tensor['name']}: {tensor['data_type']} [{shape}]")
-            required = sorted(tensor["name"] for tensor in config["input"] if not tensor.get("optional"))
+                    facts.append(
+                        f"{model} has the {side} {tensor['name']}: {tensor['data_type']} [{shape}]"
+                    )
+            required = sorted(
+                tensor["name"] for tensor in config["input"] if not tensor.get("optional")
+            )
             facts.append(f"{model} needs only the inputs {required}")
     return facts
 
@@ -182,7 +188,9 @@ def metrics(running):
 
 
 def get(running, path):
-    return httpx.get(running.url + path, headers={"authorization": f"Bearer {KEY}"}, trust_env=False)
+    return httpx.get(
+        running.url + path, headers={"authorization": f"Bearer {KEY}"}, trust_env=False
+    )
 
 
 def routes(running):

@@ -4,9 +4,14 @@ import numpy as np
 
 from helpers.rig import Rig
 
-STRIDE = 11  # one sample in this many is kept. It divides no frame, so every place in a frame is seen
+STRIDE = (
+    11  # one sample in this many is kept. It divides no frame, so every place in a frame is seen
+)
 END_SAMPLES = 4000
-DECISIONS = "codes", "ending"  # the outputs of a step that decide what a model is fed next, and when it stops
+DECISIONS = (
+    "codes",
+    "ending",
+)  # the outputs of a step that decide what a model is fed next, and when it stops
 
 
 def record(bundle, stages, utterance, teacher=None):

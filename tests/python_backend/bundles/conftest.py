@@ -47,11 +47,17 @@ def web(root):
         def do_GET(self):
             path = root / self.path.strip("/?")
             whole = path.read_bytes() if path.is_file() else b""
-            asked = server.ranges and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
-            start, end = (int(asked[1]), min(int(asked[2]) + 1, len(whole))) if asked else (0, len(whole))
+            asked = server.ranges and re.fullmatch(
+                r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")
+            )
+            start, end = (
+                (int(asked[1]), min(int(asked[2]) + 1, len(whole))) if asked else (0, len(whole))
+            )
             if path.parent.name == "files":
                 server.asked.append((path.name, start, end))
-            status, body = server.fault(path, start, 206 if asked else 200 if path.is_file() else 404, whole[start:end])
+            status, body = server.fault(
+                path, start, 206 if asked else 200 if path.is_file() else 404, whole[start:end]
+            )
             with suppress(OSError):
                 self.send_response(status)
                 self.send_header("Content-Length", end - start if status < 400 else 0)
@@ -71,5 +77,7 @@ def web(root):
 def warnings(monkeypatch):
     lines, handler = [], logging.Handler()
     handler.emit = lambda record: lines.append(record.getMessage())
-    monkeypatch.setattr(logging.getLogger("tritone_backend.bundles.delivery"), "handlers", [handler])
+    monkeypatch.setattr(
+        logging.getLogger("tritone_backend.bundles.delivery"), "handlers", [handler]
+    )
     return lines

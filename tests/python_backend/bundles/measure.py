@@ -35,17 +35,29 @@ RUNS = 5
 
 
 def herd(scratch, bundle, meter):
-    push(other := random_bundle(scratch / "other", SIZES, (4, 5, 3)), Location.parse(f"{URL}#other"))
+    push(
+        other := random_bundle(scratch / "other", SIZES, (4, 5, 3)), Location.parse(f"{URL}#other")
+    )
     shutil.rmtree(other.folder)
     with nginx(scratch / "nginx", meter.url) as cluster:
         meter.sent, started = 0, time.monotonic()
-        pulls = [start_pull(URL, scratch / f"node{i % 10}", TRITONE_CLUSTER_CACHE=cluster) for i in range(50)]
+        pulls = [
+            start_pull(URL, scratch / f"node{i % 10}", TRITONE_CLUSTER_CACHE=cluster)
+            for i in range(50)
+        ]
         folders = set(map(finish, pulls))
-        print(f"50 pulls: {time.monotonic() - started:.0f} s; the origin sent {meter.sent / sum(SIZES):.4f}x")
+        print(
+            f"50 pulls: {time.monotonic() - started:.0f} s; the origin sent {meter.sent / sum(SIZES):.4f}x"
+        )
     assert [Bundle.open(folder).verify().sha256 for folder in folders] == [bundle.sha256] * 10
     meter.sent = 0
-    assert Bundle.open(finish(start_pull(f"{URL}#other", scratch / "node0"))).verify().sha256 == other.sha256
-    print(f"a second model, in which {sum(SIZES[:2]) / 1e6:.0f} MB differ: the origin sent {meter.sent / 1e6:.1f} MB")
+    assert (
+        Bundle.open(finish(start_pull(f"{URL}#other", scratch / "node0"))).verify().sha256
+        == other.sha256
+    )
+    print(
+        f"a second model, in which {sum(SIZES[:2]) / 1e6:.0f} MB differ: the origin sent {meter.sent / 1e6:.1f} MB"
+    )
 
 
 def speed(scratch, bundle, meter):
@@ -69,7 +81,10 @@ def speed(scratch, bundle, meter):
             "the origin": (empty, pull),
             "the cluster cache": (empty, lambda: pull(TRITONE_CLUSTER_CACHE=cluster)),
             "the node cache": (list, pull),
-            "the node cache, hashed again": (lambda: next(node.rglob("stamps.json")).unlink(), pull),
+            "the node cache, hashed again": (
+                lambda: next(node.rglob("stamps.json")).unlink(),
+                pull,
+            ),
         }
         times = {way: [] for way in ways}
         for _ in range(RUNS):  # in turns, so that a busy moment of the machine falls on all
@@ -87,8 +102,13 @@ def speed(scratch, bundle, meter):
 def faults(scratch, bundle, meter):
     def report(what, process):
         out, err = process.communicate()
-        right = not process.returncode and Bundle.open(Path(out.strip())).verify().sha256 == bundle.sha256
-        print(f"{what}: {'the right bundle' if right else err.strip()}; the origin sent {meter.sent / sum(SIZES):.2f}x")
+        right = (
+            not process.returncode
+            and Bundle.open(Path(out.strip())).verify().sha256 == bundle.sha256
+        )
+        print(
+            f"{what}: {'the right bundle' if right else err.strip()}; the origin sent {meter.sent / sum(SIZES):.2f}x"
+        )
         shutil.rmtree(node)
         meter.sent = 0
 
@@ -104,7 +124,10 @@ def faults(scratch, bundle, meter):
     report("a connection cut after every 50 MB", start_pull(URL, node))
     meter.cut_every_bytes = None
 
-    path, weights = FILE.format(bundle.files["depth.step.weights"]), bundle.folder / "depth.step.weights"
+    path, weights = (
+        FILE.format(bundle.files["depth.step.weights"]),
+        bundle.folder / "depth.step.weights",
+    )
     (damaged := bytearray(weights.read_bytes()))[len(damaged) // 2] ^= 1
     Origin(URL, writes=True).put(path, bytes(damaged))
     report("one bit flipped at the origin", start_pull(URL, node))
@@ -113,7 +136,11 @@ def faults(scratch, bundle, meter):
 
 def main():
     parts = {part.__name__: part for part in (speed, herd, faults)}
-    for name in [name for name in os.environ if name.startswith(("AWS_", "TRITONE_")) or "_proxy" in name.lower()]:
+    for name in [
+        name
+        for name in os.environ
+        if name.startswith(("AWS_", "TRITONE_")) or "_proxy" in name.lower()
+    ]:
         del os.environ[name]
     with ExitStack() as stack:
         top = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tritone-")))

@@ -22,7 +22,11 @@ from helpers.support import ROOT, TRITONE, free_ports
 from tritone_backend.bundles.manifest import STAGES, Bundle, digest
 
 CONF = ROOT / "deploy/helm/tritone/files/cache.conf"
-KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret", "AWS_REGION": "us-east-1"}
+KEYS = {
+    "AWS_ACCESS_KEY_ID": "test",
+    "AWS_SECRET_ACCESS_KEY": "test-secret",
+    "AWS_REGION": "us-east-1",
+}
 BUCKET = "models"
 
 
@@ -33,10 +37,14 @@ def random_bundle(folder, sizes, seeds=(1, 2, 3)):
         (folder / f"{stage}.step.onnx").write_text(stage)
         with (folder / f"{stage}.step.weights").open("wb") as file:
             source = random.Random(seed)
-            file.writelines(source.randbytes(min(size - start, 1 << 24)) for start in range(0, size, 1 << 24))
+            file.writelines(
+                source.randbytes(min(size - start, 1 << 24)) for start in range(0, size, 1 << 24)
+            )
     stages = {stage: {"step": f"{stage}.step.onnx"} for stage in STAGES}
     files = {path.name: digest(path) for path in sorted(folder.iterdir())}
-    (bundle := Bundle(folder, "dsm", 24_000, 1920, 0, ["default"], stages, {}, files)).write_manifest()
+    (
+        bundle := Bundle(folder, "dsm", 24_000, 1920, 0, ["default"], stages, {}, files)
+    ).write_manifest()
     return bundle
 
 
@@ -68,7 +76,9 @@ def serving(server):
 @contextmanager
 def _running(command, log, ready):
     with log.open("ab") as file:
-        process = subprocess.Popen(command, stdout=file, stderr=file, cwd=log.parent, start_new_session=True)
+        process = subprocess.Popen(
+            command, stdout=file, stderr=file, cwd=log.parent, start_new_session=True
+        )
     try:
         deadline = time.monotonic() + 90
         while True:
@@ -88,19 +98,42 @@ def _running(command, log, ready):
 def seaweed(folder):
     """The port of an S3 server with one private bucket."""
     (folder / "data").mkdir(parents=True)
-    credentials = [{"accessKey": KEYS["AWS_ACCESS_KEY_ID"], "secretKey": KEYS["AWS_SECRET_ACCESS_KEY"]}]
-    identity = {"name": "test", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
+    credentials = [
+        {"accessKey": KEYS["AWS_ACCESS_KEY_ID"], "secretKey": KEYS["AWS_SECRET_ACCESS_KEY"]}
+    ]
+    identity = {
+        "name": "test",
+        "credentials": credentials,
+        "actions": ["Admin", "Read", "Write", "List"],
+    }
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    names = [
+        f"{part}.port{kind}"
+        for part in ("s3", "master", "volume", "filer")
+        for kind in ("", ".grpc")
+    ]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
-    command = [shutil.which("weed"), "server", "-s3", "-s3.config=s3.json", "-dir=data", "-master.telemetry=false"]
+    command = [
+        shutil.which("weed"),
+        "server",
+        "-s3",
+        "-s3.config=s3.json",
+        "-dir=data",
+        "-master.telemetry=false",
+    ]
     command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.port.iceberg=0", "-volume.max=100"]
-    command += ["-master.volumeSizeLimitMB=1000", "-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]
+    command += [
+        "-master.volumeSizeLimitMB=1000",
+        "-s3.localSocket=s3.sock",
+        "-filer.localSocket=filer.sock",
+    ]
     command += [f"-{name}={port}" for name, port in ports.items()]
     options = {"client_options": {"allow_http": True}, "retry_config": {"max_retries": 0}}
     keys = {name.lower(): value for name, value in KEYS.items()}
     store = S3Store(BUCKET, endpoint=f"http://127.0.0.1:{ports['s3.port']}", **keys, **options)
-    with _running(command, folder / "log", lambda: obstore.put(store, "ready", b"1")):  # which makes the bucket
+    with _running(
+        command, folder / "log", lambda: obstore.put(store, "ready", b"1")
+    ):  # which makes the bucket
         yield ports["s3.port"]
 
 
@@ -111,13 +144,23 @@ def nginx(folder, origin):
     (port,) = free_ports(1)
     variables = {"CACHE_ORIGIN": origin, "CACHE_SIZE": "5g", "NGINX_LOCAL_RESOLVERS": "127.0.0.1"}
     site = re.sub(r"\$\{(\w+)\}", lambda found: variables[found[1]], CONF.read_text())
-    site = site.replace("listen 8080", f"listen 127.0.0.1:{port}").replace("/var/cache/tritone", f"{folder}/cache")
-    temporary = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    site = site.replace("listen 8080", f"listen 127.0.0.1:{port}").replace(
+        "/var/cache/tritone", f"{folder}/cache"
+    )
+    temporary = "".join(
+        f"{kind}_temp_path {folder};"
+        for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
     user = "user root;" * (os.getuid() == 0)
     main = f"{user} daemon off; pid {folder}/pid; worker_processes 2; events {{ worker_connections 1024; }}"
     (folder / "nginx.conf").write_text(f"{main} http {{ {temporary}\n{site} }}")
-    command, url = [shutil.which("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"], f"http://127.0.0.1:{port}"
-    with _running(command, folder / "log", lambda: urllib.request.urlopen(f"{url}/healthz", timeout=5).close()):
+    command, url = (
+        [shutil.which("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"],
+        f"http://127.0.0.1:{port}",
+    )
+    with _running(
+        command, folder / "log", lambda: urllib.request.urlopen(f"{url}/healthz", timeout=5).close()
+    ):
         yield url
 
 
@@ -147,7 +190,9 @@ class Meter(socketserver.ThreadingTCPServer):
                     self.sent += count
                     if self.cut_every_bytes and self.sent % self.cut_every_bytes < count:
                         return
-                if self.bytes_a_second:  # a late wake-up is made good, but idle time is not saved up
+                if (
+                    self.bytes_a_second
+                ):  # a late wake-up is made good, but idle time is not saved up
                     due = max(due, time.monotonic() - 0.02) + count / self.bytes_a_second
                     time.sleep(max(due - time.monotonic(), 0))
                 client.sendall(buffer[:count])

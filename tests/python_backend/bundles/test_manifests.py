@@ -11,15 +11,39 @@ from hypothesis import strategies as st
 
 from tritone_backend.bundles.delivery.layout import decode_bundle, decode_engines
 from tritone_backend.bundles.delivery.pull import pull
-from tritone_backend.bundles.manifest import MAX_FILES, MAX_MANIFEST_BYTES, STAGES, Bundle, BundleError
+from tritone_backend.bundles.manifest import (
+    MAX_FILES,
+    MAX_MANIFEST_BYTES,
+    STAGES,
+    Bundle,
+    BundleError,
+)
 
 HASH = "ab" * 32
 STEPS = {stage: {"step": "g.onnx"} for stage in STAGES}
-BUNDLE = Bundle(Path(), "dsm", 24_000, 1920, 0, ["default"], STEPS, {"tokenizer_name": "t"}, {"g.onnx": HASH})
+BUNDLE = Bundle(
+    Path(), "dsm", 24_000, 1920, 0, ["default"], STEPS, {"tokenizer_name": "t"}, {"g.onnx": HASH}
+)
 SAVED = BUNDLE.manifest
 PUSHED = {"format": 1, "sha256": BUNDLE.sha256, "bundle": SAVED, "sizes": {"g.onnx": 1}}
 ENGINES = {"format": 1, "engines": {"e": HASH}, "sizes": {"e": 1}}
-PATHS = ["../x", "/x", "a/b", "a\\b", "C:x", "..", ".", "", "x\n", "x\0", "x.", "NUL", "con.txt", "x" * 300, "\ud800"]
+PATHS = [
+    "../x",
+    "/x",
+    "a/b",
+    "a\\b",
+    "C:x",
+    "..",
+    ".",
+    "",
+    "x\n",
+    "x\0",
+    "x.",
+    "NUL",
+    "con.txt",
+    "x" * 300,
+    "\ud800",
+]
 
 words = st.sampled_from([*PATHS, HASH, "manifest.json", "step", *SAVED]) | st.text(max_size=5)
 values = st.recursive(
@@ -37,7 +61,11 @@ def mutated(draw, document):
     while isinstance(holder[key], dict) and draw(st.integers(0, 4)):
         holder, key = holder[key], draw(st.sampled_from(sorted(holder[key])))
     old = holder.pop(key)
-    holder |= draw(st.one_of(st.just({}), words.map(lambda word: {word: old}), values.map(lambda new: {key: new})))
+    holder |= draw(
+        st.one_of(
+            st.just({}), words.map(lambda word: {word: old}), values.map(lambda new: {key: new})
+        )
+    )
     content = json.dumps(top.get("", document)).encode()
     noise, at = draw(st.just(b"") | st.binary(max_size=3)), draw(st.integers(0, len(content)))
     return content[:at] + noise + content[at + len(noise) :]
@@ -49,7 +77,10 @@ def opened(content, folder):
 
 
 def stay_inside(names):
-    return all((Path("/a/b") / name).resolve().parent == Path("/a/b") and "\\" not in name for name in names)
+    return all(
+        (Path("/a/b") / name).resolve().parent == Path("/a/b") and "\\" not in name
+        for name in names
+    )
 
 
 @settings(max_examples=300, suppress_health_check=list(HealthCheck))
@@ -61,12 +92,18 @@ def test_any_manifest_is_read_or_refused(tmp_path, saved, pushed, listed):
         except BundleError:
             continue
         assert stay_inside([*bundle.files, *(bundle.stages[stage]["step"] for stage in STAGES)])
-        assert bundle.frame_s > 0 and bundle.frames_a_call > 0 and all(type(name) is str for name in bundle.voices)
+        assert (
+            bundle.frame_s > 0
+            and bundle.frames_a_call > 0
+            and all(type(name) is str for name in bundle.voices)
+        )
         assert opened(json.dumps(bundle.manifest).encode(), tmp_path).sha256 == bundle.sha256
     with suppress(BundleError):
         assert decode_bundle(pushed, "it")[0] == BUNDLE
     with suppress(BundleError):
-        assert stay_inside(files := decode_engines(listed, "it")) and all(file.size >= 0 for file in files.values())
+        assert stay_inside(files := decode_engines(listed, "it")) and all(
+            file.size >= 0 for file in files.values()
+        )
 
 
 @pytest.mark.parametrize(
@@ -106,7 +143,10 @@ def test_a_malformed_bundle_is_refused_by_both_readers(tmp_path, change, cause):
         ("<html>Sign in</html>", "cannot read"),
         ("[]", "must be a JSON object"),
         ('{"format": 2}', "has format 2"),
-        (json.dumps(PUSHED).replace("24000", "44000"), "is damaged: its sha256 is not that of its bundle"),
+        (
+            json.dumps(PUSHED).replace("24000", "44000"),
+            "is damaged: its sha256 is not that of its bundle",
+        ),
         (json.dumps(PUSHED | {"sizes": {}}), "the size of g.onnx must be"),
         (json.dumps(PUSHED | {"sizes": {"g.onnx": 10**12 + 1}}), "the size of g.onnx must be"),
         (json.dumps(PUSHED | {"bundle": SAVED | {"files": {}}}), "graph must be one of the files"),

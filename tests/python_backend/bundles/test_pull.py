@@ -96,7 +96,10 @@ def test_ranges_are_read_side_by_side_and_only_once(original, web):
 
 
 def test_a_second_model_fetches_only_what_differs(original, root, web, tmp_path):
-    push(other := random_bundle(tmp_path / "other", (5, 0, 1_000_000)), Location.parse(f"{root}#other"))
+    push(
+        other := random_bundle(tmp_path / "other", (5, 0, 1_000_000)),
+        Location.parse(f"{root}#other"),
+    )
     pull(web.url)
     web.asked.clear()
     assert pull(f"{web.url}#other").verify().sha256 == other.sha256
@@ -158,14 +161,20 @@ def test_an_origin_that_always_fails_is_given_up_on(web):
 
 @pytest.mark.parametrize(
     ("damage", "cause"),
-    [(flip, "is damaged: its SHA"), (lambda path: path.write_bytes(b"short"), "has 5 bytes"), (None, "there is no")],
+    [
+        (flip, "is damaged: its SHA"),
+        (lambda path: path.write_bytes(b"short"), "has 5 bytes"),
+        (None, "there is no"),
+    ],
 )
 def test_a_damaged_file_at_the_origin_is_named(original, root, damage, cause):
     path = root / "files" / original.files[WEIGHTS]
     damage(path) if damage else path.unlink()
     with pytest.raises(BundleError, match=cause) as raised:
         pull(str(root))
-    assert str(path) in str(raised.value) and not list(node.entry(original.sha256).rglob("manifest.json"))
+    assert str(path) in str(raised.value) and not list(
+        node.entry(original.sha256).rglob("manifest.json")
+    )
     path.unlink(missing_ok=True)
     push(original, Location.parse(str(root)))
     pull(str(root)).verify()
@@ -190,13 +199,20 @@ def test_a_file_that_is_damaged_on_the_node_is_named_and_fetched_again(original,
 def test_unchanged_files_are_hashed_once_a_boot(original, root, monkeypatch):
     digest, hashed = node.digest, []
     monkeypatch.setattr(node, "digest", lambda path: hashed.append(path.name) or digest(path))
-    for boot, expected in (("one", []), ("one", []), ("two", sorted(original.files)), ("two", sorted(original.files))):
+    for boot, expected in (
+        ("one", []),
+        ("one", []),
+        ("two", sorted(original.files)),
+        ("two", sorted(original.files)),
+    ):
         monkeypatch.setattr(node, "_boot", lambda boot=boot: boot)
         pull(str(root))
         assert sorted(hashed) == expected
 
 
-def test_without_the_origin_the_last_bundle_is_served_but_not_against_its_word(original, web, warnings):
+def test_without_the_origin_the_last_bundle_is_served_but_not_against_its_word(
+    original, web, warnings
+):
     pull(web.url)
     for status, cause in ((404, "there is no"), (403, "was refused")):
         web.fault = lambda *_, status=status: (status, b"")
@@ -212,13 +228,18 @@ def test_without_the_origin_the_last_bundle_is_served_but_not_against_its_word(o
 
 
 @pytest.mark.parametrize("trouble", ["down", "bad bytes", "errors", "no scheme"])
-def test_a_pull_goes_round_a_cluster_cache_that_fails(original, web, monkeypatch, warnings, trouble):
+def test_a_pull_goes_round_a_cluster_cache_that_fails(
+    original, web, monkeypatch, warnings, trouble
+):
     def lie(path, _start, status, body):
         if warnings or path.name != original.files[WEIGHTS]:
             return status, body
         return (status, body[::-1]) if trouble == "bad bytes" else (502, b"")
 
-    addresses = {"down": f"http://127.0.0.1:{free_ports(1)[0]}", "no scheme": web.url.removeprefix("http://")}
+    addresses = {
+        "down": f"http://127.0.0.1:{free_ports(1)[0]}",
+        "no scheme": web.url.removeprefix("http://"),
+    }
     monkeypatch.setenv("TRITONE_CLUSTER_CACHE", addresses.get(trouble, web.url))
     web.fault = lie
     assert pull(web.url).verify().sha256 == original.sha256
@@ -227,12 +248,17 @@ def test_a_pull_goes_round_a_cluster_cache_that_fails(original, web, monkeypatch
 
 def test_the_least_recently_used_is_evicted_but_never_one_in_use(tmp_path, here, monkeypatch):
     def pulled(name):
-        subprocess.run([sys.executable, "-c", take, f"{root}#{name}"], input=b"\n", check=True, capture_output=True)
-        return "".join(name for name, bundle in bundles.items() if node.entry(bundle.sha256).exists())
+        subprocess.run(
+            [sys.executable, "-c", take, f"{root}#{name}"],
+            input=b"\n",
+            check=True,
+            capture_output=True,
+        )
+        return "".join(
+            name for name, bundle in bundles.items() if node.entry(bundle.sha256).exists()
+        )
 
-    take = (
-        "import sys; from tritone_backend.bundles.delivery.pull import pull; print(pull(sys.argv[1]).folder); input()"
-    )
+    take = "import sys; from tritone_backend.bundles.delivery.pull import pull; print(pull(sys.argv[1]).folder); input()"
     root, bundles = tmp_path / "root", {}
     for seed, name in enumerate("abcd"):  # each has 1 MB of its own, and all share 2 MB
         bundles[name] = random_bundle(tmp_path / name, (10**6, 0, 2 * 10**6), (10 + seed, 0, 0))
@@ -263,9 +289,16 @@ def test_a_limit_that_is_no_number_is_named(root, monkeypatch):
 
 def test_a_full_disk_is_named_and_the_next_pull_goes_on(original, web):
     full = tritone(
-        "pull", web.url, text=True, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, [10**7] * 2)
+        "pull",
+        web.url,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, [10**7] * 2),
     )
-    assert full.returncode == 1 and full.stderr.startswith("tritone: the disk is full") and WEIGHTS in full.stderr
+    assert (
+        full.returncode == 1
+        and full.stderr.startswith("tritone: the disk is full")
+        and WEIGHTS in full.stderr
+    )
     web.asked.clear()
     pull(web.url).verify()
     assert min(start for _, start, _ in web.asked) == 10**7
@@ -274,7 +307,9 @@ def test_a_full_disk_is_named_and_the_next_pull_goes_on(original, web):
 def test_a_bundle_that_can_never_fit_evicts_nothing(original, root, here):
     kept = finish(start_pull(str(root), here))
     huge = replace(original, files=original.files | {WEIGHTS: "0" * 64})
-    files = {name: File(sha256, 10**12 if name == WEIGHTS else 0) for name, sha256 in huge.files.items()}
+    files = {
+        name: File(sha256, 10**12 if name == WEIGHTS else 0) for name, sha256 in huge.files.items()
+    }
     (root / "names" / "huge.json").write_bytes(encode(files, huge))
     if shutil.disk_usage(here).free > 9e11:
         pytest.skip("this disk has room for the largest file")
@@ -284,12 +319,19 @@ def test_a_bundle_that_can_never_fit_evicts_nothing(original, root, here):
 
 
 @needs_nginx
-def test_replicas_on_several_nodes_cost_the_origin_one_download(original, meter, tmp_path, monkeypatch):
+def test_replicas_on_several_nodes_cost_the_origin_one_download(
+    original, meter, tmp_path, monkeypatch
+):
     push(original, Location.parse(URL))
-    push(other := random_bundle(tmp_path / "other", (2_000_000, 0, 1_000_000)), Location.parse(f"{URL}#other"))
+    push(
+        other := random_bundle(tmp_path / "other", (2_000_000, 0, 1_000_000)),
+        Location.parse(f"{URL}#other"),
+    )
     with nginx(tmp_path / "nginx", meter.url) as cluster:
         monkeypatch.setenv("TRITONE_CLUSTER_CACHE", cluster)
-        assert ask(cluster, f"/{BUCKET}/speech/files/{original.files['codec.step.weights']}")[0] == 403
+        assert (
+            ask(cluster, f"/{BUCKET}/speech/files/{original.files['codec.step.weights']}")[0] == 403
+        )
         meter.sent, meter.bytes_a_second = 0, 8e6  # slow enough that the misses overlap
         pulls = [start_pull(URL, tmp_path / f"node{i % 3}") for i in range(6)]
         folders = set(map(finish, pulls))

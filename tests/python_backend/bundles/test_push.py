@@ -28,13 +28,21 @@ def add_engine(bundle, gpu, key):
 
 
 def engines_here(bundle):
-    return sorted(read_checked(path).decode() for paths in engines.cached(bundle).values() for path in paths.values())
+    return sorted(
+        read_checked(path).decode()
+        for paths in engines.cached(bundle).values()
+        for path in paths.values()
+    )
 
 
 def test_the_built_in_voice_speaks_the_same_after_a_push_and_a_pull(bundle, tmp_path):
     pushed = tritone("push", bundle.folder, tmp_path / "my models", text=True)
     assert (pushed.stdout, pushed.stderr) == (f"{tmp_path}/my models@{bundle.sha256}\n", "")
-    for url in (str(tmp_path / "my models"), pushed.stdout.strip(), (tmp_path / "my models").as_uri()):
+    for url in (
+        str(tmp_path / "my models"),
+        pushed.stdout.strip(),
+        (tmp_path / "my models").as_uri(),
+    ):
         assert (pulled := build(url)).sha256 == bundle.sha256 and pulled.folder != bundle.folder
     assert same_speech(Rig(pulled).say(SENTENCE).speech, Rig(bundle).say(SENTENCE).speech)
 
@@ -45,9 +53,16 @@ def test_format_1_keeps_its_names(tmp_path):
     engine = add_engine(bundle, "NVIDIA H100 80GB HBM3", "key")
     push(bundle, Location.parse(str(root)))
     sha256 = "535cc569567405436f05df752cf881604030d8f810a6772e967906f984482a9c"
-    manifests = ["names/default.json", f"bundles/{sha256}.json", f"engines/{sha256}/nvidia-h100-80gb-hbm3.json"]
+    manifests = [
+        "names/default.json",
+        f"bundles/{sha256}.json",
+        f"engines/{sha256}/nvidia-h100-80gb-hbm3.json",
+    ]
     files = [f"files/{file}" for file in (*bundle.files.values(), digest(engine))]
-    assert {path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file()} == {*manifests, *files}
+    assert {path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file()} == {
+        *manifests,
+        *files,
+    }
     named, pinned, listed = (json.loads((root / name).read_bytes()) for name in manifests)
     sizes = {name: (bundle.folder / name).stat().st_size for name in bundle.files}
     manifest = json.loads((bundle.folder / "manifest.json").read_bytes())
@@ -58,9 +73,15 @@ def test_format_1_keeps_its_names(tmp_path):
 
 def test_only_what_is_new_is_sent_and_the_name_goes_last(root, tmp_path, monkeypatch):
     other, put, sent = random_bundle(tmp_path / "other", (5, 0, 1_000_000)), Origin.put, []
-    monkeypatch.setattr(Origin, "put", lambda self, path, content: sent.append(path) or put(self, path, content))
+    monkeypatch.setattr(
+        Origin, "put", lambda self, path, content: sent.append(path) or put(self, path, content)
+    )
     push(other, Location.parse(f"{root}#other"))
-    assert sent == [f"files/{other.files['temporal.step.weights']}", f"bundles/{other.sha256}.json", "names/other.json"]
+    assert sent == [
+        f"files/{other.files['temporal.step.weights']}",
+        f"bundles/{other.sha256}.json",
+        "names/other.json",
+    ]
 
 
 def test_a_name_follows_the_last_push_and_a_pin_does_not(original, root, tmp_path):
@@ -69,18 +90,24 @@ def test_a_name_follows_the_last_push_and_a_pin_does_not(original, root, tmp_pat
     push(original, Location.parse(f"{root}@{original.sha256}"))
     assert pull(str(root)).sha256 == newer.sha256
     assert pull(f"{root}@{original.sha256}").verify().sha256 == original.sha256
-    command.run(Namespace(model=f"{root}@{original.sha256}", url=str(root), voice=[], codebooks=None))
+    command.run(
+        Namespace(model=f"{root}@{original.sha256}", url=str(root), voice=[], codebooks=None)
+    )
     assert pull(str(root)).sha256 == original.sha256
 
 
 def test_a_push_in_place_does_not_take_the_name_back(root, tmp_path, monkeypatch):
     newer = random_bundle(tmp_path / "newer", (1, 2, 3))
-    monkeypatch.setattr(command, "bundle_of", lambda _: (pull(str(root)), push(newer, Location.parse(str(root))))[0])
+    monkeypatch.setattr(
+        command, "bundle_of", lambda _: (pull(str(root)), push(newer, Location.parse(str(root))))[0]
+    )
     command.run(Namespace(model=str(root), url=str(root), voice=[], codebooks=None))
     assert pull(str(root)).sha256 == newer.sha256
 
 
-def test_jobs_add_to_each_others_engines_and_a_node_takes_only_its_own(original, root, tmp_path, monkeypatch):
+def test_jobs_add_to_each_others_engines_and_a_node_takes_only_its_own(
+    original, root, tmp_path, monkeypatch
+):
     def job(home):
         return tritone("push", root, root, env=environments[home])
 
@@ -126,9 +153,9 @@ def test_a_bad_place_is_named(original, root, url, cause):
 
 
 def test_commands_import_only_what_they_need(root, here):
-    code = (
-        "import sys, tritone_cli.__main__, tritone_cli.commands.build, tritone_build.bundler as u; u.build('builtin')"
+    code = "import sys, tritone_cli.__main__, tritone_cli.commands.build, tritone_build.bundler as u; u.build('builtin')"
+    subprocess.run(
+        [sys.executable, "-c", f"{code}; assert 'obstore' not in sys.modules"], check=True
     )
-    subprocess.run([sys.executable, "-c", f"{code}; assert 'obstore' not in sys.modules"], check=True)
     imported = start_pull(str(root), here, PYTHONPROFILEIMPORTTIME="1").communicate()[1].split()
     assert "obstore" in imported and not {"onnx", "torch", "huggingface_hub"} & set(imported)

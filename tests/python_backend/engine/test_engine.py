@@ -11,7 +11,13 @@ from tritone import BusyError, InternalError, InvalidError, StreamTimeoutError
 from tritone_backend.engine.scheduler import Policy
 from tritone_loadtest.playback import onset, play
 
-TEXTS = [SENTENCE, "Yes.", "It costs 48,210 euros, or so I hear!", "A short one", "Would you like tea, or coffee?"]
+TEXTS = [
+    SENTENCE,
+    "Yes.",
+    "It costs 48,210 euros, or so I hear!",
+    "A short one",
+    "Would you like tea, or coffee?",
+]
 
 
 @pytest.fixture
@@ -38,12 +44,17 @@ def test_speech_depends_on_the_seed_and_the_text(rig):
     frames = rig.say(SENTENCE).frames
     assert frames != rig.say(SENTENCE, seed=2).frames
     assert frames != rig.say(SENTENCE.replace("line", "boat")).frames
-    assert rig.say(SENTENCE, temperature=0).frames == rig.say(SENTENCE, temperature=0, seed=2).frames
+    assert (
+        rig.say(SENTENCE, temperature=0).frames == rig.say(SENTENCE, temperature=0, seed=2).frames
+    )
 
 
 @pytest.mark.parametrize("codec_batch", [1, 4])
 def test_a_stream_in_a_busy_batch_equals_itself_alone(any_bundle, codec_batch):
-    solo, rig = Rig(any_bundle, slots=1), Rig(any_bundle, slots=10, policy=Policy(codec_batch=codec_batch))
+    solo, rig = (
+        Rig(any_bundle, slots=1),
+        Rig(any_bundle, slots=10, policy=Policy(codec_batch=codec_batch)),
+    )
     chance, waiting, writing, callers = random.Random(0), list(enumerate(TEXTS * 2)), [], []
     voices = any_bundle.voices * len(waiting)
     while waiting or writing:
@@ -61,8 +72,12 @@ def test_a_stream_in_a_busy_batch_equals_itself_alone(any_bundle, codec_batch):
     rig.run()
 
     batches = [call["rows"] for call in rig.calls["frame"]]
-    assert max(map(len, batches)) >= (3 if any_bundle.family in ("pocket", "qwen") else 4)  # their takes are short
-    assert any(np.diff(rows).max(initial=1) > 1 for rows in batches), "a frozen row lay inside a batch"
+    assert max(map(len, batches)) >= (
+        3 if any_bundle.family in ("pocket", "qwen") else 4
+    )  # their takes are short
+    assert any(np.diff(rows).max(initial=1) > 1 for rows in batches), (
+        "a frozen row lay inside a batch"
+    )
     assert (max(len(call["rows"]) for call in rig.calls["codec"]) > 1) == (codec_batch > 1)
     for caller, text, seed in callers:
         alone = solo.say(text, seed=seed, voice=voices[seed])
@@ -71,13 +86,18 @@ def test_a_stream_in_a_busy_batch_equals_itself_alone(any_bundle, codec_batch):
 
 
 def test_two_voices_that_start_in_the_same_step_keep_apart(any_bundle):
-    rig, voices = Rig(any_bundle, policy=Policy(codec_batch=2)), [any_bundle.voices[0], any_bundle.voices[-1]]
+    rig, voices = (
+        Rig(any_bundle, policy=Policy(codec_batch=2)),
+        [any_bundle.voices[0], any_bundle.voices[-1]],
+    )
     callers = [rig.open(voice=voice).write("Your table is ready.", end=True) for voice in voices]
     rig.run()
     assert max(len(call["rows"]) for call in rig.calls["frame"]) == 2
     assert same_frames(*callers) == (len(any_bundle.voices) == 1)
     for caller, voice in zip(callers, voices, strict=True):
-        assert same_speech(caller.speech, Rig(any_bundle, slots=1).say("Your table is ready.", voice=voice).speech)
+        assert same_speech(
+            caller.speech, Rig(any_bundle, slots=1).say("Your table is ready.", voice=voice).speech
+        )
 
 
 def test_a_reused_slot_equals_a_fresh_one(any_bundle):
@@ -134,9 +154,17 @@ def test_a_flush_speaks_the_held_words_and_the_clock_runs_on(rig):
 
 
 def test_each_flush_is_acknowledged(rig):
-    caller = rig.open().write("", flush=True).write("One", flush=True).write("", flush=True, end=True)
+    caller = (
+        rig.open().write("", flush=True).write("One", flush=True).write("", flush=True, end=True)
+    )
     rig.run()
-    assert [event["type"] for event in caller.events] == ["flushed", "word", "flushed", "flushed", "end"]
+    assert [event["type"] for event in caller.events] == [
+        "flushed",
+        "word",
+        "flushed",
+        "flushed",
+        "end",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -180,10 +208,19 @@ def test_words_carry_the_callers_spelling_and_come_no_later_than_their_audio(rig
     text = "  Café “menus” cost 48,210 euros - really."
     caller, sent_s = rig.say(text), 0
     for output in caller.outputs:
-        assert all(event["start_s"] >= sent_s - 0.001 for event in output.events if event["type"] == "word")
+        assert all(
+            event["start_s"] >= sent_s - 0.001 for event in output.events if event["type"] == "word"
+        )
         sent_s += len(output.audio) / rig.bundle.sample_rate
     words = caller.speech.words
-    assert [word.text for word in words] == ["Café", "“menus”", "cost", "48,210", "euros", "really."]
+    assert [word.text for word in words] == [
+        "Café",
+        "“menus”",
+        "cost",
+        "48,210",
+        "euros",
+        "really.",
+    ]
     assert all(text[word.start_char : word.end_char] == word.text for word in words)
     lengths = np.diff([*(word.start_s for word in words), sent_s])
     assert lengths.min() > 0.1 and lengths.argmax() == 3
@@ -218,7 +255,9 @@ def test_the_delay_is_the_checkpoints_and_skips_depth_and_codec(bundle, delay):
 
 def test_a_model_that_never_asks_for_a_word_is_stopped_as_a_runaway(bundle):
     settings = bundle.config["tts_config"] | {"max_padding": 10**6}
-    stuck = dict.fromkeys(("temporal", "frame"), lambda arrays, outputs: outputs | {"word": outputs["word"] * 0})
+    stuck = dict.fromkeys(
+        ("temporal", "frame"), lambda arrays, outputs: outputs | {"word": outputs["word"] * 0}
+    )
     rig = Rig(replace(bundle, config=bundle.config | {"tts_config": settings}), faults=stuck)
     caller = rig.say("Your parcel arrives tomorrow.")
     assert caller.ending == "runaway"
@@ -280,7 +319,9 @@ def test_a_stream_that_could_not_be_kept_real_time_is_refused(bundle):
 
 
 def test_a_burst_that_fills_the_machine_causes_no_underrun(bundle):
-    def costly(arrays, outputs):  # as on a slow core, where one frame alone costs twice its share of eight
+    def costly(
+        arrays, outputs
+    ):  # as on a slow core, where one frame alone costs twice its share of eight
         rig.now += 0.009 + 0.0065 * outputs["audio"].size / bundle.frame_samples
         sent_at[rig.callers[arrays["rows"][0]]].append(rig.now)
         return outputs
@@ -295,4 +336,9 @@ def test_a_burst_that_fills_the_machine_causes_no_underrun(bundle):
     assert len(callers) >= 6
     for caller in callers:
         chunks = [output.audio for output in caller.outputs[:-1]]
-        assert play(list(zip(sent_at[caller][-len(chunks) :], chunks, strict=True)), bundle.sample_rate).underruns == 0
+        assert (
+            play(
+                list(zip(sent_at[caller][-len(chunks) :], chunks, strict=True)), bundle.sample_rate
+            ).underruns
+            == 0
+        )

@@ -6,7 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from helpers.rig import Rig
 from helpers.support import SENTENCE, same_speech, wait_until
@@ -28,8 +34,13 @@ def test_the_slots_add_up_and_each_stream_ends_once(bundle, size):
     class Callers(RuleBasedStateMachine):
         def __init__(self):
             super().__init__()
-            faults = {name: lambda arrays, outputs, name=name: self.fault(name, outputs) for name in vars(stages)}
-            self.rig = Rig(bundle, SLOTS, faults=faults, stages=stages, max_queued_s=1, read_timeout_s=50)
+            faults = {
+                name: lambda arrays, outputs, name=name: self.fault(name, outputs)
+                for name in vars(stages)
+            }
+            self.rig = Rig(
+                bundle, SLOTS, faults=faults, stages=stages, max_queued_s=1, read_timeout_s=50
+            )
             self.engine, self.callers, self.texts, self.armed = self.rig.engine, [], {}, {}
 
         def fault(self, stage, outputs):
@@ -37,7 +48,10 @@ def test_the_slots_add_up_and_each_stream_ends_once(bundle, size):
                 case "throw":
                     raise RuntimeError("out of memory")
                 case "nan":
-                    return outputs | {"audio": outputs.get("audio", 0) * np.nan, "garbled": [stage != "codec"]}
+                    return outputs | {
+                        "audio": outputs.get("audio", 0) * np.nan,
+                        "garbled": [stage != "codec"],
+                    }
                 case "stall":
                     self.rig.now += 1000
                     self.engine.watch()
@@ -56,7 +70,12 @@ def test_the_slots_add_up_and_each_stream_ends_once(bundle, size):
                 assert not self.engine.draining
 
         @precondition(lambda self: self.callers)
-        @rule(which=ANY_CALLER, text=st.sampled_from([*WORDS, "\ud800"]), flush=st.booleans(), end=st.booleans())
+        @rule(
+            which=ANY_CALLER,
+            text=st.sampled_from([*WORDS, "\ud800"]),
+            flush=st.booleans(),
+            end=st.booleans(),
+        )
         def write(self, which, text, flush, end):
             if not (caller := self.pick(which)).stream.text_ended:
                 self.texts[caller] = self.texts.get(caller, "") + text
@@ -77,7 +96,10 @@ def test_the_slots_add_up_and_each_stream_ends_once(bundle, size):
             self.rig.now += seconds
             self.engine.watch()
 
-        @rule(stage=st.sampled_from(list(vars(stages))), how=st.sampled_from(["throw", "nan", "stall", "swap"]))
+        @rule(
+            stage=st.sampled_from(list(vars(stages))),
+            how=st.sampled_from(["throw", "nan", "stall", "swap"]),
+        )
         def arm(self, stage, how):
             self.armed[stage] = how
 
@@ -92,8 +114,14 @@ def test_the_slots_add_up_and_each_stream_ends_once(bundle, size):
 
         @invariant()
         def accounts(self):
-            live = [caller for caller in self.callers if caller.ending is None]  # which checks for a second ending
-            assert len({caller.stream.slot for caller in live}) == len(live) == SLOTS - self.engine.free_slots
+            live = [
+                caller for caller in self.callers if caller.ending is None
+            ]  # which checks for a second ending
+            assert (
+                len({caller.stream.slot for caller in live})
+                == len(live)
+                == SLOTS - self.engine.free_slots
+            )
             assert self.engine.load().slots_in_use == len(live)
 
         def teardown(self):
@@ -108,7 +136,9 @@ def test_the_slots_add_up_and_each_stream_ends_once(bundle, size):
                     words = [word for word in self.texts[caller].split() if word != "?!"]
                     assert [word.text for word in caller.speech.words] == words
 
-    run_state_machine_as_test(Callers, settings=settings(max_examples=size(40, 1500), stateful_step_count=40))
+    run_state_machine_as_test(
+        Callers, settings=settings(max_examples=size(40, 1500), stateful_step_count=40)
+    )
     assert seen == {"complete", "cancelled", "invalid", "timeout", "internal"}
 
 
@@ -135,8 +165,12 @@ def test_a_stream_waits_for_its_reader_and_then_times_out(bundle):
         rig.now += 10
         rig.engine.read(slow.stream)
         rig.run()
-    assert same_speech(slow.speech, rig.say(SENTENCE).speech) and not any(output.late for output in slow.outputs)
-    assert isinstance(gone.ending, StreamTimeoutError) and "not been read for 100 s" in str(gone.ending)
+    assert same_speech(slow.speech, rig.say(SENTENCE).speech) and not any(
+        output.late for output in slow.outputs
+    )
+    assert isinstance(gone.ending, StreamTimeoutError) and "not been read for 100 s" in str(
+        gone.ending
+    )
 
 
 def test_a_gap_is_an_underrun_unless_the_text_was_late(bundle):
@@ -151,7 +185,10 @@ def test_a_gap_is_an_underrun_unless_the_text_was_late(bundle):
     assert rig.engine.load().headroom_seconds == 0
     waiting.write(" Found it.", end=True)
     rig.run()
-    assert [sum(output.late for output in caller.outputs) for caller in (waiting, starved)] == [0, 1]
+    assert [sum(output.late for output in caller.outputs) for caller in (waiting, starved)] == [
+        0,
+        1,
+    ]
 
 
 def test_the_probe_gives_way_to_a_caller_and_only_a_lasting_failure_is_a_problem(bundle):
@@ -161,7 +198,11 @@ def test_the_probe_gives_way_to_a_caller_and_only_a_lasting_failure_is_a_problem
     rig, factor, answers = Rig(bundle, slots=1, faults={"codec": fault}), np.nan, []
     (probe := Probe(rig.engine)).ask(answers.append)
     assert rig.engine.load().slots_in_use == rig.engine.free_slots == 0
-    assert isinstance(rig.say("Hello.").ending, InternalError) and answers == [None] and not probe.problem
+    assert (
+        isinstance(rig.say("Hello.").ending, InternalError)
+        and answers == [None]
+        and not probe.problem
+    )
     probe.refresh()
     rig.run()
     assert "not numbers" in str(probe.problem)
@@ -173,8 +214,13 @@ def test_the_probe_gives_way_to_a_caller_and_only_a_lasting_failure_is_a_problem
 
 def test_a_fault_in_the_engine_itself_ends_its_streams_and_not_its_loops(bundle, monkeypatch):
     with LocalEngine(bundle, Settings(slots=1)) as local:
-        with monkeypatch.context() as patch, pytest.raises(InternalError, match="ZeroDivisionError"):
-            patch.setattr(local._engine._scheduler, "_queue", lambda streams, now: 1 / 0 if streams else [])
+        with (
+            monkeypatch.context() as patch,
+            pytest.raises(InternalError, match="ZeroDivisionError"),
+        ):
+            patch.setattr(
+                local._engine._scheduler, "_queue", lambda streams, now: 1 / 0 if streams else []
+            )
             local.speak(SENTENCE)
         wait_until(lambda: local._engine.free_slots)
         assert local.speak("Hello.").reason == "complete"

@@ -16,7 +16,23 @@ from tritone_backend.text.normalize.spoken import SpokenWords, by_core
 from tritone_backend.text.words import MAX_WORD_CHARS, Word
 
 ANY_TEXT = st.text(st.characters() | st.sampled_from("\ud800\0/.a "), max_size=6)
-EDGES = [0, -1, 2, 4, 10, 0.25, 5e-324, 1e-40, 1e308, 2**63, 2**64, 10**400, "", "x" * 300, "../default"]
+EDGES = [
+    0,
+    -1,
+    2,
+    4,
+    10,
+    0.25,
+    5e-324,
+    1e-40,
+    1e308,
+    2**63,
+    2**64,
+    10**400,
+    "",
+    "x" * 300,
+    "../default",
+]
 ANY_VALUE = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | ANY_TEXT | st.sampled_from(EDGES),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(ANY_TEXT, inner, max_size=3),
@@ -36,30 +52,66 @@ VALID = {
 OPTIONS = st.builds(
     lambda valid, other: json.dumps(valid | other).encode(),
     st.fixed_dictionaries({}, optional=VALID),
-    st.dictionaries(st.sampled_from([*(field.name for field in fields(Options)), "\ud800"]), ANY_VALUE, max_size=2),
+    st.dictionaries(
+        st.sampled_from([*(field.name for field in fields(Options)), "\ud800"]),
+        ANY_VALUE,
+        max_size=2,
+    ),
 )
 
 # Words in the shapes that the rules look for. A # becomes a run of digits, and a ¤ a currency's sign.
 SHAPES = "# # # #,# #.# #.#.# .# -# +# #- #-# #-#-# (#) #/# #/#/# #:# #:#:# #pm #a.m #th #s #½ #% ¤ ¤# #¤ ¤#.# ¤#,# ¤#k"
 SHAPES += " ¤#-¤# ¤#/mo #km #-ft v# x#y #—# #…# #,#,#th #,#,#,#,# www.# #@#.com [#](# #) 2027-#-# 202-555-# US¤#"
-TABLES = [*english_words.MONTHS, *english_words.UNITS, *english_words.TITLES, *english_words.ABBREVIATIONS]
-OTHERS = [*english_words.SYMBOLS, "in", "code", "No", "A", "million", "mil", "milhões", "-", ">", "```", "🎉", "，"]
+TABLES = [
+    *english_words.MONTHS,
+    *english_words.UNITS,
+    *english_words.TITLES,
+    *english_words.ABBREVIATIONS,
+]
+OTHERS = [
+    *english_words.SYMBOLS,
+    "in",
+    "code",
+    "No",
+    "A",
+    "million",
+    "mil",
+    "milhões",
+    "-",
+    ">",
+    "```",
+    "🎉",
+    "，",
+]
 TAGS = ["<turn/>", '<break time="1s"/>', '<break time="٣s"/>', "<break", "<b>"]
-DIGITS = st.sampled_from(["0", "00", "000", "1", "01", "12", "31", "71", "100", "1000000", "1" + "0" * 14, "9" * 15])
-DIGITS |= st.text("0123456789", min_size=1, max_size=17) | st.text("01٣３𝟗²①", min_size=1, max_size=4)
+DIGITS = st.sampled_from(
+    ["0", "00", "000", "1", "01", "12", "31", "71", "100", "1000000", "1" + "0" * 14, "9" * 15]
+)
+DIGITS |= st.text("0123456789", min_size=1, max_size=17) | st.text(
+    "01٣３𝟗²①", min_size=1, max_size=4
+)
 
 
 @st.composite
 def shaped(draw):
     parts = {"#": DIGITS, "¤": st.sampled_from([*"$€£¥₹", "R$"])}
-    return "".join(draw(parts[char]) if char in parts else char for char in draw(st.sampled_from(SHAPES.split())))
+    return "".join(
+        draw(parts[char]) if char in parts else char
+        for char in draw(st.sampled_from(SHAPES.split()))
+    )
 
 
-WORDS = st.one_of(shaped(), shaped(), st.sampled_from(TABLES), st.sampled_from(OTHERS + TAGS), st.text(max_size=4))
-GAPS = st.sampled_from([*" " * 6, "", "", ". ", ", ", "\n", "\n- ", ") ", " (", "**", "\u00a0", "\u2028", "。"])
+WORDS = st.one_of(
+    shaped(), shaped(), st.sampled_from(TABLES), st.sampled_from(OTHERS + TAGS), st.text(max_size=4)
+)
+GAPS = st.sampled_from(
+    [*" " * 6, "", "", ". ", ", ", "\n", "\n- ", ") ", " (", "**", "\u00a0", "\u2028", "。"]
+)
 TEXTS = st.lists(st.tuples(WORDS, GAPS).map("".join), max_size=8).map("".join)
 LANGUAGES = st.sampled_from([*["en"] * 8, *["fr", "de", "es", "pt"] * 2, *NAMES, None])
-SAID = st.text(max_size=8) | st.sampled_from(["x" * 200, " " * 60, "a " * 100, "1,", "\t" * 9 + "a"])
+SAID = st.text(max_size=8) | st.sampled_from(
+    ["x" * 200, " " * 60, "a " * 100, "1,", "\t" * 9 + "a"]
+)
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +120,12 @@ def rig(bundle):
 
 
 @settings(max_examples=120)
-@given(OPTIONS | OPTIONS | st.binary(max_size=12) | ANY_VALUE.map(lambda value: json.dumps(value).encode()))
+@given(
+    OPTIONS
+    | OPTIONS
+    | st.binary(max_size=12)
+    | ANY_VALUE.map(lambda value: json.dumps(value).encode())
+)
 @example(b"[" * 16_000)
 @example(b'{"seed": ' + b"9" * 5000 + b"}")
 @example(b'{"temperature": 5e-324, "speed": 0.25}')
@@ -77,7 +134,10 @@ def test_any_options_are_refused_with_a_cause_or_spoken_with(rig, data):
     try:
         caller = rig.open(**parse_json(data))
     except InvalidError as error:
-        assert any(cause in str(error) for cause in ("OPTIONS", "option", "pronunciation", *vars(Options())))
+        assert any(
+            cause in str(error)
+            for cause in ("OPTIONS", "option", "pronunciation", *vars(Options()))
+        )
         assert str(error).encode()  # it must go on the wire
     else:
         caller.write("Hi", end=True)
@@ -102,15 +162,31 @@ def read(fragments, language, pronunciations, normalise, tags):
 
 
 @settings(max_examples=300)
-@given(TEXTS, LANGUAGES, st.lists(st.tuples(st.integers(0, 7), SAID), max_size=2), st.integers(0, 5), st.booleans())
-def test_any_text_is_read_to_its_end_the_same_whole_or_in_fragments(text, language, own, size, tags):
+@given(
+    TEXTS,
+    LANGUAGES,
+    st.lists(st.tuples(st.integers(0, 7), SAID), max_size=2),
+    st.integers(0, 5),
+    st.booleans(),
+)
+def test_any_text_is_read_to_its_end_the_same_whole_or_in_fragments(
+    text, language, own, size, tags
+):
     written = text.split()
-    rules = language, {written[i % len(written)]: said for i, said in own if written}, size > 0, tags
+    rules = (
+        language,
+        {written[i % len(written)]: said for i, said in own if written},
+        size > 0,
+        tags,
+    )
     found, size = read([text], *rules), size or 1
     assert read([text[i : i + size] for i in range(0, len(text), size)], *rules) == found
     if isinstance(found, str):
         assert "<break" in found
         return
     words = [item for item in found if isinstance(item, Word)]
-    assert all(text.startswith(word.text, word.offset) and len(word.said) <= MAX_WORD_CHARS for word in words)
+    assert all(
+        text.startswith(word.text, word.offset) and len(word.said) <= MAX_WORD_CHARS
+        for word in words
+    )
     assert "<" in text or "".join(word.text for word in words) == "".join(written)

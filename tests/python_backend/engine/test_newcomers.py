@@ -39,7 +39,10 @@ def test_qwen_reads_a_voice_language_and_instruction_once(tiny_custom, whole):
     assert again.frames == first.frames
 
     for change in ({"voice": "aiden"}, {"language": "fr"}, {"instruction": INSTRUCTION + " Loud."}):
-        assert rig.say(SENTENCE, **options | change).frames == Rig(rig.bundle).say(SENTENCE, **options | change).frames
+        assert (
+            rig.say(SENTENCE, **options | change).frames
+            == Rig(rig.bundle).say(SENTENCE, **options | change).frames
+        )
 
 
 def test_a_clones_transcript_is_read_once_in_each_mode(tiny_qwen):
@@ -61,13 +64,21 @@ def test_a_prefix_that_the_stage_has_dropped_is_read_again(request, name, monkey
     rig = Rig(bundle)
     for _ in range(2):
         assert rig.say(SENTENCE).frames == expected.frames
-    assert sum(call.get("resume", np.zeros(1)).any() for call in rig.calls["temporal"] + rig.calls["frame"]) == 1
+    assert (
+        sum(
+            call.get("resume", np.zeros(1)).any()
+            for call in rig.calls["temporal"] + rig.calls["frame"]
+        )
+        == 1
+    )
 
 
 def test_a_prefix_that_turned_to_nan_is_not_kept(tiny_custom):
     def poisoned_once(operation, arrays):
         poison = poisons.pop() if poisons else 1
-        return stages.temporal(operation, arrays | {"speaker": arrays["speaker"] * np.float32(poison)})
+        return stages.temporal(
+            operation, arrays | {"speaker": arrays["speaker"] * np.float32(poison)}
+        )
 
     stages, poisons = load_stages(tiny_custom.bundle, Settings(slots=4, float32=True)), [np.nan]
     rig = Rig(tiny_custom.bundle, stages=replace(stages, temporal=poisoned_once))
@@ -76,16 +87,24 @@ def test_a_prefix_that_turned_to_nan_is_not_kept(tiny_custom):
 
 
 @pytest.mark.parametrize("name", ["tiny_custom", "tiny_pocket", "tiny_large", "tiny_small"])
-def test_newcomers_share_their_prompts_beside_a_listener_and_each_equals_itself_alone(request, name):
+def test_newcomers_share_their_prompts_beside_a_listener_and_each_equals_itself_alone(
+    request, name
+):
     bundle = request.getfixturevalue(name).bundle
     rig, texts = as_on_a_gpu(bundle, 6), [SENTENCE, "Yes, of course.", SENTENCES[1], SENTENCES[2]]
     callers = [rig.open(seed=0).write(texts[0], end=True)]
     while not callers[0].outputs:
         rig.turn()
-    callers += [rig.open(seed=seed).write(text, end=True) for seed, text in enumerate(texts) if seed]
+    callers += [
+        rig.open(seed=seed).write(text, end=True) for seed, text in enumerate(texts) if seed
+    ]
     rig.run()
 
-    prompts = [call["count"] for call in rig.calls["temporal"] + rig.calls["frame"] if call["count"].max() > 1]
+    prompts = [
+        call["count"]
+        for call in rig.calls["temporal"] + rig.calls["frame"]
+        if call["count"].max() > 1
+    ]
     has_room_in_its_ring = name != "tiny_small"
     assert any(len(np.unique(counts)) > 1 for counts in prompts) == has_room_in_its_ring
     assert {call["codes"].shape[1] for call in rig.calls["codec"]} <= {1, 2, 4, 8}
@@ -106,12 +125,16 @@ def test_kyutais_shortcuts_give_the_frames_of_a_step_a_call(request, name, conte
     """The torch runtime takes a longer ring with no new export. The 0.75B's voice fills the shorter one."""
 
     def rig_for(bundle):
-        return Rig(bundle, stages=load_stages(bundle, Settings(slots=4, runtime="torch", device="cpu")))
+        return Rig(
+            bundle, stages=load_stages(bundle, Settings(slots=4, runtime="torch", device="cpu"))
+        )
 
     bundle = request.getfixturevalue(name).bundle
     bundle = replace(bundle, config=bundle.config | {"context": context})
     plain_stages = bundle.stages | {"depth": {"step": bundle.stages["depth"]["step"]}}
-    plain = rig_for(replace(bundle, config=bundle.config | {"prefill_chunk": None}, stages=plain_stages))
+    plain = rig_for(
+        replace(bundle, config=bundle.config | {"prefill_chunk": None}, stages=plain_stages)
+    )
     expected = plain.say(SENTENCE, guidance=2.5)
     assert len(plain.calls["temporal"]) == 16
 
@@ -119,7 +142,11 @@ def test_kyutais_shortcuts_give_the_frames_of_a_step_a_call(request, name, conte
     rig.say("Something else.", guidance=2.5)
     rig.calls.clear()
     assert rig.say(SENTENCE, guidance=2.5).frames == expected.frames
-    assert [call["uniform"].shape[1] for call in rig.calls["frame"][:3]] == [1, 1, bundle.config["codebooks"]]
+    assert [call["uniform"].shape[1] for call in rig.calls["frame"][:3]] == [
+        1,
+        1,
+        bundle.config["codebooks"],
+    ]
     assert positions_read(rig) == len(plain.calls["temporal"]) + len(plain.calls["frame"]) - 3
     assert rig.say(SENTENCE, guidance=1.5).frames == plain.say(SENTENCE, guidance=1.5).frames
     if context == 60:
@@ -128,7 +155,10 @@ def test_kyutais_shortcuts_give_the_frames_of_a_step_a_call(request, name, conte
 
 def test_words_that_come_late_in_a_read_do_not_spoil_kyutais_prefix(tiny_large):
     """Brackets have no tokens. They take their turn in a read, and give the word machine nothing."""
-    text, stages = "Yes, it is here.", load_stages(tiny_large.bundle, Settings(slots=4, float32=True))
+    text, stages = (
+        "Yes, it is here.",
+        load_stages(tiny_large.bundle, Settings(slots=4, float32=True)),
+    )
     expected = Rig(tiny_large.bundle).say(text, normalize=False).frames
     for count in range(10):
         rig = Rig(tiny_large.bundle, stages=stages)

@@ -18,7 +18,9 @@ def speak_together(bundle, profile, texts):
 
 def test_streams_that_are_decoded_side_by_side_equal_themselves_alone(any_bundle):
     rig = Rig(any_bundle)
-    for text, speech in zip(SENTENCES, speak_together(any_bundle, "latency", SENTENCES[:2]), strict=False):
+    for text, speech in zip(
+        SENTENCES, speak_together(any_bundle, "latency", SENTENCES[:2]), strict=False
+    ):
         assert same_speech(speech, rig.say(text).speech)
 
 

@@ -18,14 +18,23 @@ def listener(slot, in_hand_s, call=FRAME, ready=8):
 
 
 def test_the_order_is_running_dry_then_newcomers_then_deadlines(scheduler):
-    order = [listener(4, 0.05), listener(3, 0.1), Work(2, 98, None, FRAME, 1), Work(5, 99, None, FRAME, 1)]
+    order = [
+        listener(4, 0.05),
+        listener(3, 0.1),
+        Work(2, 98, None, FRAME, 1),
+        Work(5, 99, None, FRAME, 1),
+    ]
     order += [listener(1, 1), listener(0, 2)]
     for i, expected in enumerate(order):
         assert scheduler.pick_chunk(order[i:][::-1], NOW)[0] == [expected]
 
 
 def test_a_newcomers_delay_runs_first_unless_a_listener_is_running_dry(scheduler):
-    newcomer, rich, poor = Work(1, NOW, call=TEXT), listener(2, 3, ready=0), listener(0, 0.1, ready=0)
+    newcomer, rich, poor = (
+        Work(1, NOW, call=TEXT),
+        listener(2, 3, ready=0),
+        listener(0, 0.1, ready=0),
+    )
     assert scheduler.pick_step([rich, newcomer], NOW) == ([newcomer], TEXT)
     assert scheduler.pick_step([rich, newcomer, poor], NOW) == ([poor, rich], FRAME)
 
@@ -53,13 +62,18 @@ def test_a_step_rides_in_a_call_that_does_more_unless_it_is_frozen(scheduler):
 def test_the_oldest_newcomers_share_a_prompts_call(most):
     prompt = Call("frame", "step", is_prompt=True)
     newcomers = [Work(slot, NOW - slot, call=prompt) for slot in range(5)]
-    assert Scheduler(0.08, Policy(prompt_batch=most)).pick_step(newcomers, NOW) == (newcomers[-most:], prompt)
+    assert Scheduler(0.08, Policy(prompt_batch=most)).pick_step(newcomers, NOW) == (
+        newcomers[-most:],
+        prompt,
+    )
 
 
 def test_on_a_gpu_a_chunk_has_a_shape_that_is_one_launch():
     scheduler = Scheduler(0.08, gpu_policy("balanced", 64))
     for ready, expected in ((3, (40, 2)), (7, (32, 4)), (9, (16, 8))):
-        batch, frames = scheduler.pick_chunk([listener(slot, 3, None, ready) for slot in range(40)], NOW)
+        batch, frames = scheduler.pick_chunk(
+            [listener(slot, 3, None, ready) for slot in range(40)], NOW
+        )
         assert (len(batch), frames) == expected
 
 
@@ -73,7 +87,9 @@ def test_no_long_chunk_starts_just_before_a_pressed_stream_has_one(scheduler):
     assert scheduler.pick_chunk([listener(0, 0.05, ready=0), listener(1, 3)], NOW) == ([], 0)
 
 
-@pytest.mark.parametrize(("in_hand_s", "frames"), [(-1, 1), (0.06, 1), (0.1, 2), (0.2, 4), (0.4, 8), (60, 8)])
+@pytest.mark.parametrize(
+    ("in_hand_s", "frames"), [(-1, 1), (0.06, 1), (0.1, 2), (0.2, 4), (0.4, 8), (60, 8)]
+)
 def test_chunks_follow_the_listeners_buffer(scheduler, in_hand_s, frames):
     assert scheduler.pick_chunk([listener(0, in_hand_s)], NOW)[1] == frames
 

@@ -27,7 +27,10 @@ THIRTY_WORDS = f"{SENTENCE} {SENTENCE} It will not take very long."
 
 @pytest.fixture(scope="module")
 def four(bundle):
-    with serving("--slots=4", "--idle-timeout=2", keys="") as running, Client(running.grpc, retries=0) as client:
+    with (
+        serving("--slots=4", "--idle-timeout=2", keys="") as running,
+        Client(running.grpc, retries=0) as client,
+    ):
         yield running, client
 
 
@@ -80,7 +83,9 @@ def test_overload_kills_engine(client, bundle):
 
     admitted, expected = list(filter(None, together(20, call))), Rig(bundle).say(SENTENCE).speech
     assert 0 < len(admitted) < 20
-    assert all(same_speech(speech, expected) for speech in [*admitted, client.speak(SENTENCE, seed=1)])
+    assert all(
+        same_speech(speech, expected) for speech in [*admitted, client.speak(SENTENCE, seed=1)]
+    )
 
 
 @pytest.mark.parametrize(
@@ -91,7 +96,9 @@ def test_runaway_generation(client, size, text, seeds, most_s):
     """With the end suppressed, it is in test_own_triton.py."""
     for seed in range(size(3, seeds)):
         speech = client.speak(text, seed=seed)
-        assert speech.reason == "runaway" or (speech.reason == "complete" and 0.2 < speech.duration_s < most_s)
+        assert speech.reason == "runaway" or (
+            speech.reason == "complete" and 0.2 < speech.duration_s < most_s
+        )
 
 
 def test_underrun(bundle, size):
@@ -99,13 +106,19 @@ def test_underrun(bundle, size):
     with launch(Settings(str(bundle.folder)), ports={"grpc": 0, "metrics": 0}) as server:
         with Client(server.address(), retries=0) as client:
             now, metrics = time.monotonic(), server.address("metrics")
-            records = together(8, lambda seed: listen(client, Plan(0, THIRTY_WORDS, seed), now, 0)[0])
+            records = together(
+                8, lambda seed: listen(client, Plan(0, THIRTY_WORDS, seed), now, 0)[0]
+            )
         admitted = [record for record in records if record.outcome != REFUSED]
         assert admitted and all(record.audio_s > 6 for record in admitted)
-        wait_until(lambda: scrape(metrics)["first_audio_seconds_count"] == len(admitted) + 1)  # with the warm-up
+        wait_until(
+            lambda: scrape(metrics)["first_audio_seconds_count"] == len(admitted) + 1
+        )  # with the warm-up
         assert scrape(metrics).get("refusals_total.load") == 8 - len(admitted)
         if size(False, True):
-            assert [(record.outcome, record.underruns) for record in admitted] == [(COMPLETE, 0)] * len(admitted)
+            assert [(record.outcome, record.underruns) for record in admitted] == [
+                (COMPLETE, 0)
+            ] * len(admitted)
             assert scrape(metrics)["underruns_total"] == 0
 
 
@@ -113,8 +126,16 @@ def test_broken_wav_header(four, client, tmp_path):
     text, layout = "First part. Second part.", "<4sI8sIHHIIHH4sI"
     asked = {"input": text, "seed": 1, "response_format": "wav", "sample_rate": 22_050}
     streamed = httpx.post(f"{four[0].url}/v1/audio/speech", json=asked, timeout=60).content
-    assert tritone("say", text, "--seed=1", "--url", four[0].grpc, "-o", tmp_path / "out.wav").returncode == 0
-    whole, form = (tmp_path / "out.wav").read_bytes(), (b"WAVEfmt ", 16, 1, 1, 22_050, 44_100, 2, 16, b"data")
+    assert (
+        tritone(
+            "say", text, "--seed=1", "--url", four[0].grpc, "-o", tmp_path / "out.wav"
+        ).returncode
+        == 0
+    )
+    whole, form = (
+        (tmp_path / "out.wav").read_bytes(),
+        (b"WAVEfmt ", 16, 1, 1, 22_050, 44_100, 2, 16, b"data"),
+    )
     assert struct.unpack_from(layout, whole) == (b"RIFF", len(whole) - 8, *form, len(whole) - 44)
     assert struct.unpack_from(layout, streamed) == (b"RIFF", 2**32 - 1, *form, 2**32 - 1)
     assert len(streamed) == len(whole) and streamed.count(b"RIFF") == 1
@@ -123,7 +144,10 @@ def test_broken_wav_header(four, client, tmp_path):
 @pytest.fixture(scope="module")
 def voiced(tiny_pocket, tmp_path_factory):
     """A model with two voices that also clones, and what each of its texts sounds like alone."""
-    settings, rig = Settings(str(tiny_pocket.bundle.folder), 4, 1, float32=True, max_load=1000), Rig(tiny_pocket.bundle)
+    settings, rig = (
+        Settings(str(tiny_pocket.bundle.folder), 4, 1, float32=True, max_load=1000),
+        Rig(tiny_pocket.bundle),
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITONE_VOICES", str(tmp_path_factory.mktemp("voices")))
         with launch(settings) as server, Client(server.address(), retries=20) as client:
@@ -136,14 +160,18 @@ def test_state_leak_across_streams(voiced):
         next(cancelled)
     time.sleep(1.2)
     spoken = together(2, lambda i: client.speak(asked[i][0], voice=asked[i][1], seed=1))
-    assert all(same_speech(speech, alone(*what)) for speech, what in zip(spoken, asked, strict=True))
+    assert all(
+        same_speech(speech, alone(*what)) for speech, what in zip(spoken, asked, strict=True)
+    )
     assert not has_free_slots(Client(voiced[0].address(), retries=0), 5)
 
 
 def test_voice_leak(voiced):
     (_, client, alone), text, voices = voiced, "Your table is ready.", ["alba", "jean"]
     assert alone(text, "alba").audio[:2000].tolist() != alone(text, "jean").audio[:2000].tolist()
-    for speech, voice in zip(together(2, lambda i: client.speak(text, voice=voices[i], seed=1)), voices, strict=True):
+    for speech, voice in zip(
+        together(2, lambda i: client.speak(text, voice=voices[i], seed=1)), voices, strict=True
+    ):
         assert same_speech(speech, alone(text, voice))
 
 
@@ -163,13 +191,18 @@ def test_one_request_kills_engine(voiced, tmp_path):
         with pytest.raises(InvalidError, match="unknown voice 'desk-3'"):
             client.speak("Hello.", voice="desk-3")
         over.set()
-        assert same_speech(join_chunks(playing), alone(f"{SENTENCE} Thank you for waiting, and goodbye.", "alba"))
+        assert same_speech(
+            join_chunks(playing), alone(f"{SENTENCE} Thank you for waiting, and goodbye.", "alba")
+        )
 
 
 def test_memory_growth(voiced, size):
     def call(seed):
         chance = random.Random(seed)
-        text, voice = " ".join(SENTENCE.split()[: chance.randint(1, 8)]), chance.choice(["alba", "jean"])
+        text, voice = (
+            " ".join(SENTENCE.split()[: chance.randint(1, 8)]),
+            chance.choice(["alba", "jean"]),
+        )
         with voiced[1].stream(text, voice=voice) as stream:
             next(stream) if seed % 10 == 0 else list(stream)
 

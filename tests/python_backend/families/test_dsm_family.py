@@ -24,7 +24,20 @@ def lay_out(words, decisions, **pacing):
 def test_an_eager_model_is_held_back_by_tokens_and_padding():
     streams, machine = lay_out([[10, 11], [20], [30, 31]], "w" * 12)
     pad = (3, -1)
-    assert streams == [pad, pad, (10, 0), (11, 30), (3, 31), (20, 0), pad, (30, 0), (31, -1), pad, (3, 0), pad]
+    assert streams == [
+        pad,
+        pad,
+        (10, 0),
+        (11, 30),
+        (3, 31),
+        (20, 0),
+        pad,
+        (30, 0),
+        (31, -1),
+        pad,
+        (3, 0),
+        pad,
+    ]
     assert machine.ended
 
 
@@ -34,13 +47,21 @@ def test_a_lazy_model_is_forced_on():
     assert not machine.ended
 
 
-@given(st.lists(st.lists(st.integers(4, 98), min_size=1, max_size=5) | st.integers(0, 12), max_size=8), st.integers(0))
+@given(
+    st.lists(st.lists(st.integers(4, 98), min_size=1, max_size=5) | st.integers(0, 12), max_size=8),
+    st.integers(0),
+)
 def test_scripted_decisions_lay_words_and_pauses_out_as_moshi_does(moshi, entries, seed):
     from moshi.models.tts import Entry, StateMachine, TokenIds
 
     chance = np.random.default_rng(seed)
-    theirs, eagerness = StateMachine(TokenIds(100), second_stream_ahead=2, max_padding=8), chance.random()
-    state = theirs.new_state([Entry([], "", e) if isinstance(e, int) else Entry(e, "", len(e)) for e in entries])
+    theirs, eagerness = (
+        StateMachine(TokenIds(100), second_stream_ahead=2, max_padding=8),
+        chance.random(),
+    )
+    state = theirs.new_state(
+        [Entry([], "", e) if isinstance(e, int) else Entry(e, "", len(e)) for e in entries]
+    )
     ours = WordMachine(Pacing(text_card=99))
     ours.waiting.extend(entries)
     for step in range(120):
@@ -53,7 +74,11 @@ def test_scripted_decisions_lay_words_and_pauses_out_as_moshi_does(moshi, entrie
 
 def test_codebooks_with_an_acoustic_delay_are_fed_and_regrouped_as_kyutai_does(bundle):
     settings = bundle.config["tts_config"] | {"final_padding": 4}
-    family = DsmDriver(Voices(replace(bundle, config=bundle.config | {"delays": [0, 0, 2, 2], "tts_config": settings})))
+    family = DsmDriver(
+        Voices(
+            replace(bundle, config=bundle.config | {"delays": [0, 0, 2, 2], "tts_config": settings})
+        )
+    )
     take, words = family.begin(Options("default"), np.random.default_rng(0)), Words(0)
     words.append("the")
     words.closed = True
@@ -61,7 +86,9 @@ def test_codebooks_with_an_acoustic_delay_are_fed_and_regrouped_as_kyutai_does(b
     fed = []
     while take.call():  # a word on step 0 and the end on step 5; a code tells the step that made it
         fed.append(take.feed.pending.pop()[1].tolist())
-        take.advance(take.step == 5, np.full(3, take.step) if take.call().stage == "frame" else None)
+        take.advance(
+            take.step == 5, np.full(3, take.step) if take.call().stage == "frame" else None
+        )
     start = 1024
     assert fed[:4] == [[start] * 3, [-1, start, start], [-1, start, start], [-1] * 3]
     assert fed[4:9] == [[-1] * 3, [4, -1, -1], [5, -1, -1], [6] * 3, [7] * 3]

@@ -20,7 +20,10 @@ def test_a_dialogue_that_streams_in_letter_by_letter_equals_the_whole(tiny_large
     caller.write("", end=True)
     rig.run()
     assert caller.frames == whole.frames and same_speech(caller.speech, whole.speech)
-    assert " ".join(word.text for word in whole.speech.words) == "Are you there? Hello? Yes, I am here now. Good."
+    assert (
+        " ".join(word.text for word in whole.speech.words)
+        == "Are you there? Hello? Yes, I am here now. Good."
+    )
 
 
 def test_the_longest_pauses_are_kept_and_are_no_runaway(tiny):

@@ -102,7 +102,9 @@ def test_a_long_prompt_lets_a_listener_who_is_nearly_dry_go_between_its_pieces(t
         assert playing.stream.deadline > rig.now - 0.06
         if len(rig.calls["temporal"]) == before_it + 3:
             break
-    assert [call["text"].shape for call in rig.calls["temporal"][before_it:]] == [(1, PREFILL_CHUNK)] * 3
+    assert [call["text"].shape for call in rig.calls["temporal"][before_it:]] == [
+        (1, PREFILL_CHUNK)
+    ] * 3
 
 
 @pytest.mark.parametrize("text", ["", " \n", "?!", "- - -"])
@@ -121,13 +123,20 @@ def test_qwen_that_never_ends_is_stopped_by_its_text_or_its_cache(tiny_custom, t
 
 
 def test_int8_stays_close_and_a_stream_does_not_hear_its_neighbours(prompted):
-    assert min(int8_error(prompted, SENTENCE).values()) > (20 if prompted.family == "pocket" else 90)
+    assert min(int8_error(prompted, SENTENCE).values()) > (
+        20 if prompted.family == "pocket" else 90
+    )
     rig = Rig(prompted, stages=load_stages(prompted, Settings(slots=4)))
     alone = rig.say(SENTENCE)
     assert not same_frames(alone, Rig(prompted).say(SENTENCE))
-    callers = [rig.open(voice=prompted.voices[i % 2]).write(text, end=True) for i, text in enumerate([SENTENCE, LONG])]
+    callers = [
+        rig.open(voice=prompted.voices[i % 2]).write(text, end=True)
+        for i, text in enumerate([SENTENCE, LONG])
+    ]
     rig.run()
-    assert max(len(call["rows"]) for call in rig.calls["frame"]) == 2 and same_frames(callers[0], alone)
+    assert max(len(call["rows"]) for call in rig.calls["frame"]) == 2 and same_frames(
+        callers[0], alone
+    )
 
 
 def test_a_stream_whose_state_turned_to_nan_leaves_none_in_its_slot(prompted):
@@ -140,11 +149,15 @@ def test_a_stream_whose_state_turned_to_nan_leaves_none_in_its_slot(prompted):
     bad.open().write(LONG, end=True)
     for _ in range(20):
         bad.turn()
-    assert same_speech(Rig(prompted, 1, stages=stages).say("Yes.").speech, Rig(prompted).say("Yes.").speech)
+    assert same_speech(
+        Rig(prompted, 1, stages=stages).say("Yes.").speech, Rig(prompted).say("Yes.").speech
+    )
 
 
 def test_what_a_model_cannot_do_is_invalid(bundle, tiny_pocket, tiny_qwen, tiny_custom):
-    small = replace(tiny_custom.bundle, config=tiny_custom.bundle.config | {"tts_model_size": "0b6"})
+    small = replace(
+        tiny_custom.bundle, config=tiny_custom.bundle.config | {"tts_model_size": "0b6"}
+    )
     for model, options, cause in [
         (bundle, {"language": "klingon"}, "unknown language 'klingon'"),
         (tiny_pocket.bundle, {"instruction": "Loud."}, "takes no instruction"),

@@ -17,14 +17,21 @@ from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
 
 
-def test_inline_stages_speak_the_same_from_one_model_with_the_triton_on_path(bundle, client, tmp_path, monkeypatch):
+def test_inline_stages_speak_the_same_from_one_model_with_the_triton_on_path(
+    bundle, client, tmp_path, monkeypatch
+):
     command, environment = find_triton(tmp_path)
     script = tmp_path / "tritonserver"  # stands where NVIDIA's container has its own
     library_path = shlex.quote(environment["LD_LIBRARY_PATH"])
-    script.write_text(f'#!/bin/sh\ntouch "$0.ran"\nLD_LIBRARY_PATH={library_path} exec {shlex.join(command)} "$@"\n')
+    script.write_text(
+        f'#!/bin/sh\ntouch "$0.ran"\nLD_LIBRARY_PATH={library_path} exec {shlex.join(command)} "$@"\n'
+    )
     script.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    with launch(Settings(str(bundle.folder), inline_stages=True)) as server, Client(server.address()) as inline:
+    with (
+        launch(Settings(str(bundle.folder), inline_stages=True)) as server,
+        Client(server.address()) as inline,
+    ):
         assert same_speech(inline.speak(SENTENCE, seed=3), client.speak(SENTENCE, seed=3))
         models = triton.InferenceServerClient(server.address()).get_model_repository_index().models
     assert [model.name for model in models] == ["tts", "voices"]
@@ -48,9 +55,15 @@ def test_a_model_that_fails_to_load_is_named(tmp_path):
     ("patches", "why"),
     [
         ([(platform, "system", lambda: "Darwin")], "Linux only, and this is Darwin"),
-        ([(platform, "libc_ver", lambda: ("glibc", "2.31"))], "glibc 2.35 or newer, and this system has glibc 2.31"),
+        (
+            [(platform, "libc_ver", lambda: ("glibc", "2.31"))],
+            "glibc 2.35 or newer, and this system has glibc 2.31",
+        ),
         ([(platform, "libc_ver", lambda: ("", ""))], "another C library"),
-        ([(sysconfig, "get_config_var", lambda name: None), (sys, "base_prefix", "/none")], "shared libpython"),
+        (
+            [(sysconfig, "get_config_var", lambda name: None), (sys, "base_prefix", "/none")],
+            "shared libpython",
+        ),
     ],
 )
 def test_where_the_wheel_cannot_run_it_says_why(monkeypatch, tmp_path, patches, why):
@@ -85,7 +98,8 @@ def test_settings_reach_a_model_by_environment_and_its_parameters_win(monkeypatc
 def test_triton_sees_the_chosen_gpu_and_no_other(monkeypatch, tmp_path, users, device, expected):
     fake_gpu.pretend(monkeypatch, tmp_path, capabilities=[90, 90])
     fake_gpu.write_script(
-        tmp_path / "tritonserver", """echo "sees '${CUDA_VISIBLE_DEVICES-all}' as $TRITONE_DEVICE" """
+        tmp_path / "tritonserver",
+        """echo "sees '${CUDA_VISIBLE_DEVICES-all}' as $TRITONE_DEVICE" """,
     )
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)

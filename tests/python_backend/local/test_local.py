@@ -39,12 +39,16 @@ socket.socket()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs seccomp")
-def test_a_built_bundle_clones_and_speaks_with_no_torch_no_triton_and_no_socket(tiny_pocket, tmp_path, monkeypatch):
+def test_a_built_bundle_clones_and_speaks_with_no_torch_no_triton_and_no_socket(
+    tiny_pocket, tmp_path, monkeypatch
+):
     monkeypatch.setenv("TRITONE_VOICES", str(tmp_path))
     clip_samples(clip := tmp_path / "clip.wav", 2)
     command = [sys.executable, "-c", OFFLINE, tiny_pocket.bundle.folder, clip, tmp_path / "out.wav"]
     result = subprocess.run(command, capture_output=True, text=True, check=False, cwd=tmp_path)
-    assert (result.stdout, result.returncode) == ("spoke\n", -31), result.stderr  # the last line shows that it works
+    assert (result.stdout, result.returncode) == ("spoke\n", -31), (
+        result.stderr
+    )  # the last line shows that it works
 
 
 def test_it_has_the_clients_methods():
@@ -81,7 +85,9 @@ def test_streams_speak_flush_cancel_and_fail_as_the_clients_do(bundle):
         (None, ("", "")),  # which is ONNX Runtime on the CPU
     ],
 )
-def test_it_takes_a_gpu_as_serve_does_but_only_when_asked(bundle, monkeypatch, tmp_path, asked, expected):
+def test_it_takes_a_gpu_as_serve_does_but_only_when_asked(
+    bundle, monkeypatch, tmp_path, asked, expected
+):
     loaded = []
 
     def load_on_the_cpu(bundle, settings):

@@ -10,7 +10,9 @@ from tritone_backend.runtimes.gpu.torch import TorchStage
 
 
 def in_half_precision(bundle, name):
-    return TorchStage(bundle, name, 3, "cpu", precision="float32" if name == "codec" else "bfloat16")
+    return TorchStage(
+        bundle, name, 3, "cpu", precision="float32" if name == "codec" else "bfloat16"
+    )
 
 
 @pytest.mark.parametrize("name", STAGES)

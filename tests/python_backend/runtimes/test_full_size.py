@@ -25,7 +25,14 @@ from tritone_build.export import export
 aten = torch.ops.aten
 SLOTS = 32
 PRODUCTS = {aten.mm, aten.addmm, aten.bmm, aten.baddbmm, aten.convolution}
-WAITS = {aten._local_scalar_dense, aten.nonzero, aten.is_nonzero, aten.equal, aten.masked_select, aten._unique2}
+WAITS = {
+    aten._local_scalar_dense,
+    aten.nonzero,
+    aten.is_nonzero,
+    aten.equal,
+    aten.masked_select,
+    aten._unique2,
+}
 NO_KERNEL = {aten.empty, aten.empty_like, aten.detach, aten._unsafe_view}
 
 
@@ -49,8 +56,12 @@ class Gpu(TorchDispatchMode):
         assert len(devices) <= 1, f"{operator} has tensors on the host and on the device"
         assert not (name in WAITS and "meta" in devices), f"{operator} waits for the device"
         result = operator(*args, **kwargs)
-        is_on_device = any(leaf.is_meta for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor))
-        assert not (is_on_device and devices == {"cpu"}), f"{operator} copies from the host, which a capture forbids"
+        is_on_device = any(
+            leaf.is_meta for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)
+        )
+        assert not (is_on_device and devices == {"cpu"}), (
+            f"{operator} copies from the host, which a capture forbids"
+        )
         if is_on_device and not operator.is_view and name not in NO_KERNEL:
             self.kernels.append((name, tensors))
         return result
@@ -66,7 +77,9 @@ def gpu(monkeypatch):
 
     def attention(q, k, v, mask=None):
         assert q.shape[1] == k.shape[1] and k.shape == v.shape and q.dtype == k.dtype == v.dtype
-        assert mask is None or (mask.is_meta and mask.dtype == q.dtype and mask.shape[2:] == (q.shape[2], k.shape[2]))
+        assert mask is None or (
+            mask.is_meta and mask.dtype == q.dtype and mask.shape[2:] == (q.shape[2], k.shape[2])
+        )
         return torch.empty_like(q)
 
     mode = Gpu()
@@ -86,7 +99,9 @@ def load(tmp_path_factory, bundle):
             return TorchStage(bundle, name, SLOTS, "meta", precision=precision)
         stand_in = StandIn.of(model)
         skeleton = replace(stand_in.skeleton(tmp_path_factory.mktemp("skeleton")), voices=[])
-        weights = {name: torch.empty(shape, device="meta") for name, shape in stand_in.shapes(name).items()}
+        weights = {
+            name: torch.empty(shape, device="meta") for name, shape in stand_in.shapes(name).items()
+        }
         return TorchStage(skeleton, name, SLOTS, "meta", precision=precision, weights=weights)
 
     return load
@@ -155,15 +170,26 @@ def test_each_chunk_that_the_scheduler_can_choose_is_one_launch_and_copies_no_we
         return tensor.untyped_storage()._cdata in weights
 
     weights = {weight.untyped_storage()._cdata for weight in codec.network.parameters()}
-    copied = [tensors[0] for name, tensors in gpu.kernels if name is aten.clone and is_a_weight(tensors[0])]
+    copied = [
+        tensors[0]
+        for name, tensors in gpu.kernels
+        if name is aten.clone and is_a_weight(tensors[0])
+    ]
     assert copied == []
 
 
 @pytest.mark.parametrize("name", ["temporal", "codec"])
 def test_a_row_is_swapped_or_reset_in_at_most_four_launches(load, gpu, name):
     stage = load(QWEN, name)
-    prefix = {key: block[:, 0, :, :9] if block.ndim == 5 else block[:, 0] for key, block in stage.state._blocks.items()}
-    for change in (lambda: stage.state.swap(20, 3), lambda: stage.restore(5, None), lambda: stage.restore(5, prefix)):
+    prefix = {
+        key: block[:, 0, :, :9] if block.ndim == 5 else block[:, 0]
+        for key, block in stage.state._blocks.items()
+    }
+    for change in (
+        lambda: stage.state.swap(20, 3),
+        lambda: stage.restore(5, None),
+        lambda: stage.restore(5, prefix),
+    ):
         gpu.kernels.clear()
         gpu.events.clear()
         with gpu:
@@ -186,7 +212,9 @@ def test_qwens_lowered_graphs_hold_each_weight_once(name, tmp_path):
             source |= dict.fromkeys(node.output, source[from_weights[0]])
         else:
             kept.update(from_weights)
-    assert Counter(source[name] for name in kept) == Counter(tensor.name for tensor in lowered.initializer)
+    assert Counter(source[name] for name in kept) == Counter(
+        tensor.name for tensor in lowered.initializer
+    )
 
     sizes = {tensor.name: math.prod(tensor.dims) for tensor in lowered.initializer}
     in_float32 = sum(sizes[source[name]] for name in kept if not name.endswith(".half"))

@@ -38,7 +38,10 @@ def test_the_driver_describes_each_gpu(machine):
 
 
 def test_a_driver_that_is_absent_or_does_not_start_has_no_gpus(monkeypatch, tmp_path):
-    for library in (tmp_path / "absent.so", fake_gpu.write_libcuda(tmp_path, 13000, [90], init_status=100)):
+    for library in (
+        tmp_path / "absent.so",
+        fake_gpu.write_libcuda(tmp_path, 13000, [90], init_status=100),
+    ):
         monkeypatch.setattr(driver, "_LIBRARY", str(library))
         assert driver.gpus() == []
         assert chosen() == "onnx cpu"
@@ -71,25 +74,42 @@ def test_what_can_run_is_chosen_with_no_notice(machine, facts, asked, expected):
     [
         (OLD_DRIVER, "", NEEDS_580),
         (OLD_DRIVER, "torch", NEEDS_580),
-        ({"capabilities": [70]}, "", "Fake GPU 0 has compute capability 7.0, and torch for CUDA 13 needs 7.5"),
+        (
+            {"capabilities": [70]},
+            "",
+            "Fake GPU 0 has compute capability 7.0, and torch for CUDA 13 needs 7.5",
+        ),
         ({"torch": None}, "", "built without CUDA"),
-        (CUDA_12 | {"tensorrt": 13}, "", "TensorRT for CUDA 13 needs driver 580 or newer. Give --runtime torch"),
+        (
+            CUDA_12 | {"tensorrt": 13},
+            "",
+            "TensorRT for CUDA 13 needs driver 580 or newer. Give --runtime torch",
+        ),
         (CUDA_12 | {"capabilities": [70]}, "", "TensorRT needs 7.5 or more. Give --runtime torch"),
         (CUDA_12 | {"capabilities": [61]}, "torch", "torch for CUDA 12 needs 7.0"),
         (CUDA_12 | {"cuda": 11080}, "torch", "torch for CUDA 12 needs driver 525"),
     ],
 )
-def test_a_gpu_that_cannot_be_used_gives_the_cpu_or_an_error_and_both_say_why(machine, facts, runtime, cause):
+def test_a_gpu_that_cannot_be_used_gives_the_cpu_or_an_error_and_both_say_why(
+    machine, facts, runtime, cause
+):
     machine(**facts)
     assert chosen(runtime=runtime) == f"{runtime or 'onnx'} cpu"
     assert cause in why_on_cpu(Settings(runtime=runtime))
-    for asked in ({"runtime": runtime, "device": "cuda"}, {"runtime": runtime or "tensorrt", "device": "cuda:0"}):
+    for asked in (
+        {"runtime": runtime, "device": "cuda"},
+        {"runtime": runtime or "tensorrt", "device": "cuda:0"},
+    ):
         with pytest.raises(ValueError, match=cause):
             chosen(**asked)
 
 
-@pytest.mark.parametrize(("facts", "notice"), [({}, "pip install 'tritone[tensorrt]'"), (OLD_DRIVER, NEEDS_580)])
-def test_installing_tensorrt_is_advised_only_where_it_would_run(machine, monkeypatch, facts, notice):
+@pytest.mark.parametrize(
+    ("facts", "notice"), [({}, "pip install 'tritone[tensorrt]'"), (OLD_DRIVER, NEEDS_580)]
+)
+def test_installing_tensorrt_is_advised_only_where_it_would_run(
+    machine, monkeypatch, facts, notice
+):
     machine(**facts)
     monkeypatch.setitem(sys.modules, "torch", None)  # not installed
     assert notice in why_on_cpu(Settings())
@@ -100,13 +120,19 @@ def test_of_the_models_in_a_triton_one_says_why(machine, bundle, monkeypatch, ca
     monkeypatch.setattr(loading, "_UTF8_LOCALES", [])
     parameters = {"bundle": {"string_value": str(bundle.folder)}, "prefix": {"string_value": "a_"}}
     for name in ("a_tts", "a_temporal", "a_codec"):
-        args = {"model_config": json.dumps({"parameters": parameters}), "model_name": name, "model_repository": "."}
+        args = {
+            "model_config": json.dumps({"parameters": parameters}),
+            "model_name": name,
+            "model_repository": ".",
+        }
         assert loading.load(args)[1].device == "cpu"
     assert capsys.readouterr().err.count(NEEDS_580) == 1
 
 
 def test_serve_says_why_once_and_speaks_on_the_cpu(machine, bundle, tmp_path):
-    machine(cuda=11040)  # too old for Triton's own CUDA too, which would otherwise call more than the fake has
+    machine(
+        cuda=11040
+    )  # too old for Triton's own CUDA too, which would otherwise call more than the fake has
     cause = "runs CUDA up to 11.4, and torch for CUDA 13 needs driver 580"
     log = tmp_path / "log"
     with log.open("w") as stderr, serving(stderr=stderr) as running, Client(running.grpc) as client:

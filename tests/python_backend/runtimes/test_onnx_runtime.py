@@ -7,8 +7,17 @@ from tritone_backend.triton.packing import pack, unpack
 
 def step(rows):
     ints, floats = np.ones((len(rows), 9), np.int64), np.ones((len(rows), 1), np.float32)
-    arrays = {"rows": np.array(rows), "fresh": ints[:, 0] * 0, "last_text": ints[:, :1], "last_codes": ints}
-    return arrays | {"text_choices": ints[:, :2], "text_temperature": floats, "text_uniform": floats / 2}
+    arrays = {
+        "rows": np.array(rows),
+        "fresh": ints[:, 0] * 0,
+        "last_text": ints[:, :1],
+        "last_codes": ints,
+    }
+    return arrays | {
+        "text_choices": ints[:, :2],
+        "text_temperature": floats,
+        "text_uniform": floats / 2,
+    }
 
 
 def test_a_step_writes_one_entry_a_row_in_place_and_leaves_other_rows_alone(bundle):
@@ -35,4 +44,7 @@ def test_packing_keeps_names_shapes_and_values():
     arrays = step([0, 3])
     operation, back = unpack(*pack("prefill", arrays))
     assert operation == "prefill" and list(back) == list(arrays)
-    assert all(np.array_equal(back[name], array) and back[name].dtype == array.dtype for name, array in arrays.items())
+    assert all(
+        np.array_equal(back[name], array) and back[name].dtype == array.dtype
+        for name, array in arrays.items()
+    )

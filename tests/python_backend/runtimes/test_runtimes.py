@@ -33,7 +33,9 @@ MOST_COMPILES = {"temporal": 5, "depth": 5, "codec": 2}
 def assert_close(found, expected):
     for name, values in expected.items():
         close = np.isclose(found[name], values, atol=1e-3)
-        assert close.mean() > 0.99 if name == "codes" else close.all(), name  # a draw can fall on a border
+        assert close.mean() > 0.99 if name == "codes" else close.all(), (
+            name
+        )  # a draw can fall on a border
 
 
 @given(st.lists(st.sets(st.integers(0, 39), min_size=1), max_size=8))
@@ -48,7 +50,12 @@ def test_moves_bring_each_slots_own_state_into_the_batch(calls):
 
 
 def test_a_steps_cost_follows_the_streams_in_use():
-    assert [batches(slots) for slots in (1, 8, 9, 100)] == [[1], [1, 8], [1, 8, 9], [1, 8, 32, 64, 100]]
+    assert [batches(slots) for slots in (1, 8, 9, 100)] == [
+        [1],
+        [1, 8],
+        [1, 8, 9],
+        [1, 8, 32, 64, 100],
+    ]
     rows, sizes = Rows(100), batches(100)
     assert rows.place([99], sizes) == (1, [(99, 0)])
     assert rows.place([99], sizes) == (1, [])
@@ -90,7 +97,8 @@ def test_a_fused_layer_writes_its_cache_in_place_within_the_pools_block(tiny_cus
     found, (code,) = run_and_get_code(outputs, stage, calls)
     assert_close(found, expected)
     sizes = [
-        math.prod(map(int, re.findall(r"\d+", shape))) for shape in re.findall(r"empty_strided\w*\((\(.*?\))", code)
+        math.prod(map(int, re.findall(r"\d+", shape)))
+        for shape in re.findall(r"empty_strided\w*\((\(.*?\))", code)
     ]
     assert 0 < max(sizes) < stage.pool["key0"][0].numel()
     assert stage.pool["key1"].any()
@@ -111,7 +119,9 @@ def test_a_batch_of_prompts_leaves_idle_rows_as_they_were_whatever_their_positio
 
 @pytest.mark.parametrize("runtime", ["onnx", "torch"])
 def test_nan_inside_depth_marks_its_row_alone(any_bundle, runtime):
-    stage = load_stage(any_bundle, "depth", Settings(slots=3, runtime=runtime, device="cpu", float32=True))
+    stage = load_stage(
+        any_bundle, "depth", Settings(slots=3, runtime=runtime, device="cpu", float32=True)
+    )
     inputs = random_inputs(any_bundle, "depth", 3, np.random.default_rng(0))
     assert "garbled" not in stage("step", inputs)
     inputs["hidden"][1] = np.nan
@@ -119,8 +129,16 @@ def test_nan_inside_depth_marks_its_row_alone(any_bundle, runtime):
 
 
 def test_only_temporal_takes_float16_where_there_is_no_bfloat16():
-    assert [hardware.precision(name, (7, 5)) for name in STAGES] == ["float16", "float32", "float32"]
-    assert [hardware.precision(name, (9, 0)) for name in STAGES] == ["bfloat16", "bfloat16", "float32"]
+    assert [hardware.precision(name, (7, 5)) for name in STAGES] == [
+        "float16",
+        "float32",
+        "float32",
+    ]
+    assert [hardware.precision(name, (9, 0)) for name in STAGES] == [
+        "bfloat16",
+        "bfloat16",
+        "float32",
+    ]
 
 
 def test_a_failed_capture_is_counted_and_the_stage_still_runs(bundle, monkeypatch):
@@ -145,9 +163,13 @@ def test_half_precision_keeps_the_caches_small_and_the_result_close(tiny_large):
     path, results = bundle.graph("temporal"), []
     inputs = random_inputs(bundle, "temporal", 2, random)
     for name, (shape, whole) in graph.inputs(path, 1).items():
-        inputs.setdefault(name, np.full((2, *shape), 30) if whole else random.standard_normal((2, *shape)))
+        inputs.setdefault(
+            name, np.full((2, *shape), 30) if whole else random.standard_normal((2, *shape))
+        )
     options = ort.SessionOptions()
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(bundle.folder))
+    options.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", str(bundle.folder)
+    )
     for precision in ("float32", "float16"):
         session = ort.InferenceSession(graph.lowered(path, precision).SerializeToString(), options)
         feed = {name: x.astype(precision) if x.ndim == 4 else x for name, x in inputs.items()}

@@ -27,7 +27,9 @@ from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint
 
 def test_every_stage_passes_the_check(any_bundle):
     model = "builtin" if any_bundle.family == "dsm" else any_bundle.folder
-    slots = [] if model == "builtin" else ["--slots", 2]  # each further batch size takes as long again
+    slots = (
+        [] if model == "builtin" else ["--slots", 2]
+    )  # each further batch size takes as long again
     result = tritone("build", model, "--runtime", "tensorrt", "--check", *slots, text=True)
     assert result.returncode == 0, result.stderr
     assert re.findall(r"(\w+) is ready for tensorrt .* step: a plan of", result.stdout) == [
@@ -42,9 +44,9 @@ def unknown_operator(model):
 
 
 def unequal_shapes(model):
-    next(value for value in model.graph.input if value.name == "state.key0").type.tensor_type.shape.dim[
-        3
-    ].dim_value += 2
+    next(
+        value for value in model.graph.input if value.name == "state.key0"
+    ).type.tensor_type.shape.dim[3].dim_value += 2
 
 
 @pytest.mark.parametrize("damage", [unknown_operator, unequal_shapes])
@@ -54,7 +56,11 @@ def test_a_broken_graph_fails_the_check(bundle, tmp_path, damage):
     path.write_bytes(model.SerializeToString())
     replace(copy, files=copy.files | {path.name: digest(path)}).write_manifest()
     result = tritone("build", copy.folder, "--runtime", "tensorrt", "--check", text=True)
-    assert result.returncode == 1 and "TensorRT could not" in result.stderr and path.name in result.stderr
+    assert (
+        result.returncode == 1
+        and "TensorRT could not" in result.stderr
+        and path.name in result.stderr
+    )
 
 
 def test_a_temporal_step_copies_no_cache(tmp_path):
@@ -63,7 +69,11 @@ def test_a_temporal_step_copies_no_cache(tmp_path):
     weights = builtin.weights()["temporal"]
     path.write_bytes(graph_bytes(builtin.config | {"context": 2000}, "temporal", "step", weights))
     fill_weights(path, weights)
-    caches = [spec.shape for name, spec in graph.inputs(path, 1).items() if name.startswith(("state.key", "state.val"))]
+    caches = [
+        spec.shape
+        for name, spec in graph.inputs(path, 1).items()
+        if name.startswith(("state.key", "state.val"))
+    ]
     pool_bytes = 32 * 2 * sum(torch.Size(shape).numel() for shape in caches)
     plan = plans.compile_graph(path, [(32, 1)], "bfloat16")
     assert 0 < plan.activation_bytes < pool_bytes / len(caches) / 2
@@ -99,30 +109,43 @@ def test_a_replica_that_pulled_its_gpus_engine_compiles_nothing(bundle, tmp_path
 
 
 @pytest.mark.parametrize("name", ["tiny_large", "tiny_custom"])
-def test_a_faulty_engine_neither_serves_nor_is_kept_and_a_sound_one_speaks(request, name, tmp_path, monkeypatch):
+def test_a_faulty_engine_neither_serves_nor_is_kept_and_a_sound_one_speaks(
+    request, name, tmp_path, monkeypatch
+):
     def forgetful(outputs):
-        return {name: 0 * array if name.startswith("cache.") else array for name, array in outputs.items()}
+        return {
+            name: 0 * array if name.startswith("cache.") else array
+            for name, array in outputs.items()
+        }
 
     bundle = request.getfixturevalue(name).bundle
     settings = Settings(slots=2, runtime="tensorrt", device="cpu")
     monkeypatch.setenv("TRITONE_HOME", str(tmp_path))
     fake_tensorrt.pretend(monkeypatch, forgetful)
-    with pytest.raises(BundleError, match="the compiled temporal stage does not compute what its network does"):
+    with pytest.raises(
+        BundleError, match="the compiled temporal stage does not compute what its network does"
+    ):
         load_stages(bundle, settings)
     assert not list(tmp_path.glob("engines/*/*"))
 
     fake_tensorrt.pretend(monkeypatch)
     load_stages(bundle, settings)
-    monkeypatch.setattr(tensorrt, "require_agreement", None)  # a cached engine is not compared again
+    monkeypatch.setattr(
+        tensorrt, "require_agreement", None
+    )  # a cached engine is not compared again
     rig = Rig(bundle, 2, gpu_policy("latency", 2), stages=load_stages(bundle, settings))
     callers = [rig.open().write(text, end=True) for text in ("Yes.", SENTENCE)]
     rig.run()
     assert same_speech(callers[1].speech, Rig(bundle).say(SENTENCE).speech)
 
 
-def test_only_the_stages_that_lack_engines_are_compiled_before_a_start(bundle, tmp_path, monkeypatch, capsys):
+def test_only_the_stages_that_lack_engines_are_compiled_before_a_start(
+    bundle, tmp_path, monkeypatch, capsys
+):
     def load_stage(bundle, stage, settings):
-        with engines.stage_plans(bundle, stage, settings.slots, gpu.name, hardware.precision(stage, gpu.capability)):
+        with engines.stage_plans(
+            bundle, stage, settings.slots, gpu.name, hardware.precision(stage, gpu.capability)
+        ):
             loaded.append(stage)
 
     gpu, loaded = Gpu("Tesla T4", Version(7, 5), Version(13, 0)), []
@@ -149,14 +172,34 @@ def test_a_failure_is_given_its_first_cause():
 def test_every_attribute_that_the_runner_uses_is_in_the_bindings():
     trt = plans.bindings()
     owners = {"trt": trt, "torch": torch, "builder": trt.Builder, "network": trt.INetworkDefinition}
-    owners |= {"parser": trt.OnnxParser, "config": trt.IBuilderConfig, "profile": trt.IOptimizationProfile}
-    owners |= {"engine": trt.ICudaEngine, "context": trt.IExecutionContext, "self._runtime": trt.Runtime}
-    owners |= {"bindings()": trt, "layer": trt.IAttentionInputLayer, "layer.attention": trt.IAttention}
-    owners |= {"self.stream": torch.cuda.Stream, "self.graph": torch.cuda.CUDAGraph, "measured": trt.ITimingCache}
+    owners |= {
+        "parser": trt.OnnxParser,
+        "config": trt.IBuilderConfig,
+        "profile": trt.IOptimizationProfile,
+    }
+    owners |= {
+        "engine": trt.ICudaEngine,
+        "context": trt.IExecutionContext,
+        "self._runtime": trt.Runtime,
+    }
+    owners |= {
+        "bindings()": trt,
+        "layer": trt.IAttentionInputLayer,
+        "layer.attention": trt.IAttention,
+    }
+    owners |= {
+        "self.stream": torch.cuda.Stream,
+        "self.graph": torch.cuda.CUDAGraph,
+        "measured": trt.ITimingCache,
+    }
     used, seen = [], set()
     for module in (plans, tensorrt, device, launch):
         tree = ast.parse(Path(module.__file__).read_text("utf-8"))
-        used += [(ast.unparse(node.value), node.attr) for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
+        used += [
+            (ast.unparse(node.value), node.attr)
+            for node in ast.walk(tree)
+            if isinstance(node, ast.Attribute)
+        ]
     for owner, name in sorted(used):
         if owner in owners:
             assert hasattr(owners[owner], name), f"{owner}.{name}"

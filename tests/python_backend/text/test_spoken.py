@@ -54,8 +54,16 @@ OTHERS = [
         "1 234,50 € soit 21 %",
         "mille deux cent trente-quatre euros et cinquante centimes soit vingt-et-un pour cent",
     ),
-    ("fr", "2 000 000 €, 3 millions € ou £1", "deux millions d'euros, trois millions d'euros ou une livre"),
-    ("de", "1.200 € oder 1 €, 3,5%", "eintausendzweihundert Euro oder ein Euro, drei Komma fünf Prozent"),
+    (
+        "fr",
+        "2 000 000 €, 3 millions € ou £1",
+        "deux millions d'euros, trois millions d'euros ou une livre",
+    ),
+    (
+        "de",
+        "1.200 € oder 1 €, 3,5%",
+        "eintausendzweihundert Euro oder ein Euro, drei Komma fünf Prozent",
+    ),
     ("de", "Am 3. Mai 1999 um 14:30", "Am 3. Mai neunzehnhundertneunundneunzig um 14:30"),
     ("es", "¿Cuesta $21 o 1,01 €?", "¿Cuesta veintiún dólares o un euro con un céntimo?"),
     ("pt", "R$ 2,50 e £2", "dois reais e cinquenta centavos e duas libras"),
@@ -65,15 +73,37 @@ OTHERS = [
 ]
 PIECES = [
     *"$€%.,:-/@*#_[]()|'²½🎉\u200d，٣ \n\t",
-    *["0", "1", "12", "210", "2027", "th", "Dr", "St", "No", "km", "million", "May", "a.m", "www", "x.com", "](", "A"],
+    *[
+        "0",
+        "1",
+        "12",
+        "210",
+        "2027",
+        "th",
+        "Dr",
+        "St",
+        "No",
+        "km",
+        "million",
+        "May",
+        "a.m",
+        "www",
+        "x.com",
+        "](",
+        "A",
+    ],
 ]
 
 
 def said(fragments, language="en", pronunciations=None):
-    return " ".join(word.said for word in spoken_words(fragments, language, pronunciations or {}) if word.said)
+    return " ".join(
+        word.said for word in spoken_words(fragments, language, pronunciations or {}) if word.said
+    )
 
 
-@pytest.mark.parametrize(("language", "text", "spoken"), [*(("en", *pair) for pair in ENGLISH.items()), *OTHERS])
+@pytest.mark.parametrize(
+    ("language", "text", "spoken"), [*(("en", *pair) for pair in ENGLISH.items()), *OTHERS]
+)
 def test_a_text_is_said_as_people_say_it_wherever_it_is_split(language, text, spoken):
     assert said([text], language) == said(text, language) == spoken
     assert {said([text[:cut], text[cut:]], language) for cut in range(len(text))} == {spoken}
@@ -86,9 +116,14 @@ def test_a_text_is_said_as_people_say_it_wherever_it_is_split(language, text, sp
 )
 def test_any_split_gives_the_same_words_which_point_at_the_callers_own(fragments, language):
     text, words = "".join(fragments), list(spoken_words(fragments, language, {}))
-    assert words == list(spoken_words([text], language, {})) == list(spoken_words(text, language, {}))
+    assert (
+        words == list(spoken_words([text], language, {})) == list(spoken_words(text, language, {}))
+    )
     assert "".join(word.text for word in words) == "".join(text.split())
-    assert all(text.startswith(word.text, word.offset) and len(word.said) <= MAX_WORD_CHARS for word in words)
+    assert all(
+        text.startswith(word.text, word.offset) and len(word.said) <= MAX_WORD_CHARS
+        for word in words
+    )
 
 
 @pytest.mark.parametrize(
@@ -123,15 +158,28 @@ def test_the_work_grows_in_proportion_to_the_text(unit):
 
 
 def test_a_callers_pronunciations_come_first_whatever_the_case_and_punctuation():
-    assert said(["(sql) on 5 SQLite."], pronunciations={"SQL": "sequel", "5": "V"}) == "(sequel) on V SQLite."
+    assert (
+        said(["(sql) on 5 SQLite."], pronunciations={"SQL": "sequel", "5": "V"})
+        == "(sequel) on V SQLite."
+    )
 
 
 def test_every_family_reads_the_spoken_form_and_reports_the_written_words(any_bundle):
     rig, text = Rig(any_bundle), "Pay **$7.2 million** 🎉 to Bo."
     caller = rig.say(text, language="en", pronunciations={"bo": "Beau"})
-    assert same_frames(caller, rig.say("Pay seven point two million dollars to Beau.", language="en"))
-    assert [text[w.start_char : w.end_char] for w in caller.speech.words] == ["Pay", "**$7.2", "million**", "to", "Bo."]
-    assert not same_frames(caller, rig.say(text, language="en", pronunciations={"bo": "Beau"}, normalize=False))
+    assert same_frames(
+        caller, rig.say("Pay seven point two million dollars to Beau.", language="en")
+    )
+    assert [text[w.start_char : w.end_char] for w in caller.speech.words] == [
+        "Pay",
+        "**$7.2",
+        "million**",
+        "to",
+        "Bo.",
+    ]
+    assert not same_frames(
+        caller, rig.say(text, language="en", pronunciations={"bo": "Beau"}, normalize=False)
+    )
 
 
 @pytest.mark.parametrize("ending", ["", "   ", "?!", "…", "🙂", "**"])
@@ -158,7 +206,10 @@ def test_a_word_that_pauses_in_its_middle_is_one_word(bundle):
 
 def test_a_huge_code_is_spoken_in_bounded_pieces_beside_another_stream(bundle):
     rig = Rig(bundle)
-    huge, other = rig.open().write("Your code is " + "k7" * 1500, end=True), rig.open().write(SENTENCE, end=True)
+    huge, other = (
+        rig.open().write("Your code is " + "k7" * 1500, end=True),
+        rig.open().write(SENTENCE, end=True),
+    )
     while not other.ending:
         rig.turn()
     assert huge.outputs and max(len(word.text) for word in huge.speech.words) == MAX_WORD_CHARS
@@ -174,7 +225,10 @@ def test_speed_scales_the_length_and_the_words_times_and_keeps_the_pitch(bundle,
         return np.average(hertz[hertz < 400], weights=spectrum[hertz < 400])
 
     rig = Rig(bundle)
-    plain, changed = (rig.open(speed=x).write(SENTENCE, flush=True).write(" Bye now.", end=True) for x in (1, speed))
+    plain, changed = (
+        rig.open(speed=x).write(SENTENCE, flush=True).write(" Bye now.", end=True)
+        for x in (1, speed)
+    )
     rig.run()
     plain, changed = plain.speech, changed.speech
     assert changed.duration_s == pytest.approx(plain.duration_s / speed, rel=0.06)
@@ -183,7 +237,9 @@ def test_speed_scales_the_length_and_the_words_times_and_keeps_the_pitch(bundle,
 
 
 def test_it_is_heard_as_it_was_written(client, recogniser):
-    speech = client.speak("## Your order\n- The fee is **$1.05**, on 2027-01-09 🎉", seed=1, speed=1.2)
+    speech = client.speak(
+        "## Your order\n- The fee is **$1.05**, on 2027-01-09 🎉", seed=1, speed=1.2
+    )
     heard = recogniser.transcribe(speech.audio, speech.sample_rate)
     assert re.search(r"\$1(\.05| and 5 cents).* January 9(th)?, 2027", heard), heard
 
@@ -205,5 +261,11 @@ def test_a_bad_option_is_named(bundle, options, cause):
 
 
 def test_the_command_prints_what_would_be_said():
-    assert tritone("normalize", "SQL: $5", "--pronounce", "sql=sequel").stdout == b"sequel: five dollars\n"
-    assert tritone("normalize", "-", "--language", "de", input="3 €".encode("utf-16")).stdout == b"drei Euro\n"
+    assert (
+        tritone("normalize", "SQL: $5", "--pronounce", "sql=sequel").stdout
+        == b"sequel: five dollars\n"
+    )
+    assert (
+        tritone("normalize", "-", "--language", "de", input="3 €".encode("utf-16")).stdout
+        == b"drei Euro\n"
+    )

@@ -24,10 +24,19 @@ def test_any_split_gives_the_same_words(fragments):
     text, found = "".join(fragments), cut(fragments)
     assert found == cut([text])
     assert "".join(word.text for word in found) == "".join(text.split())
-    assert all(text.startswith(word.text, word.offset) and len(word.text) <= MAX_WORD_CHARS for word in found)
+    assert all(
+        text.startswith(word.text, word.offset) and len(word.text) <= MAX_WORD_CHARS
+        for word in found
+    )
 
 
-@given(st.lists(st.sampled_from(["a", " ", "<", "<br", "eak ", "<break ", 'time="', '1s"', "/>", "<turn", "x" * 45])))
+@given(
+    st.lists(
+        st.sampled_from(
+            ["a", " ", "<", "<br", "eak ", "<break ", 'time="', '1s"', "/>", "<turn", "x" * 45]
+        )
+    )
+)
 def test_any_split_gives_the_same_tags(fragments):
     text = "".join(fragments)
     assert cut(fragments, tags=True) == cut(text, tags=True) == cut([text], tags=True)

@@ -9,7 +9,15 @@ import psutil
 import pytest
 import tritonclient.grpc as grpcclient
 
-from helpers.support import SENTENCE, free_ports, has_free_slots, hold_slot, stock_triton, tritone, wait_until
+from helpers.support import (
+    SENTENCE,
+    free_ports,
+    has_free_slots,
+    hold_slot,
+    stock_triton,
+    tritone,
+    wait_until,
+)
 from tritone import BusyError, Client, InternalError, TritoneError, UnavailableError
 from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.triton import loading
@@ -38,10 +46,15 @@ KEY = {"TRITONE_CONTROL_KEY": "sesame"}
 class Own:
     def __init__(self, folder, process, url, metrics):
         self.folder, self.process, self.url, self.metrics = folder, process, url, metrics
-        self.client, self.fault = Client(url, model="a_tts", retries=0), (folder / "fault").write_text
+        self.client, self.fault = (
+            Client(url, model="a_tts", retries=0),
+            (folder / "fault").write_text,
+        )
 
     def run(self, *command, **variables):
-        return tritone(*command, "--url", self.url, "--model=a_tts", env=os.environ | variables, text=True)
+        return tritone(
+            *command, "--url", self.url, "--model=a_tts", env=os.environ | variables, text=True
+        )
 
     def speaks(self):
         with suppress(TritoneError):
@@ -51,10 +64,20 @@ class Own:
 @pytest.fixture(scope="module")
 def running(bundle, tmp_path_factory):
     folder, (port,) = tmp_path_factory.mktemp("own"), free_ports(1)
-    assert tritone("build", "builtin", "--repository", folder / "models", "--prefix=a", "--slots=2").returncode == 0
+    assert (
+        tritone(
+            "build", "builtin", "--repository", folder / "models", "--prefix=a", "--slots=2"
+        ).returncode
+        == 0
+    )
     (folder / "models" / "a_codec" / "1" / "model.py").write_text(FAULTY_CODEC)
     (folder / "fault").touch()
-    flags = ["--model-control-mode=explicit", "--load-model=*", "--exit-timeout-secs=1", "--allow-metrics=true"]
+    flags = [
+        "--model-control-mode=explicit",
+        "--load-model=*",
+        "--exit-timeout-secs=1",
+        "--allow-metrics=true",
+    ]
     flags += ["--allow-gpu-metrics=false", "--metrics-address=127.0.0.1", f"--metrics-port={port}"]
     variables = KEY | {"TRITONE_STALL_TIMEOUT_S": "6", "TRITONE_MAX_LOAD": "1000"}
     with stock_triton(folder, folder / "models", *flags, **variables) as (process, url):
@@ -71,7 +94,9 @@ def own(running):
     wait_until(running.speaks)
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("nan", "not numbers"), ("x", "ValueError"), ("hang", "not answered")])
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("nan", "not numbers"), ("x", "ValueError"), ("hang", "not answered")]
+)
 def test_a_stage_that_fails_ends_its_streams_and_the_probe_says_so(own, fault, cause):
     before = scrape(own.metrics)["endings_total.internal"]
     own.fault(fault)
@@ -103,7 +128,10 @@ def test_a_full_server_is_ready_and_a_draining_one_is_not_until_it_resumes(own, 
         for _ in range(2):
             hold_slot(own.client, stack)
         assert own.run("probe").stdout == f"ready: 2 streams open, bundle {bundle.sha256}\n"
-        assert "needs this server's TRITONE_CONTROL_KEY" in own.run("drain", TRITONE_CONTROL_KEY="other").stderr
+        assert (
+            "needs this server's TRITONE_CONTROL_KEY"
+            in own.run("drain", TRITONE_CONTROL_KEY="other").stderr
+        )
         assert "2 streams are still open" in own.run("drain", "--timeout=0", **KEY).stderr
         assert "draining" in own.run("probe").stderr
     assert own.run("drain", **KEY).returncode == 0
@@ -118,7 +146,11 @@ def test_our_models_reload_alone_even_if_one_is_dead_and_an_end_that_never_comes
     changed = json.loads(manifest.read_text())
     changed["config"]["tts_config"]["final_padding"] = 10**6
     manifest.write_text(json.dumps(changed))
-    next(stub for stub in psutil.Process(own.process.pid).children() if "a_depth" in stub.cmdline()[1]).kill()
+    next(
+        stub
+        for stub in psutil.Process(own.process.pid).children()
+        if "a_depth" in stub.cmdline()[1]
+    ).kill()
     assert "not healthy" in own.run("probe").stderr
 
     assert own.run("drain", **KEY).returncode == 0
@@ -130,11 +162,16 @@ def test_our_models_reload_alone_even_if_one_is_dead_and_an_end_that_never_comes
             own.client.speak("Hello.")
         for name in reversed(names):
             triton.load_model(name, client_timeout=60)
-    assert Bundle.open(manifest.parent).sha256 in own.run("probe").stdout and own.process.poll() is None
+    assert (
+        Bundle.open(manifest.parent).sha256 in own.run("probe").stdout
+        and own.process.poll() is None
+    )
 
     speech = own.client.speak("Your parcel arrives tomorrow.")
     assert speech.reason == "runaway" and speech.duration_s < 25
-    wait_until(lambda: scrape(own.metrics)["endings_total.runaway"] == 1 and has_free_slots(own.client, 2))
+    wait_until(
+        lambda: scrape(own.metrics)["endings_total.runaway"] == 1 and has_free_slots(own.client, 2)
+    )
 
 
 def test_a_model_reads_text_files_as_utf8_as_torchs_compiler_expects(own):

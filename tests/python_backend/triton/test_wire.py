@@ -35,7 +35,9 @@ class Stock:
             inputs.append(triton.InferInput(name, array.shape, "BYTES").set_data_from_numpy(array))
         flags = {"sequence_start": start, "sequence_end": end, "enable_empty_final_response": True}
         request_id = "first" if start and not reuse else "later"
-        self.client.async_stream_infer("tts", inputs, sequence_id=self.sequence, request_id=request_id, **flags)
+        self.client.async_stream_infer(
+            "tts", inputs, sequence_id=self.sequence, request_id=request_id, **flags
+        )
 
     def next(self):
         """The first request's next chunk and whether it is flagged final. Raises its error."""
@@ -46,7 +48,9 @@ class Stock:
             if (response := result.get_response()).id == "first":
                 events = result.as_numpy("EVENTS")
                 events = [] if events is None else json.loads(events[0])
-                chunk = make_chunk(result.as_numpy("AUDIO"), result.as_numpy("SAMPLE_RATE")[0], events)
+                chunk = make_chunk(
+                    result.as_numpy("AUDIO"), result.as_numpy("SAMPLE_RATE")[0], events
+                )
                 return chunk, response.parameters["triton_final_response"].bool_param
             assert not response.outputs
 
@@ -91,7 +95,9 @@ def test_audio_comes_before_the_text_ends_and_bytes_may_split_anywhere(stock, cl
 
 def test_the_example_hears_audio_before_its_last_word(server, client, tmp_path):
     script = ROOT / "examples" / "stock_tritonclient.py"
-    printed = subprocess.check_output([sys.executable, script, server.address(), tmp_path / "out.wav"], text=True)
+    printed = subprocess.check_output(
+        [sys.executable, script, server.address(), tmp_path / "out.wav"], text=True
+    )
     sent, words = map(int, re.search(r"First audio after (\d+) of (\d+) words", printed).groups())
     assert sent < words and (tmp_path / "out.wav").stat().st_size > 100_000
 
@@ -197,7 +203,9 @@ def test_a_second_utterance_on_an_id_that_is_still_speaking_has_an_ending_of_its
     endings = []
     while len(endings) < 2:
         result, error = stock.inbox.get(timeout=60)
-        events = [b"[]"] if error or result.as_numpy("EVENTS") is None else result.as_numpy("EVENTS")
+        events = (
+            [b"[]"] if error or result.as_numpy("EVENTS") is None else result.as_numpy("EVENTS")
+        )
         if error or any(event["type"] == "end" for event in json.loads(events[0])):
             endings.append(error or result.get_response().id)
     assert "first" in endings

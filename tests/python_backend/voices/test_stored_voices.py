@@ -76,18 +76,27 @@ def test_a_clip_in_any_format_rate_and_layout_keeps_its_length_pitch_and_level(f
         ("cy", {"seconds": 31}, "longer than the limit of 30 s"),
         ("cy", b"", "not audio"),
         ("cy", b"#EXTM3U\n#EXTINF:2,\nclip.wav\n", "not audio"),
-        *((name, {}, "name is not a path") for name in ("../cy", "/tmp/cy", "a\\b", "", ".", "cy\n", "c" * 65)),
+        *(
+            (name, {}, "name is not a path")
+            for name in ("../cy", "/tmp/cy", "a\\b", "", ".", "cy\n", "c" * 65)
+        ),
         *((name, {}, "one of the model's own") for name in ("alba", "default")),
     ],
 )
-def test_what_cannot_be_a_voice_is_named_and_nothing_is_stored(tiny_pocket, tmp_path, name, content, cause):
-    content = content if isinstance(content, bytes) else encoded("wav", "pcm_f32le", 8000, 1, **content)
+def test_what_cannot_be_a_voice_is_named_and_nothing_is_stored(
+    tiny_pocket, tmp_path, name, content, cause
+):
+    content = (
+        content if isinstance(content, bytes) else encoded("wav", "pcm_f32le", 8000, 1, **content)
+    )
     with pytest.raises(InvalidError, match=cause):
         add_voice(Voices(tiny_pocket.bundle), name, content)
     assert not list(tmp_path.iterdir())
 
 
-def test_a_model_that_cannot_clone_says_why(bundle, tiny_large, tiny_custom, tiny_pocket, tiny_qwen, clip):
+def test_a_model_that_cannot_clone_says_why(
+    bundle, tiny_large, tiny_custom, tiny_pocket, tiny_qwen, clip
+):
     for model, transcript, cause in [
         (bundle, None, "cannot clone a voice: it has one voice"),
         (tiny_large.bundle, None, "encoder of its voices is not published"),
@@ -107,7 +116,9 @@ def test_a_stored_voice_is_the_one_that_a_build_makes(model, clip, request):
     assert rig.engine.voices.listing()[-1] == Voice("cy", False, None)
     spoken = rig.say(SENTENCE, voice="cy")
     for source in (str(clip), "cy"):
-        assert same_speech(spoken.speech, Rig(build(str(tiny.bundle.folder), voices=[source])).say(SENTENCE).speech)
+        assert same_speech(
+            spoken.speech, Rig(build(str(tiny.bundle.folder), voices=[source])).say(SENTENCE).speech
+        )
     assert not same_frames(spoken, rig.say(SENTENCE))
 
 
@@ -120,18 +131,33 @@ def test_format_1_keeps_its_names(tiny_small, tiny_pocket, tiny_qwen, clip, tmp_
         add_voice(Voices(bundle := tiny.bundle), "cy", clip.read_bytes(), transcript)
         sha256 = bundle.config["weights_sha256"]
         with safe_open(tmp_path / "voices" / sha256[:16] / "voice.cy.safetensors", "numpy") as file:
-            assert file.metadata() == {"format": "1", "family": bundle.family, "weights_sha256": sha256, "sha256": ANY}
+            assert file.metadata() == {
+                "format": "1",
+                "family": bundle.family,
+                "weights_sha256": sha256,
+                "sha256": ANY,
+            }
             assert {name: file.get_slice(name).get_shape() for name in file.keys()} == shapes  # noqa: SIM118
 
 
-def test_a_file_that_is_damaged_newer_or_of_other_weights_is_named_and_can_be_removed(tiny_pocket, tiny_qwen, clip):
-    ours, theirs, rig = Voices(tiny_pocket.bundle), Voices(tiny_qwen.bundle), Rig(tiny_pocket.bundle)
+def test_a_file_that_is_damaged_newer_or_of_other_weights_is_named_and_can_be_removed(
+    tiny_pocket, tiny_qwen, clip
+):
+    ours, theirs, rig = (
+        Voices(tiny_pocket.bundle),
+        Voices(tiny_qwen.bundle),
+        Rig(tiny_pocket.bundle),
+    )
     for voices in (ours, theirs):
         add_voice(voices, "cut", clip.read_bytes())
     shutil.copy(theirs.store.path("cut"), ours.store.path("other"))
     ours.store.path("cut").write_bytes(ours.store.path("cut").read_bytes()[:-9])
     save_file({}, ours.store.path("newer"), {"format": "2"})
-    for name, cause in {"cut": "is damaged", "other": "made for other weights", "newer": "format '2'"}.items():
+    for name, cause in {
+        "cut": "is damaged",
+        "other": "made for other weights",
+        "newer": "format '2'",
+    }.items():
         with pytest.raises(InvalidError, match=cause):
             rig.open(voice=name)
         ours.remove(name)
@@ -160,16 +186,23 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))
 Store("a").add("new", {{"keys": numpy.ones(10**5)}}, "pocket")
 """
     (kept := store.Store("a")).add("old", {"keys": np.ones(3)}, "pocket")
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=False
+    )
     assert "File too large" in result.stderr if fault == "SIG_IGN" else result.returncode < 0
     assert kept.names() == ["old"] and kept.checked("old")
     kept.add("new", {"keys": np.ones(3)}, "pocket")
     assert kept.names() == ["new", "old"] and not (kept.folder / "partial").exists()
 
 
-def test_of_those_who_add_one_name_at_once_one_wins_and_the_store_has_a_limit(tiny_pocket, clip, monkeypatch):
+def test_of_those_who_add_one_name_at_once_one_wins_and_the_store_has_a_limit(
+    tiny_pocket, clip, monkeypatch
+):
     with ThreadPoolExecutor(3) as adders:
-        jobs = [adders.submit(add_voice, Voices(tiny_pocket.bundle), "cy", clip.read_bytes()) for _ in range(3)]
+        jobs = [
+            adders.submit(add_voice, Voices(tiny_pocket.bundle), "cy", clip.read_bytes())
+            for _ in range(3)
+        ]
     assert sorted("already" in str(job.exception()) for job in jobs) == [False, True, True]
     monkeypatch.setattr(store, "MAX_VOICES", 1)
     with pytest.raises(InvalidError, match="limit of 1 stored"):
@@ -177,7 +210,9 @@ def test_of_those_who_add_one_name_at_once_one_wins_and_the_store_has_a_limit(ti
 
 
 @pytest.mark.parametrize("model", ["tiny_small", "tiny_pocket", "tiny_qwen"])
-def test_removing_a_voice_ends_only_its_own_streams_and_its_name_can_be_used_again(model, clip, tmp_path, request):
+def test_removing_a_voice_ends_only_its_own_streams_and_its_name_can_be_used_again(
+    model, clip, tmp_path, request
+):
     rig = Rig(bundle := request.getfixturevalue(model).bundle)
     add_voice(rig.engine.voices, "cy", clip.read_bytes())
     doomed, neighbour = rig.open(voice="cy"), rig.open()
@@ -198,13 +233,19 @@ def test_the_command_adds_lists_speaks_and_removes(tiny_pocket, clip, tmp_path):
 
     assert run("voices", "add", "cy", clip).returncode == 0
     rows = [line.split() for line in run("voices", "list").stdout.splitlines()[1:]]
-    assert rows == [["alba", "preset", "CC-BY-4.0"], ["jean", "preset", "CC-BY-NC-4.0"], ["cy", "stored"]]
+    assert rows == [
+        ["alba", "preset", "CC-BY-4.0"],
+        ["jean", "preset", "CC-BY-NC-4.0"],
+        ["cy", "stored"],
+    ]
     assert run("say", "Hello.", "--voice", "cy", "--local", "-o", tmp_path / "out.wav").stderr == ""
     assert run("voices", "remove", "cy").returncode == 0
     assert "unknown voice 'cy'; the voices are alba, jean" in run("voices", "remove", "cy").stderr
 
 
-@pytest.mark.parametrize(("model", "transcript"), [("tiny_pocket", None), ("tiny_qwen", "Hello there.")])
+@pytest.mark.parametrize(
+    ("model", "transcript"), [("tiny_pocket", None), ("tiny_qwen", "Hello there.")]
+)
 def test_a_running_server_clones_and_streams(model, transcript, clip, request):
     async def with_the_async_client():
         async with AsyncClient(server.address()) as twin:
@@ -215,7 +256,10 @@ def test_a_running_server_clones_and_streams(model, transcript, clip, request):
             return await twin.voices()
 
     bundle, text = request.getfixturevalue(model).bundle, f"{SENTENCE} Thank you for waiting."
-    with launch(Settings(str(bundle.folder), slots=2, float32=True)) as server, Client(server.address()) as client:
+    with (
+        launch(Settings(str(bundle.folder), slots=2, float32=True)) as server,
+        Client(server.address()) as client,
+    ):
         client.add_voice("cy", clip, transcript=transcript)
         spoken = client.speak(iter(text), voice="cy", seed=1)
         assert decibels(Rig(bundle).say(text, voice="cy").speech.audio, spoken.audio) > 40

@@ -59,10 +59,16 @@ def test_an_exact_match_wins_then_a_preset_and_a_tie_is_refused(voices):
 
 
 def test_a_new_voice_cannot_differ_from_another_by_case_alone(voices, clip):
-    for name, cause in (("Jean", "jean is the name of"), ("DEFAULT", "default is the name of"), ("nova", "named Nova")):
+    for name, cause in (
+        ("Jean", "jean is the name of"),
+        ("DEFAULT", "default is the name of"),
+        ("nova", "named Nova"),
+    ):
         with pytest.raises(InvalidError, match=cause):
             add_voice(voices, name, clip)
-    with pytest.raises(InvalidError, match="named Nova"):  # as when both passed the first check at once
+    with pytest.raises(
+        InvalidError, match="named Nova"
+    ):  # as when both passed the first check at once
         voices.store.add("NOVA", {"keys": np.ones(1)}, "pocket")
 
 

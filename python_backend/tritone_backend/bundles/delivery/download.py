@@ -19,7 +19,9 @@ from tritone_backend.bundles.manifest import BundleError
 from .layout import FILE, File
 from .origin import TRIES, NoRangesError, Origin, UnreachableError, retried
 
-RANGE_BYTES = 8 << 20  # the cluster cache keeps each range as it was asked for, so all pulls must ask alike
+RANGE_BYTES = (
+    8 << 20
+)  # the cluster cache keeps each range as it was asked for, so all pulls must ask alike
 CONNECTIONS = 8
 _CLUSTER_TRIES = 3
 _CLUSTER_CONNECT_S = 3
@@ -43,12 +45,18 @@ class Downloader:
                         raise BundleError(f"{file.sha256} came with another hash")
                     return
             except BundleError as error:
-                _log.warning("the cluster cache %s failed, so this pull goes to the origin: %s", self._cluster, error)
+                _log.warning(
+                    "the cluster cache %s failed, so this pull goes to the origin: %s",
+                    self._cluster,
+                    error,
+                )
                 self._cluster = ""
         # The first try may have gone on from bytes that were wrong.
         if not any(_append(file, part, partial(self._from_origin, file)) for _ in range(2)):
             where = f"{self._origin.root}/{FILE.format(file.sha256)}"
-            raise BundleError(f"{where} is damaged: its SHA-256 is not its name. Delete it, and push again")
+            raise BundleError(
+                f"{where} is damaged: its SHA-256 is not its name. Delete it, and push again"
+            )
 
     def _from_origin(self, file: File, offset: int) -> _Blocks:
         try:
@@ -63,14 +71,27 @@ class Downloader:
             cluster, url = urlsplit(self._cluster), urlsplit(link)
             if cluster.scheme != "http" or not cluster.hostname:
                 raise BundleError("TRITONE_CLUSTER_CACHE must be http://HOST:PORT")
-            with closing(http.client.HTTPConnection(cluster.netloc, timeout=_CLUSTER_CONNECT_S)) as connection:
-                connection.request("GET", f"{url.path}?{url.query}", headers={"Range": f"bytes={start}-{end - 1}"})
+            with closing(
+                http.client.HTTPConnection(cluster.netloc, timeout=_CLUSTER_CONNECT_S)
+            ) as connection:
+                connection.request(
+                    "GET", f"{url.path}?{url.query}", headers={"Range": f"bytes={start}-{end - 1}"}
+                )
                 connection.sock.settimeout(_CLUSTER_READ_S)
                 response = connection.getresponse()
-                if response.status != 206 or len(content := response.read(end - start)) != end - start:
-                    raise UnreachableError(f"it answered {response.status}, without the bytes that were asked for")
+                if (
+                    response.status != 206
+                    or len(content := response.read(end - start)) != end - start
+                ):
+                    raise UnreachableError(
+                        f"it answered {response.status}, without the bytes that were asked for"
+                    )
                 return content
-        except (OSError, ValueError, http.client.HTTPException) as error:  # not to be taken for the disk's
+        except (
+            OSError,
+            ValueError,
+            http.client.HTTPException,
+        ) as error:  # not to be taken for the disk's
             raise BundleError(str(error)) from error
 
 

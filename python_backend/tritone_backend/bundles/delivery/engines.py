@@ -19,7 +19,9 @@ def slug(gpu: str) -> str:
 def place(bundle: Bundle, graph: str, gpu: str, key: str) -> Path:
     """Where the engine is, pulled or compiled, or else where to compile it to."""
     name = Path("engines", slug(gpu), f"{_prefix(bundle, graph)}-{key}")
-    return next((folder / name for folder in _folders(bundle) if (folder / name).exists()), home() / name)
+    return next(
+        (folder / name for folder in _folders(bundle) if (folder / name).exists()), home() / name
+    )
 
 
 def cached(bundle: Bundle) -> dict[str, dict[str, Path]]:

@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from tritone_backend.bundles.manifest import Bundle, BundleError, check_files, check_format, expect, parse_manifest
+from tritone_backend.bundles.manifest import (
+    Bundle,
+    BundleError,
+    check_files,
+    check_format,
+    expect,
+    parse_manifest,
+)
 
 FORMAT = 1
 FILE = "files/{}"  # by its SHA-256
@@ -42,12 +49,25 @@ class Location:
         root, name, pin = _URL.findall(url)[0]
         scheme, is_url, rest = root.partition("://")
         if is_url and scheme not in _SCHEMES:
-            raise BundleError(f"unknown scheme {scheme}://: give a folder, or one of {'://, '.join(_SCHEMES)}://")
-        if not root or (is_url and scheme != "file" and re.search("[?#@]", rest)):  # not shown: it may hold a secret
-            raise BundleError("a URL is ROOT[#NAME][@SHA256], with all 64 digits of the hash, and no query or password")
+            raise BundleError(
+                f"unknown scheme {scheme}://: give a folder, or one of {'://, '.join(_SCHEMES)}://"
+            )
+        if not root or (
+            is_url and scheme != "file" and re.search("[?#@]", rest)
+        ):  # not shown: it may hold a secret
+            raise BundleError(
+                "a URL is ROOT[#NAME][@SHA256], with all 64 digits of the hash, and no query or password"
+            )
         if is_url and scheme == "file":
-            root, is_url = unquote(rest.removeprefix("localhost")).lstrip("/" * (os.name == "nt")), ""
-        return cls(root.rstrip("/") if is_url else str(Path(root).resolve()), name or "default", pin or None)
+            root, is_url = (
+                unquote(rest.removeprefix("localhost")).lstrip("/" * (os.name == "nt")),
+                "",
+            )
+        return cls(
+            root.rstrip("/") if is_url else str(Path(root).resolve()),
+            name or "default",
+            pin or None,
+        )
 
     @property
     def manifest(self) -> str:
@@ -62,7 +82,9 @@ def is_pushed(model: str) -> bool:
 def encode(files: Files, bundle: Bundle | None = None) -> bytes:
     """A bundle's manifest, or without one a list of engines."""
     hashes, sizes = ({name: file[i] for name, file in files.items()} for i in range(2))
-    content = {"sha256": bundle.sha256, "bundle": bundle.manifest} if bundle else {"engines": hashes}
+    content = (
+        {"sha256": bundle.sha256, "bundle": bundle.manifest} if bundle else {"engines": hashes}
+    )
     return json.dumps({"format": FORMAT, **content, "sizes": sizes}).encode()
 
 
@@ -73,8 +95,12 @@ def decode_bundle(content: bytes, source: str) -> tuple[Bundle, Files]:
     for graphs in bundle.stages.values():
         for graph in graphs.values():
             expect(graph in bundle.files, source, "a stage's graph", "one of the files", graph)
-    if pushed.get("sha256") != bundle.sha256:  # the files' hashes do not cover a setting that was changed
-        raise BundleError(f"{source} is damaged: its sha256 is not that of its bundle. Push it again")
+    if (
+        pushed.get("sha256") != bundle.sha256
+    ):  # the files' hashes do not cover a setting that was changed
+        raise BundleError(
+            f"{source} is damaged: its sha256 is not that of its bundle. Push it again"
+        )
     return bundle, _sized(bundle.files, pushed.get("sizes"), source)
 
 
@@ -88,5 +114,11 @@ def _sized(hashes: dict[str, str], sizes: Any, source: str) -> Files:
     expect(isinstance(sizes, dict), source, "sizes", "a map", sizes)
     for name in hashes:
         size = sizes.get(name)
-        expect(type(size) is int and 0 <= size <= MAX_FILE_BYTES, source, f"the size of {name}", "0 to 1 TB", size)
+        expect(
+            type(size) is int and 0 <= size <= MAX_FILE_BYTES,
+            source,
+            f"the size of {name}",
+            "0 to 1 TB",
+            size,
+        )
     return {name: File(sha256, sizes[name]) for name, sha256 in hashes.items()}

@@ -60,7 +60,10 @@ def fill(folder: Path, wanted: Wanted, fetch: Callable[[File, Path], None]) -> N
     if not _lacking(folder, wanted):
         return
     with locked(home() / "pulled" / "downloading"):
-        lacking, known = _lacking(folder, wanted), _known()  # whoever held the lock may have fetched them
+        lacking, known = (
+            _lacking(folder, wanted),
+            _known(),
+        )  # whoever held the lock may have fetched them
         (parts := folder / "parts").mkdir(exist_ok=True)
         for path in lacking:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -68,7 +71,11 @@ def fill(folder: Path, wanted: Wanted, fetch: Callable[[File, Path], None]) -> N
                 _log.warning("%s is damaged, so it is fetched again", path)
                 path.unlink()
         absent = {path: file for path, file in lacking.items() if not _link(known, file, path)}
-        done = sum(part.stat().st_size for file in set(absent.values()) if (part := parts / file.sha256).exists())
+        done = sum(
+            part.stat().st_size
+            for file in set(absent.values())
+            if (part := parts / file.sha256).exists()
+        )
         _make_room(sum(file.size for file in set(absent.values())) - done)
         for path, file in absent.items():
             if not _link(known, file, path):  # two names can have one content
@@ -88,7 +95,11 @@ def _lacking(folder: Path, wanted: Wanted) -> Wanted:
         hashes = dict(zip(doubtful, threads.map(_digest, doubtful), strict=True))
     if right := {path: now[path] for path in doubtful if hashes[path] == wanted[path].sha256}:
         _record(folder, right)
-    return {path: file for path, file in wanted.items() if path not in now or (path in hashes and path not in right)}
+    return {
+        path: file
+        for path, file in wanted.items()
+        if path not in now or (path in hashes and path not in right)
+    }
 
 
 def _digest(path: Path) -> str | None:
@@ -100,7 +111,14 @@ def _digest(path: Path) -> str | None:
 def _stamp(path: Path, file: File) -> list[Any]:
     with suppress(FileNotFoundError):
         status = path.stat()
-        return [file.sha256, _boot(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        return [
+            file.sha256,
+            _boot(),
+            status.st_ino,
+            status.st_size,
+            status.st_mtime_ns,
+            status.st_ctime_ns,
+        ]
     return []
 
 
@@ -113,12 +131,19 @@ def _boot() -> str:
 
 def _stamps(folder: Path) -> dict[Path, list[Any]]:
     with suppress(OSError, ValueError, TypeError):
-        return {folder / name: stamp for name, *stamp in json.loads((folder / _STAMPS).read_bytes()) if stamp}
+        return {
+            folder / name: stamp
+            for name, *stamp in json.loads((folder / _STAMPS).read_bytes())
+            if stamp
+        }
     return {}
 
 
 def _record(folder: Path, stamps: dict[Path, list[Any]]) -> None:
-    rows = [[str(path.relative_to(folder)), *stamp] for path, stamp in (_stamps(folder) | stamps).items()]
+    rows = [
+        [str(path.relative_to(folder)), *stamp]
+        for path, stamp in (_stamps(folder) | stamps).items()
+    ]
     with suppress(OSError):  # a stamp only saves time
         write(folder / _STAMPS, json.dumps(rows).encode())
 
@@ -137,7 +162,10 @@ def _known() -> dict[str, list[Path]]:
 
 
 def _link(known: dict[str, list[Path]], file: File, path: Path) -> bool:
-    for source in [*known[file.sha256], *home().glob(f"engines/*/{path.name}")]:  # an engine that was compiled here
+    for source in [
+        *known[file.sha256],
+        *home().glob(f"engines/*/{path.name}"),
+    ]:  # an engine that was compiled here
         with suppress(OSError):
             if digest(source) == file.sha256:
                 os.link(source, path)
@@ -149,7 +177,9 @@ def _make_room(needed: int) -> None:
     """Evicts the least recently used, to the limit and to what the disk has. Entries in use may exceed the limit."""
 
     def used() -> int:
-        return sum({s.st_ino: s.st_size for e in entries() for s in map(Path.lstat, e.rglob("*"))}.values())
+        return sum(
+            {s.st_ino: s.st_size for e in entries() for s in map(Path.lstat, e.rglob("*"))}.values()
+        )
 
     def free() -> int:
         return shutil.disk_usage(home() / "pulled").free
@@ -159,7 +189,9 @@ def _make_room(needed: int) -> None:
             if used() + needed > _limit_bytes() or needed > free():
                 remove_unheld(folder)
     if needed > free():
-        raise BundleError(f"the disk is full: {home()} needs {needed / 1e6:,.0f} MB, and has {free() / 1e6:,.0f} MB")
+        raise BundleError(
+            f"the disk is full: {home()} needs {needed / 1e6:,.0f} MB, and has {free() / 1e6:,.0f} MB"
+        )
 
 
 def _limit_bytes() -> float:
@@ -167,4 +199,6 @@ def _limit_bytes() -> float:
     with suppress(ValueError):
         if float(text) >= 0:
             return float(text) * 1e9
-    raise BundleError(f"TRITONE_CACHE_GB must be a number of gigabytes, such as {DEFAULT_GB}, not {text!r}")
+    raise BundleError(
+        f"TRITONE_CACHE_GB must be a number of gigabytes, such as {DEFAULT_GB}, not {text!r}"
+    )

@@ -46,17 +46,25 @@ class Origin:
         self.root = root
         # An endpoint is plain HTTP only where its user wrote http://.
         client: Any = {"allow_http": True, "connect_timeout": "5s", "timeout": "1h"}
-        client |= {"read_timeout": "5m" if writes else "15s"}  # it also runs while a part is being sent
+        client |= {
+            "read_timeout": "5m" if writes else "15s"
+        }  # it also runs while a part is being sent
         if root.startswith("http"):
-            client["default_headers"] = {"Cache-Control": "no-cache"}  # or a proxy may keep an old name
-        retry: Any = {"max_retries": TRIES - 1 if writes else 0}  # `retried` also covers a body that breaks off
+            client["default_headers"] = {
+                "Cache-Control": "no-cache"
+            }  # or a proxy may keep an old name
+        retry: Any = {
+            "max_retries": TRIES - 1 if writes else 0
+        }  # `retried` also covers a body that breaks off
         with self._errors(""):
             if "://" in root:
                 self._store: Any = store.from_url(root, client_options=client, retry_config=retry)
             elif writes or Path(root).is_dir():
                 self._store = store.LocalStore(root, mkdir=writes)
             else:
-                raise MissingError(f"there is no folder {root}: give the folder or URL that a bundle was pushed to")
+                raise MissingError(
+                    f"there is no folder {root}: give the folder or URL that a bundle was pushed to"
+                )
 
     def manifest(self, path: str) -> bytes:
         """One try. It stops reading once it has too much to be a manifest."""
@@ -75,7 +83,9 @@ class Origin:
         with self._errors(path := FILE.format(file.sha256)):
             result = obstore.get(self._store, path, options={"range": (start, end)})
             if (size := result.meta["size"]) != file.size:
-                raise BundleError(f"{self.root}/{path} is damaged: it has {size} bytes, not {file.size}. Push it again")
+                raise BundleError(
+                    f"{self.root}/{path} is damaged: it has {size} bytes, not {file.size}. Push it again"
+                )
             if len(content := result.bytes()) != end - start:
                 raise UnreachableError(f"{self.root}/{path} broke off")
             return content
@@ -108,7 +118,9 @@ class Origin:
         except FileNotFoundError as error:
             raise MissingError(f"there is no {where}: check the URL, or push it") from error
         except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError) as error:
-            raise BundleError(f"access to {where} was refused: check the URL and the credentials") from error
+            raise BundleError(
+                f"access to {where} was refused: check the URL and the credentials"
+            ) from error
         except exceptions.NotSupportedError as error:
             raise NoRangesError(f"cannot use {where}: {_cause(error)}") from error
         except (exceptions.BaseError, OSError, ValueError) as error:
@@ -118,4 +130,9 @@ class Origin:
 def _cause(error: Exception) -> str:
     """obstore's message is a line, and then a dump that ends with the system's own words."""
     line, _, dump = str(error).partition("\n")
-    return ": ".join([line[:300].strip(), *(m for m in re.findall(r'message: "(.*)"', dump)[-1:] if m not in line)])
+    return ": ".join(
+        [
+            line[:300].strip(),
+            *(m for m in re.findall(r'message: "(.*)"', dump)[-1:] if m not in line),
+        ]
+    )

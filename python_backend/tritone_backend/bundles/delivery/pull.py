@@ -43,7 +43,9 @@ def pull(url: str, gpu: str | None = None) -> Bundle:
         (bundle, files), reached = last, False
         _log.warning("using the bundle that was last pulled, %s: %s", bundle.sha256, error)
     if location.pin not in (None, bundle.sha256):
-        raise BundleError(f"{location.root}/{location.manifest} is damaged: it holds the bundle {bundle.sha256}")
+        raise BundleError(
+            f"{location.root}/{location.manifest} is damaged: it holds the bundle {bundle.sha256}"
+        )
 
     with writing(folder := node.entry(bundle.sha256)):
         node.keep(folder)
@@ -58,7 +60,11 @@ def pull(url: str, gpu: str | None = None) -> Bundle:
         try:
             listed = decode_engines(*read(ENGINES.format(bundle.sha256, kind)))
             with writing(folder):
-                node.fill(folder, {folder / "engines" / kind / name: file for name, file in listed.items()}, fetch)
+                node.fill(
+                    folder,
+                    {folder / "engines" / kind / name: file for name, file in listed.items()},
+                    fetch,
+                )
         except BundleError as error:  # a replica can still compile its own
             cause = "none were pushed" if isinstance(error, MissingError) else error
             _log.warning("no engines were pulled for the GPU %s: %s", kind, cause)

@@ -8,7 +8,18 @@ from tritone_backend.bundles.cache import read_checked
 from tritone_backend.bundles.manifest import Bundle, BundleError, digest
 
 from . import engines
-from .layout import BUNDLE, ENGINES, FILE, NAME, File, Files, Location, decode_bundle, decode_engines, encode
+from .layout import (
+    BUNDLE,
+    ENGINES,
+    FILE,
+    NAME,
+    File,
+    Files,
+    Location,
+    decode_bundle,
+    decode_engines,
+    encode,
+)
 from .origin import MissingError, Origin
 
 _log = logging.getLogger(__name__)
@@ -17,11 +28,20 @@ _log = logging.getLogger(__name__)
 def push(bundle: Bundle, location: Location, *, name_it: bool = True) -> None:
     """Adds the bundle and this machine's engines for it. A pinned location's name is left as it is."""
     if location.root.startswith(("http:", "https:")):
-        raise BundleError("plain HTTP can only be pulled from: push to a folder or a bucket, and serve that")
+        raise BundleError(
+            "plain HTTP can only be pulled from: push to a folder or a bucket, and serve that"
+        )
     if location.pin not in (None, bundle.sha256):
-        raise BundleError(f"this bundle is {bundle.sha256}, not the {location.pin} that the URL pins")
-    files = {name: File(sha256, (bundle.folder / name).stat().st_size) for name, sha256 in bundle.files.items()}
-    decode_bundle(manifest := encode(files, bundle), str(bundle.folder))  # nothing is pushed that cannot be pulled
+        raise BundleError(
+            f"this bundle is {bundle.sha256}, not the {location.pin} that the URL pins"
+        )
+    files = {
+        name: File(sha256, (bundle.folder / name).stat().st_size)
+        for name, sha256 in bundle.files.items()
+    }
+    decode_bundle(
+        manifest := encode(files, bundle), str(bundle.folder)
+    )  # nothing is pushed that cannot be pulled
     origin = Origin(location.root, writes=True)
     for name, file in files.items():
         _upload(origin, file, bundle.folder / name)

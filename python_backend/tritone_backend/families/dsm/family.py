@@ -21,9 +21,14 @@ from .timeline import Codes, Position, Timeline, step_inputs, steps_a_call
 from .word_machine import NOTHING, SPEAKERS, Pacing, WordMachine
 
 _TEXT_ONLY, _TEXT_ONLY_RUN = Call("temporal", "step"), Call("temporal", "step", is_prompt=True)
-_FIRST_CODEBOOK, _FIRST_CODEBOOK_RUN = Call("frame", "first"), Call("frame", "first", is_prompt=True)
+_FIRST_CODEBOOK, _FIRST_CODEBOOK_RUN = (
+    Call("frame", "first"),
+    Call("frame", "first", is_prompt=True),
+)
 _FRAME = Call("frame", "step")
-_CLICK_FRAMES = 2  # Kyutai's models start with these, before their first word. Its own package drops them
+_CLICK_FRAMES = (
+    2  # Kyutai's models start with these, before their first word. Its own package drops them
+)
 _WORDS_A_READ = 4  # bounds the time that text with nothing to say can take from other streams
 _AS_KYUTAI_READS = str.maketrans("’:", "' ", "()")
 _DRAWS_AT_ONCE = 16  # steps
@@ -48,11 +53,17 @@ class DsmDriver:
             for name in (config["fuser"]["sum"] if self.kyutai else ())
         }
         clones = self.kyutai and not self.speakers
-        self._timeline = lru_cache(256)(lambda key: Timeline(bundle, voices.tensors(key)[PREFIX] if clones else None))
+        self._timeline = lru_cache(256)(
+            lambda key: Timeline(bundle, voices.tensors(key)[PREFIX] if clones else None)
+        )
         # The built-in voice and the 0.75B speak English. The 1.6B also speaks French.
-        self.language = "en" if clones or settings.get("espeak_voice", "").startswith("en") else None
+        self.language = (
+            "en" if clones or settings.get("espeak_voice", "").startswith("en") else None
+        )
         self._espeak_voice = settings.get("espeak_voice")
-        self._tokenizer = SentencePieceProcessor(model_proto=(bundle.folder / config["tokenizer_name"]).read_bytes())
+        self._tokenizer = SentencePieceProcessor(
+            model_proto=(bundle.folder / config["tokenizer_name"]).read_bytes()
+        )
         self.tokenize = lru_cache(8192)(self._tokenize)
         self.tokenize("ready")  # loads eSpeak
 
@@ -69,7 +80,9 @@ class DsmDriver:
         else:
             spoken = word.translate(_AS_KYUTAI_READS).split() if self.kyutai else word.split()
         unknown = self._tokenizer.unk_id()
-        encoded = ([token for token in self._tokenizer.encode(part) if token != unknown] for part in spoken)
+        encoded = (
+            [token for token in self._tokenizer.encode(part) if token != unknown] for part in spoken
+        )
         return [tokens for tokens in encoded if tokens]
 
     def check(self, options: Options) -> None:
@@ -81,17 +94,28 @@ class DsmDriver:
         if "cfg" not in self._summed:
             options.refuse("guidance")
         if options.guidance not in map(float, self._summed["cfg"]):
-            raise InvalidError(f"guidance must be one of {', '.join(self._summed['cfg'])} for this model")
+            raise InvalidError(
+                f"guidance must be one of {', '.join(self._summed['cfg'])} for this model"
+            )
 
-    def begin(self, options: Options, random: np.random.Generator, before: "DsmTake | None" = None) -> "DsmTake":
+    def begin(
+        self, options: Options, random: np.random.Generator, before: "DsmTake | None" = None
+    ) -> "DsmTake":
         names = options.voice, options.second_voice
-        voices = (before and before.voices) or [self._voices.key(name) if name else -1 for name in names]
+        voices = (before and before.voices) or [
+            self._voices.key(name) if name else -1 for name in names
+        ]
         take = DsmTake(self, self._timeline(voices[0]), random)
         take.voices, take.speaker = voices if self.kyutai else None, before.speaker if before else 0
-        take.temperature = self._temperatures["temp"] if options.temperature is None else options.temperature
-        take.guidance = options.guidance or (_REAL_GUIDANCE if self._branches == 2 else _DISTILLED_GUIDANCE)
+        take.temperature = (
+            self._temperatures["temp"] if options.temperature is None else options.temperature
+        )
+        take.guidance = options.guidance or (
+            _REAL_GUIDANCE if self._branches == 2 else _DISTILLED_GUIDANCE
+        )
         take.conditions = [
-            [*map(float, values)].index(take.guidance) if name == "cfg" else 0 for name, values in self._summed.items()
+            [*map(float, values)].index(take.guidance) if name == "cfg" else 0
+            for name, values in self._summed.items()
         ]
         if self.kyutai:
             take.silent_frames = take.muted_frames = _CLICK_FRAMES
@@ -112,7 +136,9 @@ class DsmDriver:
             **row_inputs(feeds, pieces, slots),
             **step_inputs(self.bundle, pieces),
             "text_choices": np.array([take.machine.outputs() for take in takes]),
-            "text_temperature": np.minimum(temperature, np.float32(self._temperatures["text_temp"])),
+            "text_temperature": np.minimum(
+                temperature, np.float32(self._temperatures["text_temp"])
+            ),
             "text_uniform": uniform[:, :1],
         }
         if self.kyutai:
@@ -120,7 +146,10 @@ class DsmDriver:
         if self._summed:
             arrays["conditions"] = np.array([take.conditions for take in takes])
         if call.stage == "frame":
-            arrays |= {"temperature": temperature, "uniform": uniform[:, 1:] if call == _FRAME else uniform[:, 1:2]}
+            arrays |= {
+                "temperature": temperature,
+                "uniform": uniform[:, 1:] if call == _FRAME else uniform[:, 1:2],
+            }
             if self._branches == 2:
                 arrays["guidance"] = np.array([[take.guidance] for take in takes], np.float32)
         return arrays
@@ -161,10 +190,14 @@ class DsmTake:
         self.feed: Feed[Position] = Feed(family.kept_prefixes)
         self.feed.pending.append(timeline.fed(timeline.start, NOTHING, None))
         self._family = family
-        self._written: deque[Word | None] = deque()  # for each waiting word, the written word that it starts
+        self._written: deque[Word | None] = (
+            deque()
+        )  # for each waiting word, the written word that it starts
         self._announced: int | None = None  # the last speaker that the model was told of
         self._text_complete = False
-        self._steps_left = timeline.delay + family.final_padding  # counts down once the words have run out
+        self._steps_left = (
+            timeline.delay + family.final_padding
+        )  # counts down once the words have run out
         self._recent: deque[Codes] = deque(maxlen=timeline.longest + 1)
 
     @property
@@ -176,7 +209,9 @@ class DsmTake:
     @property
     def _can_step(self) -> bool:
         """Padding while text is late would change the speech, so the stream freezes. Forced pads need no text."""
-        return not self.done and (self._has_words or (self.tokens > 0 and self.machine.forced is False))
+        return not self.done and (
+            self._has_words or (self.tokens > 0 and self.machine.forced is False)
+        )
 
     @property
     def room(self) -> int:
@@ -197,7 +232,9 @@ class DsmTake:
     def _run_ahead(self) -> bool:
         """Takes the forced steps that come next. Returns whether there were any."""
         before = self.step
-        while self.step < self.timeline.delay and self._can_step and self.machine.forced is not None:
+        while (
+            self.step < self.timeline.delay and self._can_step and self.machine.forced is not None
+        ):
             self.advance(self.machine.forced, None)
         return self.step > before
 
@@ -214,7 +251,9 @@ class DsmTake:
                     self.machine.waiting.append(round(seconds / self._family.bundle.frame_s))
                 case Turn():
                     if self.voices and self.voices[1] < 0:
-                        raise InvalidError("<turn/> needs the option second_voice, on a model that has two speakers")
+                        raise InvalidError(
+                            "<turn/> needs the option second_voice, on a model that has two speakers"
+                        )
                     self.speaker = 1 - self.speaker
                 case Word() as word:
                     self._add(word)
@@ -266,9 +305,13 @@ class DsmTake:
 
         if codes is not None:
             self._recent.append(codes)
-            if len(self._recent) > timeline.longest:  # the slowest codebook of a frame has just been made
+            if (
+                len(self._recent) > timeline.longest
+            ):  # the slowest codebook of a frame has just been made
                 self.frames.append(timeline.frame(self._recent))
-                self._allowance_s = min(self._allowance_s, _MAX_ALLOWANCE_S) - self._family.bundle.frame_s
+                self._allowance_s = (
+                    min(self._allowance_s, _MAX_ALLOWANCE_S) - self._family.bundle.frame_s
+                )
         self.step += 1
         self.feed.pending.append(timeline.fed(timeline.start + self.step, text, codes))
         self.uniform = next(self._draws)

@@ -39,7 +39,9 @@ class WordMachine:
         self._main: deque[int] = deque()
         self._ahead: deque[int] = deque()
         self._hold = self._budget = pacing.initial_padding
-        self.forced: bool | None = not self._hold  # whether this step must take a word or pad; None leaves it open
+        self.forced: (
+            bool | None
+        ) = not self._hold  # whether this step must take a word or pad; None leaves it open
 
     @property
     def pause_is_next(self) -> bool:
@@ -51,7 +53,10 @@ class WordMachine:
         if takes and not isinstance(entry := self.waiting[0] if self.waiting else (PAD,), int):
             main, second = entry[0], NEW_WORD
         else:
-            main, second = self._main[0] if self._main else PAD, self._ahead[0] if self._ahead else NOTHING
+            main, second = (
+                self._main[0] if self._main else PAD,
+                self._ahead[0] if self._ahead else NOTHING,
+            )
         return (second + 1) * (self._pacing.text_card + 1) + main
 
     def outputs(self) -> tuple[int, int]:
@@ -66,7 +71,9 @@ class WordMachine:
             entry = self._take()
         else:
             self._pad()
-        self.forced = False if self._main or self._hold or self.ended else None if self._budget else True
+        self.forced = (
+            False if self._main or self._hold or self.ended else None if self._budget else True
+        )
         return entry
 
     def _take(self) -> Entry | None:

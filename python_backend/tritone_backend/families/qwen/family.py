@@ -37,7 +37,9 @@ def tokenizer(bundle: Bundle) -> Tokenizer:
 def limited_tokens(tokenizer: Tokenizer, what: str, text: str) -> list[int]:
     most = MAX_TOKENS[what]
     if len(text) > 20 * most or len(tokens := tokenizer.encode(text).ids) > most:
-        raise InvalidError(f"the {what} is longer than the limit of {most} tokens, about {most * 3 // 4} words")
+        raise InvalidError(
+            f"the {what} is longer than the limit of {most} tokens, about {most * 3 // 4} words"
+        )
     return tokens
 
 
@@ -50,7 +52,9 @@ class QwenDriver(PromptedFamily["QwenTake"]):
         self.talker, self.tokenizer = self.config["talker_config"], tokenizer(self.bundle)
         self.kept_prefixes: set[int] = set()
         self._tensors = lru_cache(256)(voices.tensors)
-        self._languages = [name for name in self.talker["codec_language_id"] if "dialect" not in name]
+        self._languages = [
+            name for name in self.talker["codec_language_id"] if "dialect" not in name
+        ]
 
     def check(self, options: Options) -> None:
         options.refuse("second_voice", "guidance")
@@ -58,11 +62,19 @@ class QwenDriver(PromptedFamily["QwenTake"]):
             options.refuse("instruction")
         self._opening(options, {})
 
-    def begin(self, options: Options, random: np.random.Generator, before: "QwenTake | None" = None) -> "QwenTake":
+    def begin(
+        self, options: Options, random: np.random.Generator, before: "QwenTake | None" = None
+    ) -> "QwenTake":
         key = before.voices[0] if before and before.voices else self._voices.key(options.voice)
         voice = self._tensors(key)
-        sizes = _SIZES_AFTER_A_TRANSCRIPT if "transcript" in voice and not options.whole_text else _SIZES
-        passage = Passage(sizes, lambda text: len(self.tokens(text)), before.passage if before else None)
+        sizes = (
+            _SIZES_AFTER_A_TRANSCRIPT
+            if "transcript" in voice and not options.whole_text
+            else _SIZES
+        )
+        passage = Passage(
+            sizes, lambda text: len(self.tokens(text)), before.passage if before else None
+        )
         return QwenTake(self, passage, key, voice, self._opening(options, voice), options, random)
 
     def tokens(self, text: str) -> list[int]:
@@ -77,13 +89,24 @@ class QwenDriver(PromptedFamily["QwenTake"]):
         config, talker, text = self.config, self.talker, []
         if instruction := (options.instruction or "").strip():
             limited_tokens(self.tokenizer, "instruction", instruction)
-            text = [config["im_start_token_id"], *self.tokens(f"user\n{instruction}"), config["im_end_token_id"]]
+            text = [
+                config["im_start_token_id"],
+                *self.tokens(f"user\n{instruction}"),
+                config["im_end_token_id"],
+            ]
             text += self.tokens("\n")
         text += [config["im_start_token_id"], *self.tokens("assistant\n")]
         language = self._language(options, voice)
-        codes = [talker["codec_think_id" if language else "codec_nothink_id"], talker["codec_think_bos_id"], *language]
+        codes = [
+            talker["codec_think_id" if language else "codec_nothink_id"],
+            talker["codec_think_bos_id"],
+            *language,
+        ]
         codes += [talker["codec_think_eos_id"], *[_SPEAKER] * ("speaker" in voice)]
-        pairs = [*((token, _NOTHING) for token in text), *((config["tts_pad_token_id"], code) for code in codes)]
+        pairs = [
+            *((token, _NOTHING) for token in text),
+            *((config["tts_pad_token_id"], code) for code in codes),
+        ]
         pairs.append((config["tts_bos_token_id"], talker["codec_pad_id"]))
         return [(token, self.frame(code)) for token, code in pairs]
 
@@ -120,12 +143,17 @@ class QwenTake(PromptedTake):
         self.muted_frames = family.config.get("muted_frames", 0)
         self._transcript = voice["transcript"].tolist() if "transcript" in voice else []
         self._speaker = voice.get("speaker", np.zeros(talker["hidden_size"], np.float32))[None]
-        self._heard = [family.frame(talker["codec_bos_id"]), *voice.get("codes", ())]  # frames that wait for their text
+        self._heard = [
+            family.frame(talker["codec_bos_id"]),
+            *voice.get("codes", ()),
+        ]  # frames that wait for their text
         self._text: list[int] = []  # that no further word can change
         self._text_fed, self._text_known = 0, (0, False)
         self._penalty = np.ones(talker["vocab_size"], np.float32)
         usual = [sampling["temperature"], sampling["subtalker_temperature"]]
-        self._temperature = np.array(usual if options.temperature is None else [options.temperature] * 2, np.float32)
+        self._temperature = np.array(
+            usual if options.temperature is None else [options.temperature] * 2, np.float32
+        )
 
     def read(self, words: Words) -> bool:
         """Unless the caller chose, text that came all at once is read whole by the models whose maker does so."""
@@ -140,7 +168,9 @@ class QwenTake(PromptedTake):
         family, complete = self._family, self.passage.complete
         self._settle_text()
         waiting = self._text[self._text_fed :]
-        if not complete and (self._whole or len(waiting) < len(self._heard) or not self.passage.words):
+        if not complete and (
+            self._whole or len(waiting) < len(self._heard) or not self.passage.words
+        ):
             return
         positions = []
         if self._whole:
@@ -176,8 +206,14 @@ class QwenTake(PromptedTake):
         if not drawing:
             return {"speaker": self._speaker}
         # Qwen's package lets the model end before it has read all of the text. That would drop words.
-        may_end = self.made >= _LEAST_FRAMES and self._text_known[1] and self._text_fed >= len(self._text)
-        draws = {"temperature": self._temperature, "uniform": self._uniform, "penalty": self._penalty}
+        may_end = (
+            self.made >= _LEAST_FRAMES and self._text_known[1] and self._text_fed >= len(self._text)
+        )
+        draws = {
+            "temperature": self._temperature,
+            "uniform": self._uniform,
+            "penalty": self._penalty,
+        }
         return {"speaker": self._speaker, "may_end": [int(may_end)]} | draws
 
     def take_frame(self, outputs: Arrays, row: int) -> None:
@@ -187,9 +223,15 @@ class QwenTake(PromptedTake):
             return
         self.add_frame(codes)
         self._uniform = self._random.random(len(codes), np.float32)
-        self._heard, self._penalty[codes[0]] = [codes], family.config["generation"]["repetition_penalty"]
-        allowance_s = _ALLOWANCE_S + _ALLOWANCE_A_TOKEN_S * (len(self._text) - len(self._transcript) - 1)
+        self._heard, self._penalty[codes[0]] = (
+            [codes],
+            family.config["generation"]["repetition_penalty"],
+        )
+        allowance_s = _ALLOWANCE_S + _ALLOWANCE_A_TOKEN_S * (
+            len(self._text) - len(self._transcript) - 1
+        )
         most = min(
-            max(allowance_s, _ALLOWANCE_S) / family.bundle.frame_s, family.config["generation"]["max_new_tokens"] - 1
+            max(allowance_s, _ALLOWANCE_S) / family.bundle.frame_s,
+            family.config["generation"]["max_new_tokens"] - 1,
         )
         self.done = self.overran = self.made >= most or self.feed.fed >= CONTEXT - 1

@@ -71,10 +71,14 @@ def trial_calls(stage: DeviceStage, operation: str, shape: Shape) -> list[Call]:
     if "prefill" in stage.launches:
         plan.insert(0, ("prefill", 1))
     streams = min(shape.rows, _STREAMS)
-    return [(name, random_inputs(stage, name, Shape(streams, length), random)) for name, length in plan]
+    return [
+        (name, random_inputs(stage, name, Shape(streams, length), random)) for name, length in plan
+    ]
 
 
-def random_inputs(stage: DeviceStage, operation: str, shape: Shape, random: np.random.Generator) -> Arrays:
+def random_inputs(
+    stage: DeviceStage, operation: str, shape: Shape, random: np.random.Generator
+) -> Arrays:
     """Valid for any network: ids are 0 or 1, vectors are normal, and settings are from 0.05 to 1."""
     inputs: Arrays = {}
     for name, spec in stage.input_specs(operation, shape.length).items():
@@ -103,14 +107,20 @@ def run_trial(stage: DeviceStage, shape: Shape, calls: list[Call]) -> list[Array
         batch = {name: array[slots % len(array)] for name, array in inputs.items()}
         if operation == "prefill":
             for slot in slots:
-                stage.run(operation, {name: array[slot, None] for name, array in batch.items()}, slots[slot, None])
+                stage.run(
+                    operation,
+                    {name: array[slot, None] for name, array in batch.items()},
+                    slots[slot, None],
+                )
             outputs.append({})
         else:
             outputs.append(stage.run(operation, batch, slots))
     return outputs
 
 
-def _judge(stage: DeviceStage, network: Any, calls: list[Call], outputs: list[Arrays]) -> tuple[str, float, bool]:
+def _judge(
+    stage: DeviceStage, network: Any, calls: list[Call], outputs: list[Arrays]
+) -> tuple[str, float, bool]:
     name = next(name for name in LEAST_DECIBELS if name in outputs[-1])
     if outputs[-1][name].dtype.kind == "i":
         error = _draw_error(stage, network, calls, outputs)
@@ -120,7 +130,9 @@ def _judge(stage: DeviceStage, network: Any, calls: list[Call], outputs: list[Ar
     state = _on_device(empty_state(network, stage.name, streams), stage.device)
     signals, errors = [], []
     for (operation, inputs), found in zip(calls, outputs, strict=True):
-        results = getattr(network, METHODS[stage.name][operation])(_on_device(inputs, stage.device) | state)
+        results = getattr(network, METHODS[stage.name][operation])(
+            _on_device(inputs, stage.device) | state
+        )
         state |= {key: results[key] for key in state.keys() & results.keys()}
         if found:
             rows = len(found[name])
@@ -131,14 +143,19 @@ def _judge(stage: DeviceStage, network: Any, calls: list[Call], outputs: list[Ar
     return "dB", decibels, decibels >= LEAST_DECIBELS[name]
 
 
-def _draw_error(stage: DeviceStage, network: Any, calls: list[Call], outputs: list[Arrays]) -> float:
+def _draw_error(
+    stage: DeviceStage, network: Any, calls: list[Call], outputs: list[Arrays]
+) -> float:
     """Half precision may break a near tie the other way. So float32 is made to take the same codes, and judges each.
 
     A code is nearly right if a random number close to the given one would have drawn it, or if its logit is
     close to that of float32's own draw. Its error is the lesser of those two distances, each from 0 to about 1.
     """
     rows = np.arange(len(outputs[0]["codes"]))
-    inputs = {name: np.concatenate([call[name][rows % _STREAMS] for _, call in calls]) for name in calls[0][1]}
+    inputs = {
+        name: np.concatenate([call[name][rows % _STREAMS] for _, call in calls])
+        for name in calls[0][1]
+    }
     codes = torch.tensor(np.concatenate([found["codes"] for found in outputs]), device=stage.device)
     forced = iter(codes.split(1, dim=1))
     sample = network.sample

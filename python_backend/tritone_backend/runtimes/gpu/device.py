@@ -28,10 +28,14 @@ Launches = Mapping[Shape, Launch]
 class DeviceStage(PooledStage):
     """A subclass prepares what `bind` needs, then calls `start`. One thread at a time may call it."""
 
-    def __init__(self, bundle: Bundle, name: str, slots: int, device: str, precision: str | None = None) -> None:
+    def __init__(
+        self, bundle: Bundle, name: str, slots: int, device: str, precision: str | None = None
+    ) -> None:
         super().__init__(bundle, name, slots)
         self.device = torch.device(device)
-        self.queue = Queue(self.device, goes_first=name == "codec")  # a listener is waiting for its result
+        self.queue = Queue(
+            self.device, goes_first=name == "codec"
+        )  # a listener is waiting for its result
         capability = torch.cuda.get_device_capability() if self.queue.stream else None
         self.precision = precision or hardware.precision(name, capability)
         self.rows = Rows(slots)
@@ -62,24 +66,35 @@ class DeviceStage(PooledStage):
             self.pool = self.state.tensors
             for operation in operations:
                 # The largest goes first, so that the others fit in the scratch memory that it leaves.
-                ordered = sorted(self.shapes(operation), key=lambda shape: -shape.rows * shape.length)
-                bindings = self.bindings[operation] = {shape: self._binding(operation, shape) for shape in ordered}
+                ordered = sorted(
+                    self.shapes(operation), key=lambda shape: -shape.rows * shape.length
+                )
+                bindings = self.bindings[operation] = {
+                    shape: self._binding(operation, shape) for shape in ordered
+                }
                 self.launches[operation] = {
-                    shape: Launch(self.queue, shape.rows, [binding], graphs) for shape, binding in bindings.items()
+                    shape: Launch(self.queue, shape.rows, [binding], graphs)
+                    for shape, binding in bindings.items()
                 }
         self.ready_voices()
         self.queue.wait()
         _log_graphs(self.name, self.graph_counts())
 
     def shapes(self, operation: str) -> list[Shape]:
-        return shapes(self.bundle, self.name, operation, self.slots, self._open_input(operation) is not None)
+        return shapes(
+            self.bundle, self.name, operation, self.slots, self._open_input(operation) is not None
+        )
 
     def graph_counts(self) -> tuple[int, int] | None:
         return _graph_counts(self.launches) if self.queue.is_gpu else None
 
     def frames_at_once(self, rows: int, frames: int) -> int:
         ahead = self.bundle.lookahead_frames
-        fitting = (shape for shape in self.launches["step"] if shape.rows >= rows and shape.length <= frames + ahead)
+        fitting = (
+            shape
+            for shape in self.launches["step"]
+            if shape.rows >= rows and shape.length <= frames + ahead
+        )
         return max(shape.length for shape in fitting) - ahead
 
     def run(self, operation: str, inputs: Arrays, slots: Slots) -> Arrays:
@@ -105,7 +120,9 @@ class DeviceStage(PooledStage):
 
     def write(self, slot: int, name: str, values: NDArray[Any]) -> None:
         with self.queue.current():
-            self.pool[name][self.rows.of[slot], *map(slice, values.shape)].copy_(torch.from_numpy(values))
+            self.pool[name][self.rows.of[slot], *map(slice, values.shape)].copy_(
+                torch.from_numpy(values)
+            )
 
     def _open_input(self, operation: str) -> str | None:
         """An input whose second axis is the call's length."""
@@ -120,7 +137,9 @@ class DeviceStage(PooledStage):
             inputs[name] = torch.ones(shape.rows, *spec.shape, dtype=dtype, device=self.device)
         state = {STATE + name: tensor[: shape.rows] for name, tensor in self.pool.items()}
         is_prompt = self.name == "temporal" and shape.length > 1
-        return Binding(shape, inputs, self.bind(operation, shape, inputs | state), self.state, is_prompt)
+        return Binding(
+            shape, inputs, self.bind(operation, shape, inputs | state), self.state, is_prompt
+        )
 
 
 class Frame:
@@ -132,11 +151,19 @@ class Frame:
         with temporal.queue.current():
             for operation, depths in depth.bindings.items():
                 self.launches[operation] = {
-                    shape: Launch(temporal.queue, shape.rows, [binding, depths[Shape(shape.rows, 1)]], temporal.graphs)
+                    shape: Launch(
+                        temporal.queue,
+                        shape.rows,
+                        [binding, depths[Shape(shape.rows, 1)]],
+                        temporal.graphs,
+                    )
                     for shape, binding in temporal.bindings["step"].items()
                 }
         temporal.queue.wait()
-        self.inputs = {operation: launches[Shape(1, 1)].input_names for operation, launches in self.launches.items()}
+        self.inputs = {
+            operation: launches[Shape(1, 1)].input_names
+            for operation, launches in self.launches.items()
+        }
         _log_graphs("frame", self.graph_counts())
 
     def __call__(self, operation: str, arrays: Arrays) -> Arrays:
@@ -152,7 +179,11 @@ class Frame:
 def _log_graphs(stage: str, counts: tuple[int, int] | None) -> None:
     if counts:
         captured, launches = counts
-        log(f"graphs: {captured} of {launches}", logging.INFO if captured == launches else logging.WARNING, stage=stage)
+        log(
+            f"graphs: {captured} of {launches}",
+            logging.INFO if captured == launches else logging.WARNING,
+            stage=stage,
+        )
 
 
 def _graph_counts(launches: Mapping[str, Launches]) -> tuple[int, int]:

@@ -28,17 +28,23 @@ def engine_entry(bundle: Bundle, path: Path, gpu: str, *shape: Any) -> Path:
     return engines.place(bundle, path.name, gpu, key.name)
 
 
-def stage_entries(bundle: Bundle, stage: str, slots: int, gpu: str, precision: str) -> dict[str, Path]:
+def stage_entries(
+    bundle: Bundle, stage: str, slots: int, gpu: str, precision: str
+) -> dict[str, Path]:
     """Where each operation's engine is, or will be."""
     entries = {}
     for operation in bundle.stages[stage]:
         shapes = plans.profiles(bundle, stage, operation, slots)
-        entries[operation] = engine_entry(bundle, bundle.graph(stage, operation), gpu, shapes, precision)
+        entries[operation] = engine_entry(
+            bundle, bundle.graph(stage, operation), gpu, shapes, precision
+        )
     return entries
 
 
 @contextmanager
-def stage_plans(bundle: Bundle, stage: str, slots: int, gpu: str, precision: str) -> Iterator[StagePlans]:
+def stage_plans(
+    bundle: Bundle, stage: str, slots: int, gpu: str, precision: str
+) -> Iterator[StagePlans]:
     """Compiles those that were neither compiled nor pulled before. They are kept only if the block does not raise."""
     entries = stage_entries(bundle, stage, slots, gpu, precision)
     found = _read(entries)

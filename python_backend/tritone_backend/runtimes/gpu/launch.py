@@ -27,7 +27,9 @@ class Queue:
         if device.type == "cuda":
             torch.cuda.set_device(device)
             self.stream = torch.cuda.Stream(priority=-1 if goes_first else 0)
-            self._scratch = torch.cuda.graph_pool_handle()  # its graphs never run at once, so they share this
+            self._scratch = (
+                torch.cuda.graph_pool_handle()
+            )  # its graphs never run at once, so they share this
 
     @property
     def is_gpu(self) -> bool:
@@ -50,11 +52,15 @@ class Queue:
         self.wait()
         graph = torch.cuda.CUDAGraph()
         try:
-            with torch.cuda.graph(graph, self._scratch, self.stream, capture_error_mode="thread_local"):
+            with torch.cuda.graph(
+                graph, self._scratch, self.stream, capture_error_mode="thread_local"
+            ):
                 enqueue()
         except RuntimeError as error:
             log("a CUDA graph could not be captured", logging.WARNING, message=str(error)[:1000])
-            self._scratch = torch.cuda.graph_pool_handle()  # the allocator may still count the old one as recording
+            self._scratch = (
+                torch.cuda.graph_pool_handle()
+            )  # the allocator may still count the old one as recording
             return None
         return graph
 
@@ -66,7 +72,9 @@ class Binding:
     caches is the entry at their next position, which their own next step overwrites before reading.
     """
 
-    def __init__(self, shape: Shape, inputs: Tensors, execute: Execute, pool: Pool, is_prompt: bool) -> None:
+    def __init__(
+        self, shape: Shape, inputs: Tensors, execute: Execute, pool: Pool, is_prompt: bool
+    ) -> None:
         self.inputs = inputs
         self._shape = shape
         self._execute = execute
@@ -81,7 +89,9 @@ class Binding:
         for name, result in results.items():
             if name.startswith(NEXT):
                 state = pool.tensors[name.removeprefix(NEXT)][: self._shape.rows]
-                torch.where(live.view(-1, *[1] * (state.ndim - 1)), result.to(state.dtype), state, out=state)
+                torch.where(
+                    live.view(-1, *[1] * (state.ndim - 1)), result.to(state.dtype), state, out=state
+                )
             else:
                 outputs[name] = result
         return outputs
@@ -99,10 +109,14 @@ class Launch:
         self._device_inputs = {"live": self._live}
         results: Tensors = {}
         for binding in bindings:
-            self._device_inputs |= {name: tensor for name, tensor in binding.inputs.items() if name not in results}
+            self._device_inputs |= {
+                name: tensor for name, tensor in binding.inputs.items() if name not in results
+            }
             results |= self._enqueue_one(binding, results)
 
-        self._host_inputs = {name: self._on_host(tensor).fill_(1) for name, tensor in self._device_inputs.items()}
+        self._host_inputs = {
+            name: self._on_host(tensor).fill_(1) for name, tensor in self._device_inputs.items()
+        }
         self._host_inputs["live"].fill_(False)
         self._host_outputs = {name: self._on_host(tensor) for name, tensor in results.items()}
         self._written = {name: tensor.numpy() for name, tensor in self._host_inputs.items()}
@@ -120,7 +134,9 @@ class Launch:
             written, length = self._written[name], array.shape[1]
             written[rows, :length] = array
             if length < written.shape[1]:
-                written[rows, length:] = 0  # padding is computed too, so it must not be another stream's NaN
+                written[rows, length:] = (
+                    0  # padding is computed too, so it must not be another stream's NaN
+                )
         if self.graph:
             self.graph.replay()
         else:

@@ -55,22 +55,31 @@ def require(result: Any, what: str) -> Any:
     log = logger()
     errors, log.errors = log.errors, []
     if result is None or result is False:
-        raise BundleError(f"TensorRT could not {what}: {errors[0] if errors else 'it gave no reason'}")
+        raise BundleError(
+            f"TensorRT could not {what}: {errors[0] if errors else 'it gave no reason'}"
+        )
     return result
 
 
 def profiles(bundle: Bundle, stage: str, operation: str, slots: int) -> list[Shape]:
-    return shapes(bundle, stage, operation, slots, graph.is_open_ended(bundle.graph(stage, operation)))
+    return shapes(
+        bundle, stage, operation, slots, graph.is_open_ended(bundle.graph(stage, operation))
+    )
 
 
 def compile_stage(bundle: Bundle, stage: str, slots: int) -> Iterator[tuple[str, Plan]]:
     """Each operation's plan, as for a GPU that has bfloat16."""
     for operation in bundle.stages[stage]:
         calls = profiles(bundle, stage, operation, slots)
-        yield operation, compile_graph(bundle.graph(stage, operation), calls, precision(stage, (8, 0)))
+        yield (
+            operation,
+            compile_graph(bundle.graph(stage, operation), calls, precision(stage, (8, 0))),
+        )
 
 
-def compile_graph(path: Path, calls: Sequence[tuple[int, int]], dtype: str, timings: Path | None = None) -> Plan:
+def compile_graph(
+    path: Path, calls: Sequence[tuple[int, int]], dtype: str, timings: Path | None = None
+) -> Plan:
     """One engine with a profile for each batch size and length: the fused attention kernels need a fixed batch.
 
     The file `timings` keeps what the builder has measured of its kernels, so that another compile is quicker.
@@ -85,7 +94,9 @@ def compile_graph(path: Path, calls: Sequence[tuple[int, int]], dtype: str, timi
     if not parser.parse(model.SerializeToString(), str(path)):
         raise BundleError(f"TensorRT could not read {path}: {parser.get_error(0)}")
     for layer in map(network.get_layer, range(network.num_layers)):
-        if layer.type == trt.LayerType.ATTENTION_INPUT:  # where no fused kernel fits, plain ones will do
+        if (
+            layer.type == trt.LayerType.ATTENTION_INPUT
+        ):  # where no fused kernel fits, plain ones will do
             layer.__class__ = trt.IAttentionInputLayer
             layer.attention.decomposable = True
 
@@ -96,18 +107,33 @@ def compile_graph(path: Path, calls: Sequence[tuple[int, int]], dtype: str, timi
             profile.set_shape(name, *[(size, *spec.shape)] * 3)
         config.add_optimization_profile(profile)
     if is_rtx():
-        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # or its launches cannot be captured
+        config.set_flag(
+            trt.BuilderFlag.REQUIRE_USER_ALLOCATION
+        )  # or its launches cannot be captured
         if not usable_gpus("tensorrt"):
             config.num_compute_capabilities = 1
-            require(config.set_compute_capability(trt.ComputeCapability.SM89, 0), "choose a GPU to compile for")
+            require(
+                config.set_compute_capability(trt.ComputeCapability.SM89, 0),
+                "choose a GPU to compile for",
+            )
         timings = None  # it measures no kernels
     if timings:
-        measured = require(config.create_timing_cache(read_checked(timings) or b""), "read its timing cache")
-        config.set_timing_cache(measured, ignore_mismatch=False)  # if it refuses that, it measures them all again
+        measured = require(
+            config.create_timing_cache(read_checked(timings) or b""), "read its timing cache"
+        )
+        config.set_timing_cache(
+            measured, ignore_mismatch=False
+        )  # if it refuses that, it measures them all again
     data = require(builder.build_serialized_network(network, config), f"compile {path}")
     if timings:
         store_checked(timings, bytes(measured.serialize()))
-    if doubts := [line for line in log.lines if "not self-consistent" in line]:  # only a warning to TensorRT
+    if doubts := [
+        line for line in log.lines if "not self-consistent" in line
+    ]:  # only a warning to TensorRT
         raise BundleError(f"TensorRT could not compile {path}: {doubts[0]}")
-    sizes = [int(found[1]) for line in log.lines if (found := re.search(r"Total Activation Memory: (\d+)", line))]
+    sizes = [
+        int(found[1])
+        for line in log.lines
+        if (found := re.search(r"Total Activation Memory: (\d+)", line))
+    ]
     return Plan(data, max(sizes, default=0))

@@ -46,7 +46,10 @@ class Pool:
         """Of the KV caches, only the part that is filled. Finding its length waits for the device."""
         filled = int(self.tensors["position"][row])
         parts = {name: block[:, row] for name, block in self._blocks.items()}
-        return {name: (part[:, :, :filled] if is_kv_cache(name) else part).clone() for name, part in parts.items()}
+        return {
+            name: (part[:, :, :filled] if is_kv_cache(name) else part).clone()
+            for name, part in parts.items()
+        }
 
     def restore(self, row: int, saved: Tensors | None) -> None:
         """Entries that are masked must be cleared too: a NaN there would reach the result."""
@@ -63,7 +66,11 @@ class Pool:
         Such a row is made to write at its caches' start, and what was there is put back.
         """
         position = self.tensors["position"][: len(live)]
-        starts = [block[:, : len(live), :, :length] for name, block in self._blocks.items() if is_kv_cache(name)]
+        starts = [
+            block[:, : len(live), :, :length]
+            for name, block in self._blocks.items()
+            if is_kv_cache(name)
+        ]
         kept_position = position.clone()
         kept_starts = [start.clone() for start in starts]
         position.mul_(live[:, None])
@@ -73,7 +80,9 @@ class Pool:
             torch.where(live[:, None, None, None], start, kept, out=start)
 
 
-def _aligned_zeros(count: int, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+def _aligned_zeros(
+    count: int, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Tensor:
     size = math.prod(shape)
     padded = torch.zeros(count, size + -size % _ALIGNMENT, dtype=dtype, device=device)
     return padded[:, :size].unflatten(1, shape)

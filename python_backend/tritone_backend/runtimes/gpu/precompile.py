@@ -20,16 +20,22 @@ def precompile(bundle: Bundle, settings: Settings) -> None:
     gpu = driver.gpu_at(settings.device)
 
     def is_missing(stage: str) -> bool:
-        entries = stage_entries(bundle, stage, settings.slots, gpu.name, hardware.precision(stage, gpu.capability))
+        entries = stage_entries(
+            bundle, stage, settings.slots, gpu.name, hardware.precision(stage, gpu.capability)
+        )
         return not all(path.exists() for path in entries.values())
 
     missing = list(filter(is_missing, STAGES))
     for number, stage in enumerate(missing, 1):
-        _say(f"compiling the {stage} stage for the {gpu.name} ({number} of {len(missing)}). This can take minutes")
+        _say(
+            f"compiling the {stage} stage for the {gpu.name} ({number} of {len(missing)}). This can take minutes"
+        )
         started = time.monotonic()
         load_stage(bundle, stage, settings)
         gc.collect()  # its weights and state must go before the next builder starts
-        _say(f"the {stage} stage is compiled, and agrees with eager torch ({time.monotonic() - started:.0f} s)")
+        _say(
+            f"the {stage} stage is compiled, and agrees with eager torch ({time.monotonic() - started:.0f} s)"
+        )
 
 
 def _say(news: str) -> None:

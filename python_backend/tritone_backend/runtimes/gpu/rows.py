@@ -16,10 +16,14 @@ class Rows:
     ) -> tuple[Shape, list[tuple[int, int]]]:
         """The shortest prepared shape that holds a call, at the batch that `place` gives, and its moves."""
         padded = min(shape.length for shape in prepared if shape.length >= length)
-        size, moves = self.place(slots, [shape.rows for shape in prepared if shape.length == padded])
+        size, moves = self.place(
+            slots, [shape.rows for shape in prepared if shape.length == padded]
+        )
         return Shape(size, padded), moves
 
-    def place(self, slots: Sequence[int], sizes: Sequence[int]) -> tuple[int, list[tuple[int, int]]]:
+    def place(
+        self, slots: Sequence[int], sizes: Sequence[int]
+    ) -> tuple[int, list[tuple[int, int]]]:
         """The cheapest batch of `sizes` for these slots, and the rows to exchange first to bring them into it."""
         rows = [self.of[slot] for slot in slots]
         size = min(

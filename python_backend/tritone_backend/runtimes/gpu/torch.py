@@ -20,15 +20,23 @@ _MAX_COMPILED_SHAPES = 256  # of one function. torch's own limit is 8
 
 
 def load_network(
-    bundle: Bundle, stage: str, device: torch.device, dtype: torch.dtype, weights: Tensors | None = None
+    bundle: Bundle,
+    stage: str,
+    device: torch.device,
+    dtype: torch.dtype,
+    weights: Tensors | None = None,
 ) -> Any:
     """The stage's network, on `weights` if they are given, or else on those that the stage's graphs use."""
     if weights is None:
         weights = {}
         for operation in bundle.stages[stage]:
             for name, place in graph.weights(bundle.graph(stage, operation)).items():
-                weights[name] = torch.from_numpy(np.memmap(place.file, "<f4", "c", place.offset, place.shape))
-    return loaded_network(stage, bundle.config, {name: weight.to(device, dtype) for name, weight in weights.items()})
+                weights[name] = torch.from_numpy(
+                    np.memmap(place.file, "<f4", "c", place.offset, place.shape)
+                )
+    return loaded_network(
+        stage, bundle.config, {name: weight.to(device, dtype) for name, weight in weights.items()}
+    )
 
 
 def fuse(network: Any, any_shape: bool) -> None:
@@ -59,8 +67,12 @@ class TorchStage(DeviceStage):
         self._dtype = getattr(torch, self.precision)
         self.network = load_network(bundle, name, self.device, self._dtype, weights)
         if fused:
-            fuse(self.network, any_shape=name == "codec")  # which has the most shapes, and the least to gain
-            with torch._dynamo.config.patch(recompile_limit=_MAX_COMPILED_SHAPES, force_parameter_static_shapes=False):
+            fuse(
+                self.network, any_shape=name == "codec"
+            )  # which has the most shapes, and the least to gain
+            with torch._dynamo.config.patch(
+                recompile_limit=_MAX_COMPILED_SHAPES, force_parameter_static_shapes=False
+            ):
                 self.start(graphs)
         else:
             self.start(graphs)
@@ -75,7 +87,9 @@ class TorchStage(DeviceStage):
 
     def state_layouts(self) -> dict[str, Layout]:
         return {
-            name: Layout(tuple(state.shape[1:]), self._dtype if state.is_floating_point() else state.dtype)
+            name: Layout(
+                tuple(state.shape[1:]), self._dtype if state.is_floating_point() else state.dtype
+            )
             for name, state in empty_state(self.network, self.name, 0).items()
         }
 
@@ -86,7 +100,13 @@ class TorchStage(DeviceStage):
         def execute() -> Tensors:
             with torch.no_grad():
                 outputs = method(named)
-            new = {name: tensor for name, tensor in outputs.items() if name != UNREAD and tensor is not named.get(name)}
-            return {NEXT + name if name in self.pool else name: tensor for name, tensor in new.items()}
+            new = {
+                name: tensor
+                for name, tensor in outputs.items()
+                if name != UNREAD and tensor is not named.get(name)
+            }
+            return {
+                NEXT + name if name in self.pool else name: tensor for name, tensor in new.items()
+            }
 
         return execute

@@ -34,7 +34,11 @@ def grow_depth_caches(model: onnx.ModelProto) -> None:
         is_first = makers[keys].op_type == "Gather"
         grow(keys)
         grow(values)
-        node.CopyFrom(helper.make_node("Attention", [query, keys, values], node.output, is_causal=int(is_first)))
+        node.CopyFrom(
+            helper.make_node(
+                "Attention", [query, keys, values], node.output, is_causal=int(is_first)
+            )
+        )
     graph.replace_nodes(model, list(model.graph.node), [])  # without the masks
 
 
@@ -43,13 +47,24 @@ def read_only_what_is_filled(model: onnx.ModelProto) -> bool:
 
     The operator needs heads in eights of lanes.
     """
-    shapes = {value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim] for value in model.graph.input}
-    wraps = any(node.op_type == "Mod" and node.input[0] == STATE + "position" for node in model.graph.node)
+    shapes = {
+        value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim]
+        for value in model.graph.input
+    }
+    wraps = any(
+        node.op_type == "Mod" and node.input[0] == STATE + "position" for node in model.graph.node
+    )
     if "count" not in shapes or wraps or shapes[STATE + "key0"][3] % 8:
         return False
     _, kv_heads, _, head_dim = shapes[STATE + "key0"]
-    scatters = {node.output[0]: node for node in model.graph.node if node.op_type == "TensorScatter"}
-    queries = next(w.dims[1] for w in model.graph.initializer if w.name.endswith(("o_proj.weight", "out_proj.weight")))
+    scatters = {
+        node.output[0]: node for node in model.graph.node if node.op_type == "TensorScatter"
+    }
+    queries = next(
+        w.dims[1]
+        for w in model.graph.initializer
+        if w.name.endswith(("o_proj.weight", "out_proj.weight"))
+    )
     make = helper.make_node
     nodes = [
         make("Add", [STATE + "position", "count"], ["attention.ends"]),
@@ -65,16 +80,33 @@ def read_only_what_is_filled(model: onnx.ModelProto) -> bool:
             continue
         (query, *caches, _), (y,) = node.input, node.output
         flat = [f"{y}.{name}" for name in "qkv"]
-        for x, name in zip([query, *(scatters[cache].input[1] for cache in caches)], flat, strict=True):
+        for x, name in zip(
+            [query, *(scatters[cache].input[1] for cache in caches)], flat, strict=True
+        ):
             nodes.append(make("Transpose", [x], [f"{name}.t"], perm=[0, 2, 1, 3]))
             nodes.append(make("Reshape", [f"{name}.t", "attention.flat"], [name]))
-        inputs = [*flat, *(scatters[cache].input[0] for cache in caches), "attention.last32", "attention.longest32"]
+        inputs = [
+            *flat,
+            *(scatters[cache].input[0] for cache in caches),
+            "attention.last32",
+            "attention.longest32",
+        ]
         heads = {"num_heads": queries // head_dim, "kv_num_heads": kv_heads}
         nodes += [
-            make("GroupQueryAttention", inputs, [f"{y}.flat", *caches], None, None, graph.CONTRIBUTED, **heads),
+            make(
+                "GroupQueryAttention",
+                inputs,
+                [f"{y}.flat", *caches],
+                None,
+                None,
+                graph.CONTRIBUTED,
+                **heads,
+            ),
             make("Reshape", [f"{y}.flat", "attention.heads"], [f"{y}.t"]),
             make("Transpose", [f"{y}.t"], [y], perm=[0, 2, 1, 3]),
         ]
     constants = _CONSTANTS | {"attention.heads": [0, 0, -1, head_dim]}
-    graph.replace_nodes(model, nodes, [numpy_helper.from_array(np.array(v), name) for name, v in constants.items()])
+    graph.replace_nodes(
+        model, nodes, [numpy_helper.from_array(np.array(v), name) for name, v in constants.items()]
+    )
     return True

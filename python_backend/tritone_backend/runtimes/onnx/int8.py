@@ -16,10 +16,14 @@ from onnx import helper, numpy_helper
 from tritone_backend.runtimes import graph
 
 _BLOCK = 64
-_NARROWEST = 33  # products with a shorter side cost little, and carry latents and the ending's score
+_NARROWEST = (
+    33  # products with a shorter side cost little, and carry latents and the ending's score
+)
 
 
-def quantise_products(model: onnx.ModelProto, path: Path, kind: str, within: str) -> dict[str, NDArray[Any]]:
+def quantise_products(
+    model: onnx.ModelProto, path: Path, kind: str, within: str
+) -> dict[str, NDArray[Any]]:
     """Changes the model, which is the graph at `path`. Returns the values of the initialisers that it gained.
 
     Only weights with `within` in their names are taken.
@@ -32,7 +36,11 @@ def quantise_products(model: onnx.ModelProto, path: Path, kind: str, within: str
         if weight := files.get(name):
             return np.memmap(weight.file, "<f4", "r", weight.offset, weight.shape)
         node = makers.get(name)
-        if node is None or node.op_type not in ("Transpose", "Reshape") or (x := fixed(node.input[0])) is None:
+        if (
+            node is None
+            or node.op_type not in ("Transpose", "Reshape")
+            or (x := fixed(node.input[0])) is None
+        ):
             return None
         if node.op_type == "Transpose":
             return x.transpose(node.attribute[0].ints)
@@ -47,12 +55,18 @@ def quantise_products(model: onnx.ModelProto, path: Path, kind: str, within: str
             continue
         small, scales = (f"{node.input[1]}.{part}" for part in ("int8", "scales"))
         if small not in tensors:
-            tensors[small], tensors[scales] = _in_blocks(weight) if kind == "blocks" else _in_rows(weight)
+            tensors[small], tensors[scales] = (
+                _in_blocks(weight) if kind == "blocks" else _in_rows(weight)
+            )
         x, y = node.input[0], node.output[0]
         if kind == "rows":
             nodes += _by_rows(x, small, scales, y)
         elif kind == "call":
-            nodes.append(helper.make_node("DynamicQuantizeMatMul", [x, small, scales], [y], domain=graph.CONTRIBUTED))
+            nodes.append(
+                helper.make_node(
+                    "DynamicQuantizeMatMul", [x, small, scales], [y], domain=graph.CONTRIBUTED
+                )
+            )
         else:
             sizes: Any = {
                 "K": weight.shape[0],
@@ -61,7 +75,11 @@ def quantise_products(model: onnx.ModelProto, path: Path, kind: str, within: str
                 "block_size": _BLOCK,
                 "accuracy_level": 4,
             }
-            nodes.append(helper.make_node("MatMulNBits", [x, small, scales], [y], domain=graph.CONTRIBUTED, **sizes))
+            nodes.append(
+                helper.make_node(
+                    "MatMulNBits", [x, small, scales], [y], domain=graph.CONTRIBUTED, **sizes
+                )
+            )
     graph.replace_nodes(model, nodes, _initializers(tensors))
     return tensors
 
@@ -73,9 +91,13 @@ def _in_rows(weight: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def _in_blocks(weight: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    blocks = np.pad(weight.T, ((0, 0), (0, -len(weight) % _BLOCK))).reshape(weight.shape[1], -1, _BLOCK)
+    blocks = np.pad(weight.T, ((0, 0), (0, -len(weight) % _BLOCK))).reshape(
+        weight.shape[1], -1, _BLOCK
+    )
     scales = np.maximum(np.abs(blocks).max(2) / 127, 1e-12, dtype=np.float32)
-    return np.ascontiguousarray((blocks / scales[..., None] + 128.5).astype(np.uint8)), np.ascontiguousarray(scales)
+    return np.ascontiguousarray(
+        (blocks / scales[..., None] + 128.5).astype(np.uint8)
+    ), np.ascontiguousarray(scales)
 
 
 def _by_rows(x: str, small: str, scales: str, y: str) -> list[onnx.NodeProto]:
@@ -97,10 +119,19 @@ def _by_rows(x: str, small: str, scales: str, y: str) -> list[onnx.NodeProto]:
 
 
 def _initializers(tensors: dict[str, NDArray[Any]]) -> list[onnx.TensorProto]:
-    shared = {"axis": np.array([-1]), "least": np.float32(1e-20), "step": np.float32(1 / 127), "zero": np.uint8(128)}
-    found = [numpy_helper.from_array(np.array(value), f"int8.{name}") for name, value in shared.items()]
+    shared = {
+        "axis": np.array([-1]),
+        "least": np.float32(1e-20),
+        "step": np.float32(1 / 127),
+        "zero": np.uint8(128),
+    }
+    found = [
+        numpy_helper.from_array(np.array(value), f"int8.{name}") for name, value in shared.items()
+    ]
     for name, array in tensors.items():
-        tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
+        tensor = onnx.TensorProto(
+            name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype)
+        )
         tensor.data_location = onnx.TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value="given")
         found.append(tensor)

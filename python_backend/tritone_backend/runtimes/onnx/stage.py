@@ -39,31 +39,43 @@ def spans(rows: list[int], max_gap: int) -> list[slice]:
 class OnnxStage(PooledStage):
     """Several threads may call it at once, each for one row."""
 
-    def __init__(self, bundle: Bundle, name: str, slots: int, lanes: int = 1, int8: Int8Plan | None = None) -> None:
+    def __init__(
+        self, bundle: Bundle, name: str, slots: int, lanes: int = 1, int8: Int8Plan | None = None
+    ) -> None:
         super().__init__(bundle, name, slots)
         self.pool = {}
         self._graphs = {
-            operation: _Graph(bundle.graph(name, operation), thread_count(name, lanes), self.pool, slots, int8)
+            operation: _Graph(
+                bundle.graph(name, operation), thread_count(name, lanes), self.pool, slots, int8
+            )
             for operation in bundle.stages[name]
         }
         self.inputs = {operation: graph.inputs for operation, graph in self._graphs.items()}
         if name in STAGES:
             self._graphs["step"].warm_up(bundle.frames_a_call)
         self.ready_voices()
-        if platform.libc_ver()[0] == "glibc":  # which would keep the copies of the weights that loading made
+        if (
+            platform.libc_ver()[0] == "glibc"
+        ):  # which would keep the copies of the weights that loading made
             ctypes.CDLL(None).malloc_trim(0)
 
     def run(self, operation: str, inputs: Arrays, slots: Slots) -> Arrays:
         graph = self._graphs[operation]
         if "count" in inputs and inputs["count"].max() > 1:
             # A CPU gains nothing by batching prompts, and would compute their padding.
-            parts = [graph.run(graph.unpadded(inputs, i), slots[i, None]) for i in range(len(slots))]
+            parts = [
+                graph.run(graph.unpadded(inputs, i), slots[i, None]) for i in range(len(slots))
+            ]
         else:
             parts = [
                 graph.run({name: array[span] for name, array in inputs.items()}, slots[span])
                 for span in spans(slots.tolist(), _MAX_GAP if graph.caches else 0)
             ]
-        return parts[0] if len(parts) == 1 else {n: np.concatenate([part[n] for part in parts]) for n in parts[0]}
+        return (
+            parts[0]
+            if len(parts) == 1
+            else {n: np.concatenate([part[n] for part in parts]) for n in parts[0]}
+        )
 
     def frames_at_once(self, rows: int, frames: int) -> int:
         """Mimi's graph in a bundle of format 1 takes one frame."""
@@ -72,7 +84,10 @@ class OnnxStage(PooledStage):
     def save(self, slot: int) -> Arrays:
         filled = int(self.pool["position"][slot, 0])
         rows = {name: state[slot] for name, state in self.pool.items()}
-        return {name: (row[:, :filled] if is_kv_cache(name) else row).copy() for name, row in rows.items()}
+        return {
+            name: (row[:, :filled] if is_kv_cache(name) else row).copy()
+            for name, row in rows.items()
+        }
 
     def restore(self, slot: int, saved: Arrays | None) -> None:
         reads_stale = self._graphs["step"].reads_stale
@@ -91,24 +106,34 @@ class OnnxStage(PooledStage):
 
 
 class _Graph:
-    def __init__(self, path: Path, threads: int, pool: Arrays, slots: int, int8: Int8Plan | None) -> None:
+    def __init__(
+        self, path: Path, threads: int, pool: Arrays, slots: int, int8: Int8Plan | None
+    ) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         # Threads that spin between calls would hold the cores that the next stage needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(path.parent)
+        )
         model = load(path)
         merge_duplicates(model)
         grow_depth_caches(model)
-        self.reads_stale = not read_only_what_is_filled(model)  # whether a cache must be cleared for a new stream
+        self.reads_stale = not read_only_what_is_filled(
+            model
+        )  # whether a cache must be cleared for a new stream
         tensors = quantise_products(model, path, *int8) if int8 else {}
         if values := [ort.OrtValue.ortvalue_from_numpy(tensor) for tensor in tensors.values()]:
             options.add_external_initializers(list(tensors), values)
-        self.session = ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        self.session = ort.InferenceSession(
+            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
         self.pool = pool
         self.specs = {spec.name: spec for spec in self.session.get_inputs()}
         self.inputs = [name for name in self.specs if not name.startswith(STATE)]
-        self.open_ended = [name for name in self.inputs if isinstance(self.specs[name].shape[1], str)]
+        self.open_ended = [
+            name for name in self.inputs if isinstance(self.specs[name].shape[1], str)
+        ]
         self.state = [name.removeprefix(STATE) for name in self.specs if name.startswith(STATE)]
         for name in self.state:
             spec = self.specs[STATE + name]
@@ -127,7 +152,10 @@ class _Graph:
     def warm_up(self, length: int) -> None:
         """Runs once on ones, in a row that its first stream will reset."""
         shapes = {name: self.specs[name].shape[1:] for name in self.inputs}
-        ones = {name: np.ones([1, *(d if isinstance(d, int) else length for d in s)]) for name, s in shapes.items()}
+        ones = {
+            name: np.ones([1, *(d if isinstance(d, int) else length for d in s)])
+            for name, s in shapes.items()
+        }
         self.run(ones, np.arange(1))
 
     def run(self, inputs: Arrays, rows: Slots) -> Arrays:
@@ -159,7 +187,9 @@ class _Binding:
         self._outputs: Arrays = {}
         self.inputs: Arrays = {}
         for name, shape in zip(graph.inputs, shapes, strict=True):
-            self.inputs[name] = np.ones(shape, _DTYPES[graph.specs[name].type])  # a frozen row's count too
+            self.inputs[name] = np.ones(
+                shape, _DTYPES[graph.specs[name].type]
+            )  # a frozen row's count too
             _bind(self._io.bind_input, name, self.inputs[name])
         for name in graph.outputs:
             self._io.bind_output(name)

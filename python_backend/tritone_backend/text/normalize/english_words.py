@@ -11,9 +11,22 @@ def _pairs(text: str) -> dict[str, tuple[str, str]]:
     }
 
 
-MONTH_NAMES = ["January", "February", "March", "April", "May", "June", "July", "August", "September", "October"]
+MONTH_NAMES = [
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+]
 MONTH_NAMES += ["November", "December"]
-MONTHS = {written: name for name in MONTH_NAMES for written in (name, name[:3])} | {"Sept": "September"}
+MONTHS = {written: name for name in MONTH_NAMES for written in (name, name[:3])} | {
+    "Sept": "September"
+}
 
 UNITS = _pairs("""
     µm=micrometer, mm=millimeter, cm=centimeter, m=meter, km=kilometer, in=inch|inches, ft=foot|feet, yd=yard, mi=mile,
@@ -44,18 +57,91 @@ ABBREVIATIONS = {
 }
 
 CUES = {
-    "not units alone": {"in", "s", "x", "k", "h", "V", "W", "L"},  # only when joined to their number
+    "not units alone": {
+        "in",
+        "s",
+        "x",
+        "k",
+        "h",
+        "V",
+        "W",
+        "L",
+    },  # only when joined to their number
     "titles with no stop": {"Mr", "Mrs", "Ms", "Dr", "Prof"},
     "abbreviations with no stop": {"vs", "etc", "w/", "w/o", "e.g", "i.e"},
     "never last": {"e.g", "i.e", "vs", "approx", "ext"},
-    "letters": {"plan", "option", "vitamin", "type", "grade", "gate", "terminal", "section", "row"},  # not initials
-    "not names": {"At", "From", "In", "Near", "The", "Then", "To", "Visit"},  # though they start with a capital
-    "digits": {"code", "pin", "zip", "extension", "ext", "id", "number", "flight", "room", "dial", "call"},
+    "letters": {
+        "plan",
+        "option",
+        "vitamin",
+        "type",
+        "grade",
+        "gate",
+        "terminal",
+        "section",
+        "row",
+    },  # not initials
+    "not names": {
+        "At",
+        "From",
+        "In",
+        "Near",
+        "The",
+        "Then",
+        "To",
+        "Visit",
+    },  # though they start with a capital
+    "digits": {
+        "code",
+        "pin",
+        "zip",
+        "extension",
+        "ext",
+        "id",
+        "number",
+        "flight",
+        "room",
+        "dial",
+        "call",
+    },
     "years": {"in", "since", "by", "until", "from", "year", "circa"},
 }
 
-SYMBOLS = {"&": "and", "+": "plus", "=": "equals", "@": "at", "%": "percent", "×": "times", "*": "times", "_": ""}
-SYMBOLS |= {"÷": "divided by", "±": "plus or minus", "≈": "about", "~": "about", "→": "to", "#": "", "|": "", "/": ""}
-SYMBOLS |= {"°": "degrees", "§": "section", "©": "copyright", "•": "", "≤": "at most", "≥": "at least"}
-WEB_MARKS = {".": "dot", "/": "slash", "@": "at", "-": "dash", "_": "underscore", ":": "colon", "?": "question mark"}
+SYMBOLS = {
+    "&": "and",
+    "+": "plus",
+    "=": "equals",
+    "@": "at",
+    "%": "percent",
+    "×": "times",
+    "*": "times",
+    "_": "",
+}
+SYMBOLS |= {
+    "÷": "divided by",
+    "±": "plus or minus",
+    "≈": "about",
+    "~": "about",
+    "→": "to",
+    "#": "",
+    "|": "",
+    "/": "",
+}
+SYMBOLS |= {
+    "°": "degrees",
+    "§": "section",
+    "©": "copyright",
+    "•": "",
+    "≤": "at most",
+    "≥": "at least",
+}
+WEB_MARKS = {
+    ".": "dot",
+    "/": "slash",
+    "@": "at",
+    "-": "dash",
+    "_": "underscore",
+    ":": "colon",
+    "?": "question mark",
+}
 WEB_MARKS |= {"=": "equals", "&": "and", "#": "hash", "+": "plus", "%": "percent", "~": "tilde"}

@@ -5,13 +5,19 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 _MOST_DIGITS = 15  # a longer number is read digit by digit
-_RULES = {"plain": "numbering", "year": "numbering-year", "ordinal": "ordinal"}  # as Unicode's CLDR names them
+_RULES = {
+    "plain": "numbering",
+    "year": "numbering-year",
+    "ordinal": "ordinal",
+}  # as Unicode's CLDR names them
 _RULES |= {gender: f"cardinal-{gender}" for gender in ("masculine", "feminine")}
 
 
 @cache
 def _engine(language: str) -> Any:
-    from unicode_rbnf import RbnfEngine  # the GPU check runs where this is missing, on text with no numbers
+    from unicode_rbnf import (
+        RbnfEngine,  # the GPU check runs where this is missing, on text with no numbers
+    )
 
     return RbnfEngine.for_language(language)
 
@@ -30,16 +36,28 @@ _EUROPEAN = r"(\d{1,3}(?:[. ]\d{3})+|\d+)(?:[.,](\d+))?"
 LANGUAGES = {
     "en": _Language(
         *(r"(\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))(?:\.(\d+))?", "point", "minus", "percent", "and", ""),
-        {"$": "dollar dollars cent cents", "€": "euro euros cent cents", "£": "pound pounds penny pence"}
+        {
+            "$": "dollar dollars cent cents",
+            "€": "euro euros cent cents",
+            "£": "pound pounds penny pence",
+        }
         | {"¥": "yen yen", "₹": "rupee rupees paisa paise"},
     ),
     "fr": _Language(
         *(_EUROPEAN, "virgule", "moins", "pour cent", "et", "de"),
-        {"$": "dollar dollars cent cents", "€": "euro euros centime centimes", "£": "livre livres penny pence"},
+        {
+            "$": "dollar dollars cent cents",
+            "€": "euro euros centime centimes",
+            "£": "livre livres penny pence",
+        },
     ),
     "de": _Language(
         *(_EUROPEAN, "Komma", "minus", "Prozent", "und", ""),
-        {"$": "Dollar Dollar Cent Cent", "€": "Euro Euro Cent Cent", "£": "Pfund Pfund Penny Pence"},
+        {
+            "$": "Dollar Dollar Cent Cent",
+            "€": "Euro Euro Cent Cent",
+            "£": "Pfund Pfund Penny Pence",
+        },
     ),
     "es": _Language(
         *(_EUROPEAN, "coma", "menos", "por ciento", "con", "de"),
@@ -51,7 +69,11 @@ LANGUAGES = {
     ),
     "pt": _Language(
         *(_EUROPEAN, "vírgula", "menos", "por cento", "e", "de"),
-        {"$": "dólar dólares centavo centavos", "€": "euro euros cêntimo cêntimos", "£": "libra libras pêni pence"}
+        {
+            "$": "dólar dólares centavo centavos",
+            "€": "euro euros cêntimo cêntimos",
+            "£": "libra libras pêni pence",
+        }
         | {"R$": "real reais centavo centavos"},
     ),
 }
@@ -59,7 +81,11 @@ LANGUAGES = {
 
 @lru_cache(4096)
 def whole(number: int | str, language: str = "en", kind: str = "plain") -> str:
-    return _engine(language).format_number(int(number), ruleset_names=[f"spellout-{_RULES[kind]}"]).text
+    return (
+        _engine(language)
+        .format_number(int(number), ruleset_names=[f"spellout-{_RULES[kind]}"])
+        .text
+    )
 
 
 def digits(text: str, language: str = "en") -> str:
@@ -76,9 +102,13 @@ def number(text: str, language: str = "en") -> str | None:
     if not (found := parts(text, language)):
         return None
     before, after = found
-    spelled = len(before) > _MOST_DIGITS or (len(before) > 1 and before.startswith("0")) or not before
+    spelled = (
+        len(before) > _MOST_DIGITS or (len(before) > 1 and before.startswith("0")) or not before
+    )
     words = digits(before, language) if spelled else whole(before, language)
-    return f"{words} {LANGUAGES[language].point} {digits(after, language)}".strip() if after else words
+    return (
+        f"{words} {LANGUAGES[language].point} {digits(after, language)}".strip() if after else words
+    )
 
 
 def currency(symbol: str, language: str, round_millions: bool = False) -> str:

@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 _EMOJI = "\U0001f000-\U0001faff\u2300-\u23ff\u2600-\u27bf\u2b00-\u2bff\U000e0020-\U000e007f"
-_UNSEEN = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f\u00ad\u200b\u2060\ufe0e\ufe0f\ufeff\u20e3]")  # colour codes first
+_UNSEEN = re.compile(
+    r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f\u00ad\u200b\u2060\ufe0e\ufe0f\ufeff\u20e3]"
+)  # colour codes first
 _PICTURES = re.compile(f"[{_EMOJI}][{_EMOJI}\u200d]*")
-_MARKUP = re.compile(r"</?(?:b|i|u|em|strong|code|p|br)/?>|\*\*+|`+|~~+|(?<!\w)[*_]+|[*_]+(?!\w)|!(?=\[)|\\(?=\W)")
+_MARKUP = re.compile(
+    r"</?(?:b|i|u|em|strong|code|p|br)/?>|\*\*+|`+|~~+|(?<!\w)[*_]+|[*_]+(?!\w)|!(?=\[)|\\(?=\W)"
+)
 _OPENING, _CLOSING = "\"'“‘„«¿¡([{", "\"'”’“»)]}.,;:!?…"
 
 
@@ -27,7 +31,9 @@ def parts(text: str) -> Parts:
     text = _MARKUP.sub("", _PICTURES.sub(" ", _UNSEEN.sub("", unicodedata.normalize("NFC", text))))
     rest = text.lstrip(f"{_OPENING} ")
     core = rest.rstrip(f"{_CLOSING} ")
-    return Parts(text[: len(text) - len(rest)].replace(" ", ""), core, rest[len(core) :].replace(" ", ""))
+    return Parts(
+        text[: len(text) - len(rest)].replace(" ", ""), core, rest[len(core) :].replace(" ", "")
+    )
 
 
 def ends_in_emoji(text: str) -> bool:

@@ -23,10 +23,16 @@ _NOTHING = Parts("", "", "")
 
 def by_core(pronunciations: Mapping[str, str]) -> dict[str, str]:
     """Keyed as words are looked up: whatever their case, and the punctuation around them."""
-    return {parts(written).core.casefold(): said for written, said in pronunciations.items() if parts(written).core}
+    return {
+        parts(written).core.casefold(): said
+        for written, said in pronunciations.items()
+        if parts(written).core
+    }
 
 
-def spoken_words(fragments: Iterable[str], language: str | None, pronunciations: Mapping[str, str]) -> Iterator[Word]:
+def spoken_words(
+    fragments: Iterable[str], language: str | None, pronunciations: Mapping[str, str]
+) -> Iterator[Word]:
     """Each as soon as it is settled."""
     words = SpokenWords(0, language, by_core(pronunciations), normalise=True)
     for fragment in chain(fragments, [None]):
@@ -53,7 +59,9 @@ class SpokenWords(Words):
     `pronunciations` come from `by_core`.
     """
 
-    def __init__(self, offset: int, language: str | None, pronunciations: Mapping[str, str], normalise: bool) -> None:
+    def __init__(
+        self, offset: int, language: str | None, pronunciations: Mapping[str, str], normalise: bool
+    ) -> None:
         super().__init__(offset)
         self._language, self._normalise = language, normalise
         self._pronunciations = pronunciations
@@ -112,7 +120,10 @@ class SpokenWords(Words):
         for written, share in zip(words, said.rsplit(" ", takes) + [""] * takes, strict=False):
             if isinstance(written, Word):
                 first, *more = _wrapped(share)
-                self._ready += [written.said_as(first), *(Word("", written.offset, part) for part in more)]
+                self._ready += [
+                    written.said_as(first),
+                    *(Word("", written.offset, part) for part in more),
+                ]
 
     def _say(self, word: Word, past: _Past) -> tuple[str, int, _Past]:
         """The spoken form, how many further words it covers, and what the next word needs to know."""
@@ -132,8 +143,12 @@ class SpokenWords(Words):
         if self._language == "en" and english.is_address(core):
             running = running or "address"
         said = self._form(core, place, running == "address")
-        closing = (self._look(place.takes).closing if place.takes else closing).removeprefix("." * place.abbreviated)
-        if running == "address" and len(word.text) == MAX_WORD_CHARS and closing:  # it was cut at one of its marks
+        closing = (self._look(place.takes).closing if place.takes else closing).removeprefix(
+            "." * place.abbreviated
+        )
+        if (
+            running == "address" and len(word.text) == MAX_WORD_CHARS and closing
+        ):  # it was cut at one of its marks
             said, closing = f"{said} {english.address(closing)}", ""
         if re.search(r"[0-9]", core) and said.endswith(","):  # an area code, without its brackets
             opening = closing = ""
