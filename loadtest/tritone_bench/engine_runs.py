@@ -69,8 +69,8 @@ def int8_error(bundle: Bundle, text: str) -> dict[str, float]:
         return call
 
     engine = Engine(bundle, Stages(both("temporal"), both("frame"), exact.codec), Settings(slots=1))
-    options = {"seed": 0, "temperature": None if bundle.family == "pocket" else 0}
-    engine.write(engine.open(Options(**options), lambda _: None), text, end=True)
+    options = Options(seed=0, temperature=None if bundle.family == "pocket" else 0)
+    engine.write(engine.open(options, lambda _: None), text, end=True)
     while engine.step() | engine.decode():
         pass
     ours, theirs = frames = np.array(made).swapaxes(0, 1)

@@ -7,13 +7,13 @@ from tritone_backend.settings import Settings
 from tritone_backend.stages import Int8Plan
 from tritone_backend.voices.store import Voices
 
-from .protocols import Family
+from .protocols import Driver
 
 _FAMILIES = {
-    "dsm": (".dsm.family", "DsmFamily"),
-    "kyutai": (".dsm.family", "DsmFamily"),
-    "pocket": (".pocket.family", "PocketFamily"),
-    "qwen": (".qwen.family", "QwenFamily"),
+    "dsm": (".dsm.family", "DsmDriver"),
+    "kyutai": (".dsm.family", "DsmDriver"),
+    "pocket": (".pocket.family", "PocketDriver"),
+    "qwen": (".qwen.family", "QwenDriver"),
 }
 _INT8 = {
     "dsm": {"codec": Int8Plan("call")},
@@ -26,7 +26,7 @@ _INT8 = {
 }
 
 
-def load_driver(voices: Voices) -> Family:
+def load_driver(voices: Voices) -> Driver:
     bundle = voices.bundle
     if bundle.family not in _FAMILIES:
         raise BundleError(
