@@ -28,6 +28,7 @@ BARE = (
     "tokenizers<1",
     "huggingface-hub<2",
     "pyyaml",
+    "tabulate",
     "torch",
 )
 NO_NETWORK = "unshare", "--map-root-user", "--net"
