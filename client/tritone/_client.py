@@ -157,6 +157,22 @@ class Client(_Base):
         with self._our_errors():
             self._ask(wire.REMOVE, name)
 
+    def status(self) -> dict[str, Any]:
+        """How the server stands: its open `streams`, its `bundle` and whether it is draining."""
+        return self._command(wire.STATUS)
+
+    def probe(self) -> dict[str, Any]:
+        """The status, if the server is fit to take new streams. Otherwise it raises the reason."""
+        return self._command(wire.PROBE)
+
+    def drain(self, key: str = "") -> dict[str, Any]:
+        """Refuses new streams while the open ones finish. `key` is the control key, if any."""
+        return self._command(wire.DRAIN, key)
+
+    def resume(self, key: str = "") -> dict[str, Any]:
+        """Takes new streams again after `drain`."""
+        return self._command(wire.RESUME, key)
+
     def _command(self, command: str, key: str = "") -> dict[str, Any]:
         with self._our_errors():
             return self._status(list(self._commanding(command, key)))
@@ -198,6 +214,18 @@ class AsyncClient(_Base):
     async def remove_voice(self, name: str) -> None:
         with self._our_errors():
             await self._ask(wire.REMOVE, name)
+
+    async def status(self) -> dict[str, Any]:
+        return await self._command(wire.STATUS)
+
+    async def probe(self) -> dict[str, Any]:
+        return await self._command(wire.PROBE)
+
+    async def drain(self, key: str = "") -> dict[str, Any]:
+        return await self._command(wire.DRAIN, key)
+
+    async def resume(self, key: str = "") -> dict[str, Any]:
+        return await self._command(wire.RESUME, key)
 
     async def _command(self, command: str, key: str = "") -> dict[str, Any]:
         with self._our_errors():
