@@ -48,14 +48,19 @@ def prefill_chunk(bundle: Bundle) -> int:
 
 @dataclass(frozen=True)
 class Stages:
-    """All that the engine sees of a model."""
+    """The three callables that are all that the engine sees of a model."""
 
-    temporal: Stage
-    frame: Stage  # temporal, then depth
-    codec: Stage
+    temporal: Stage  # a step that makes no frame
+    frame: Stage  # a step that makes one: temporal, then depth if the model has it
+    codec: Stage  # frames to samples
 
     @classmethod
-    def chain(cls, temporal: Stage, depth: Stage, codec: Stage) -> "Stages":
-        return cls(
-            temporal, lambda operation, arrays: depth(operation, temporal(operation, arrays)), codec
-        )
+    def chain(cls, temporal: Stage, depth: Stage | None, codec: Stage) -> "Stages":
+        """Joins temporal and depth into `frame`. With no depth, temporal makes the frame itself."""
+        if depth is None:
+            return cls(temporal, temporal, codec)
+
+        def frame(operation: str, arrays: Arrays) -> Arrays:
+            return depth(operation, temporal(operation, arrays))
+
+        return cls(temporal, frame, codec)
