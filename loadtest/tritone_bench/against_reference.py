@@ -18,7 +18,6 @@ from tritone_backend.bundles.manifest import BundleError
 from tritone_build.bundler import build
 from tritone_build.checkpoints import pocket, pocket_published
 from tritone_build.checkpoints.registry import find_checkpoint
-from tritone_cli.errors import UsageError
 from tritone_loadtest.errors import MeasurementError
 from tritone_loadtest.prompts import SENTENCES
 from tritone_loadtest.reports.tables import as_text, table
@@ -44,7 +43,7 @@ _ROWS = {
 
 def against_maker(model: str, runs: int) -> dict[str, Any]:
     if not hasattr(os, "sched_setaffinity"):
-        raise UsageError("this holds processes to cores, which needs Linux")
+        raise MeasurementError("this holds processes to cores, which needs Linux")
     reference_packages.process().shutdown()  # a missing package shows now
     model, weights = _available(model)
     checkpoint, cores = find_checkpoint(model), os.sched_getaffinity(0)
@@ -61,7 +60,7 @@ def against_maker(model: str, runs: int) -> dict[str, Any]:
         bundle, alone = build(model), cores
         adapters = {"package": (reference_packages.qwen, model, bundle.voices[0])}
     else:
-        raise UsageError(
+        raise MeasurementError(
             "only Pocket TTS and Qwen3-TTS CustomVoice are measured against their makers' packages"
         )
     try:
@@ -146,7 +145,7 @@ def random_checkpoint(model: str) -> Path:
             0,
         )
     else:
-        raise UsageError(
+        raise MeasurementError(
             f"{model} could not be downloaded, and has no stand-in with random weights"
         )
     with making(target := entry("random", json.dumps(job[1:]))) as side:

@@ -1,38 +1,174 @@
-"""`tritone bench`."""
+"""`tritone bench`: eight measuring tools behind one command.
+
+This file holds the flags and chooses a tool. The tools are in `tritone_bench.tools`. Each is
+imported only when it runs, because a bare install lacks its packages.
+"""
 
 import importlib
 import json
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from tritone import Client
-from tritone_backend.launcher.server import Server, launch
-from tritone_backend.runtimes.hardware import has_tensorrt
-from tritone_backend.settings import Settings
-from tritone_bench import against_peers as bench
-from tritone_bench import (
-    against_reference,
-    cold_start,
-    gateway_times,
-    loads,
-    overhead,
-    peers,
-    simulation,
-    step_times,
-)
-from tritone_bench.capacity import capacity
-from tritone_bench.costs import ESTIMATES
-from tritone_bench.stand_ins import KYUTAI
-from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint, piper_settings, piper_voice
+from tritone_backend.settings import PROFILES, Settings
 from tritone_cli.errors import UsageError, check_outputs
-from tritone_cli.model import bundle_of, settings_for_this_machine
 from tritone_loadtest.errors import MeasurementError
-from tritone_loadtest.reports.summary import COLUMNS
-from tritone_loadtest.reports.tables import as_text, table
+
+SUMMARY = "Measure speed: against other engines, under load, from a cold start, and more."
+
+_DESCRIPTION = """\
+Measure Tritone with one of eight tools:
+
+  (no flag)      first audio, speed and memory, against other engines
+  --model MODEL  Pocket TTS or Qwen3-TTS, against its reference package
+  --capacity     audio sustained under load, against Piper's offline rate
+  --overhead     what the engine and Triton cost, with stages that cost nothing
+  --gateway      first audio by gRPC, by HTTP and by WebSocket
+  --cold-start   the time from starting `serve` to first audio, phase by phase
+  --simulate     first audio and underruns on a simulated GPU
+  --runtimes     the time of one call to each stage, in each runtime
+"""
+_WAYS = "eager", "fused", "graphed", "tensorrt", "onnx"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s [TOOL] [FLAGS]"
+    parser.description = _DESCRIPTION
+    parser.formatter_class = RawDescriptionHelpFormatter
+    parser.set_defaults(voice=[])
+
+    _add_tool_flags(parser)
+    _add_shared_flags(parser)
+    _add_peer_flags(parser)
+    _add_simulation_flags(parser)
+    _add_runtimes_flags(parser)
+    _add_server_flags(parser)
+
+
+def _add_tool_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("choosing a tool")
+    group.add_argument(
+        "--model",
+        default="builtin",
+        help="alone: Pocket TTS or Qwen3-TTS CustomVoice, to measure against its reference "
+        "package. With --cold-start or --runtimes: any model",
+    )
+
+    tools = group.add_mutually_exclusive_group()
+    tools.add_argument("--capacity", action="store_true", help="load the server until it is full")
+    tools.add_argument("--overhead", action="store_true", help="time the engine and Triton alone")
+    tools.add_argument("--gateway", action="store_true", help="time each protocol")
+    tools.add_argument("--cold-start", action="store_true", help="time the start of `serve`")
+    tools.add_argument("--simulate", action="store_true", help="simulate the engine on a GPU")
+    tools.add_argument(
+        "--runtimes",
+        nargs="*",
+        choices=_WAYS,
+        metavar="WAY",
+        help=f"time each stage in these ways: {', '.join(_WAYS)} "
+        "(default: all that suit the device)",
+    )
+
+
+def _add_shared_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("for several tools")
+    group.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    group.add_argument(
+        "--runs",
+        type=int,
+        default=5,
+        help="how often each measurement is repeated (default: %(default)s)",
+    )
+    group.add_argument(
+        "--seconds",
+        type=float,
+        default=60,
+        help="for --capacity, --overhead and --simulate: the length of each load "
+        "(default: %(default)s)",
+    )
+    group.add_argument(
+        "--no-score",
+        action="store_true",
+        help="against other engines, and for --capacity: do not score the speech",
+    )
+
+
+def _add_peer_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("against other engines")
+    group.add_argument(
+        "--peers",
+        nargs="*",
+        metavar="PEER",
+        help="piper, kokoro, or NAME=COMMAND for a program that reads a text on standard input "
+        "and writes WAV to standard output (default: piper kokoro)",
+    )
+    group.add_argument(
+        "--lengths",
+        type=int,
+        nargs="+",
+        default=[12, 60, 150, 400, 800, 1700],
+        metavar="CHARS",
+        help="the lengths of the texts (default: %(default)s)",
+    )
+    group.add_argument(
+        "--wer",
+        action="store_true",
+        help="also measure word errors on 50 sentences and a paragraph",
+    )
+    group.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="write a page of plots, and the audio, here",
+    )
+
+
+def _add_simulation_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("for --simulate")
+    group.add_argument(
+        "--costs",
+        type=Path,
+        metavar="FILE",
+        help="the results of `./run gpu-check` (default: estimates for an H100)",
+    )
+
+
+def _add_runtimes_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("for --runtimes")
+    group.add_argument(
+        "--codebooks",
+        type=int,
+        metavar="N",
+        help="for Kyutai's models: fewer are faster, and rougher",
+    )
+
+
+def _add_server_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("for the server that a tool starts")
+    group.add_argument(
+        "--device",
+        default="",
+        help="cpu, cuda or cuda:N; --runtimes takes it too (default: the first GPU for "
+        "--cold-start and --runtimes, if there is one, and otherwise the CPU)",
+    )
+    group.add_argument(
+        "--profile", choices=PROFILES, help="first audio against streams (default: balanced)"
+    )
+
+    stages = group.add_mutually_exclusive_group()
+    stages.add_argument(
+        "--inline-stages", action="store_true", help="host the three stages inside the tts model"
+    )
+    stages.add_argument(
+        "--no-inline-stages",
+        action="store_true",
+        help="keep each stage a Triton model, whatever the profile",
+    )
 
 
 def run(args: Namespace) -> None:
@@ -60,6 +196,9 @@ def run(args: Namespace) -> None:
 
 
 def _peers(args: Namespace) -> dict[str, Any]:
+    from tritone_bench import against_peers as bench
+    from tritone_loadtest.reports.tables import as_text
+
     scorer, folder = _scorer(args), args.output
     if folder:
         from tritone_loadtest.reports.pages import bench_page
@@ -88,12 +227,17 @@ def _peers(args: Namespace) -> dict[str, Any]:
 
 
 def _maker(args: Namespace) -> dict[str, Any]:
+    from tritone_bench import against_reference
+
     results = against_reference.against_maker(args.model, args.runs)
     print(against_reference.report(results))
     return results
 
 
 def _cold_start(args: Namespace) -> dict[str, Any]:
+    from tritone_bench import cold_start
+    from tritone_loadtest.reports.tables import as_text, table
+
     results = cold_start.cold_start(args)
     print(
         as_text(
@@ -105,6 +249,8 @@ def _cold_start(args: Namespace) -> dict[str, Any]:
 
 def _start_peers(asked: list[str] | None, stack: ExitStack) -> tuple[dict[str, Any], list[str]]:
     """Each has spoken once. One that nobody named is left out if it cannot."""
+    from tritone_bench import peers
+
     started: dict[str, Any] = {}
     notes = []
     for name, is_command, command in (
@@ -137,6 +283,10 @@ def _start_peers(asked: list[str] | None, stack: ExitStack) -> tuple[dict[str, A
 
 
 def _capacity(args: Namespace) -> dict[str, Any]:
+    from tritone_bench.capacity import capacity
+    from tritone_loadtest.reports.summary import COLUMNS
+    from tritone_loadtest.reports.tables import as_text, table
+
     importlib.import_module(
         "tritone_loadtest.reports.pages"
     )  # a missing extra shows now, not after the timing
@@ -171,6 +321,8 @@ def _capacity(args: Namespace) -> dict[str, Any]:
 
 
 def _gateway(args: Namespace) -> dict[str, Any]:
+    from tritone_bench import gateway_times
+
     medians = gateway_times.median_ms(args)
     for way, ms in medians.items():
         print(f"{way:10} median first audible audio {ms:5.1f} ms ({ms - medians['gRPC']:+.1f})")
@@ -178,6 +330,10 @@ def _gateway(args: Namespace) -> dict[str, Any]:
 
 
 def _overhead(args: Namespace) -> dict[str, Any]:
+    from tritone_bench import overhead
+    from tritone_loadtest.reports.summary import COLUMNS
+    from tritone_loadtest.reports.tables import as_text, table
+
     results = overhead.overhead(_settings(args), args.seconds)
     for count, ms in results["own_work_ms"].items():
         print(
@@ -197,6 +353,11 @@ def _overhead(args: Namespace) -> dict[str, Any]:
 
 
 def _simulate(args: Namespace) -> dict[str, Any]:
+    from tritone_bench import loads, simulation
+    from tritone_bench.costs import ESTIMATES
+    from tritone_bench.stand_ins import KYUTAI
+    from tritone_loadtest.reports.tables import as_text, table
+
     results = simulation.simulations(args.seconds, args.costs)
     for model in results.values():
         for profile, runs in model["runs"].items():
@@ -226,6 +387,10 @@ def _simulate(args: Namespace) -> dict[str, Any]:
 
 
 def _runtimes(args: Namespace) -> dict[str, Any]:
+    from tritone_backend.runtimes.hardware import has_tensorrt
+    from tritone_bench import step_times
+    from tritone_cli.model import bundle_of, settings_for_this_machine
+
     settings = settings_for_this_machine(runtime="torch", device=args.device)
     suited = [
         "eager",
@@ -258,6 +423,8 @@ def _scorer(args: Namespace) -> Any:
 
 
 def _settings(args: Namespace, bundle: str = "") -> Settings:
+    from tritone_cli.model import settings_for_this_machine
+
     return settings_for_this_machine(
         bundle=bundle,
         device=args.device or "cpu",
@@ -268,11 +435,16 @@ def _settings(args: Namespace, bundle: str = "") -> Settings:
 
 
 @contextmanager
-def _served(args: Namespace) -> Iterator[Server]:
+def _served(args: Namespace) -> Iterator[Any]:
+    from tritone_backend.launcher.server import launch
+    from tritone_cli.model import bundle_of
+
     with launch(_settings(args, str(bundle_of(args).folder))) as server:
         yield server
 
 
 def _piper_files() -> tuple[Path, Path]:
+    from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint, piper_settings, piper_voice
+
     codec = Checkpoint.open(BUILTIN).codec
     return piper_voice(codec), piper_settings(codec)
