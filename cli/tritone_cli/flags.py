@@ -1,0 +1,123 @@
+"""Flags that several commands share. Each function adds one to a command's parser."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from tritone.wire import MODEL
+from tritone_backend.settings import PROFILES, RUNTIMES
+
+MODEL_HELP = (
+    "builtin, a hub id (@revision pins it), a pushed URL, or the folder of a checkpoint or a bundle"
+)
+TEXT_LIST_HELP = "a file with a text on each line, JSON Lines, or a Seed-TTS eval list"
+
+
+def add_model(parser: ArgumentParser) -> None:
+    parser.add_argument("--model", default="builtin", help=f"{MODEL_HELP} (default: %(default)s)")
+
+
+def add_model_or_served_name(parser: ArgumentParser) -> None:
+    """Adds --model to a command that can also speak to a running server, by --url."""
+    parser.add_argument(
+        "--model",
+        help=f"{MODEL_HELP} (default: builtin); with --url, the Triton model's name",
+    )
+
+
+def add_voices(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--voice",
+        action="append",
+        default=[],
+        help="a voice to use in place of the model's presets: a name, a clip to clone, or a path "
+        "in kyutai/tts-voices. Repeat it for more; the first is the default",
+    )
+
+
+def add_codebooks(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--codebooks",
+        type=int,
+        metavar="N",
+        help="how many codebooks a Kyutai model generates; fewer are faster, and sound rougher",
+    )
+
+
+def add_runtime(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--runtime",
+        choices=RUNTIMES,
+        default="",
+        help="what runs the model (default: tensorrt on an NVIDIA GPU, otherwise onnx)",
+    )
+
+
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--device",
+        default="",
+        help="run the model on cpu, cuda or cuda:N (default: the first GPU, if there is one)",
+    )
+
+
+def add_float32(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--float32",
+        action="store_true",
+        help="on a CPU, compute everything in float32 and nothing in int8",
+    )
+
+
+def add_profile(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--profile",
+        choices=PROFILES,
+        help="favour early first audio, or many streams at once (default: balanced)",
+    )
+
+
+def add_inline_stages(parser: ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(
+        "--inline-stages",
+        action="store_true",
+        help="host the stages inside the tts model",
+    )
+    either.add_argument(
+        "--no-inline-stages",
+        action="store_true",
+        help="keep each stage a Triton model, whatever the profile",
+    )
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--json",
+        type=Path,
+        metavar="FILE",
+        help="also write the results to this file",
+    )
+
+
+def add_seed(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--seed",
+        type=int,
+        default=0,
+        help="the seed of every random choice (default: %(default)s)",
+    )
+
+
+def add_running_server(parser: ArgumentParser) -> None:
+    """Adds --url and --model to a command that works only on a running server."""
+    parser.add_argument(
+        "--url",
+        default="localhost:8001",
+        metavar="HOST:PORT",
+        help="the server's gRPC address (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--model",
+        default=MODEL,
+        help="the Triton model's name (default: %(default)s)",
+    )
