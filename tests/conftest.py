@@ -1,3 +1,5 @@
+"""Fixtures that the whole suite shares: the built-in voice, a real server, and tiny models."""
+
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,44 +17,52 @@ from tritone_backend.voices.store import Voices
 from tritone_bench import random_checkpoints, reference_packages
 from tritone_build.bundler import build
 
+TINY_MODEL_FIXTURES = ("tiny", "any_bundle", "prompted")  # how their names start
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--gpu", action="store_true", help="run the tests that need a GPU, and no others"
-    )
-    parser.addoption(
-        "--prepare",
-        action="store_true",
-        help="with --gpu: fetch and build what they need, and stop",
-    )
-    parser.addoption(
-        "--full", action="store_true", help="run the tests that have two sizes at the larger"
-    )
+    flags = {
+        "--gpu": "run the tests that need a GPU, and no others",
+        "--prepare": "with --gpu: fetch and build what they need, and stop",
+        "--full": "run the tests that have two sizes at the larger",
+    }
+    for flag, meaning in flags.items():
+        parser.addoption(flag, action="store_true", help=meaning)
 
 
 def pytest_ignore_collect(collection_path, config):
-    if collection_path.match("test_*.py") and (
-        collection_path.parent.name == "gpu"
-    ) != config.getoption("gpu"):
+    """`--gpu` runs tests/gpu/ alone, and a plain run leaves that folder out."""
+    needs_gpu = collection_path.parent.name == "gpu"
+    if collection_path.match("test_*.py") and needs_gpu != config.getoption("gpu"):
         return True
+    return None
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Two processes share the tests, in groups, so that the tiny models and the shared server are each made once."""
     for item in items:
-        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        names = [*item.fixturenames, *(value for value in parameters if isinstance(value, str))]
-        tiny = any(name.startswith(("tiny", "any_bundle", "prompted")) for name in names)
-        group = "models" if tiny else "server" if "server" in item.fixturenames else item.path.stem
-        item.add_marker(pytest.mark.xdist_group(group))
+        item.add_marker(pytest.mark.xdist_group(process_group(item)))
+
+
+def process_group(item):
+    """The tests of one group run in one process, so that a costly fixture is made only once."""
+    fixtures = list(item.fixturenames)
+    if hasattr(item, "callspec"):  # a parameter can name a fixture too
+        fixtures += [value for value in item.callspec.params.values() if isinstance(value, str)]
+
+    if any(name.startswith(TINY_MODEL_FIXTURES) for name in fixtures):
+        return "models"
+    if "server" in item.fixturenames:
+        return "server"
+    return item.path.stem
 
 
 @pytest.fixture(scope="session", autouse=True)
 def home(tmp_path_factory):
+    """Keeps the tests away from the user's own cache and voices."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITONE_HOME", str(tmp_path_factory.mktemp("home")))
         patch.delenv("TRITONE_VOICES", raising=False)
@@ -61,7 +71,12 @@ def home(tmp_path_factory):
 
 @pytest.fixture
 def size(request):
-    return lambda small, full: full if request.config.getoption("full") else small
+    """`size(small, full)` gives the second under `--full`, and otherwise the first."""
+
+    def choose(small, full):
+        return full if request.config.getoption("full") else small
+
+    return choose
 
 
 @pytest.fixture(scope="session")
@@ -72,19 +87,16 @@ def bundle(home):
 @pytest.fixture(scope="session")
 def server(bundle):
     """A real Triton with two slots, so that a leaked slot soon shows."""
-    ports = {"grpc": 0, "http": 0, "metrics": 0}
-    with launch(
-        Settings(str(bundle.folder), slots=2, idle_timeout_s=3, max_load=1000), ports=ports
-    ) as running:
+    two_slots = Settings(str(bundle.folder), slots=2, idle_timeout_s=3, max_load=1000)
+    with launch(two_slots, ports={"grpc": 0, "http": 0, "metrics": 0}) as running:
         yield running
 
 
 @pytest.fixture
 def client(server):
     with Client(server.address(), retries=0) as connected:
-        wait_until(
-            lambda: has_free_slots(connected, 2)
-        )  # the last test's cancels may be on their way
+        # The last test's cancels may still be on their way.
+        wait_until(lambda: has_free_slots(connected, 2))
         yield connected
 
 
@@ -101,9 +113,16 @@ def moshi():
     return pytest.importorskip("moshi", reason="`./run test` installs it")
 
 
+@pytest.fixture(scope="session")
+def maker():
+    """A process that has the reference packages `pocket-tts` and `qwen-tts`."""
+    with reference_packages.process() as process:
+        yield process
+
+
 @dataclass(eq=False)
 class Tiny:
-    """A tiny random checkpoint, and the files of the voices that its bundle was given."""
+    """A tiny random checkpoint, its bundle, and the voices that the bundle was given."""
 
     folder: Path
     voices: list[Path]
@@ -111,78 +130,28 @@ class Tiny:
 
     @classmethod
     def of(cls, folder, voices, **options):
-        return cls(folder, voices, build(str(folder), voices=[*map(str, voices)], **options))
+        bundle = build(str(folder), voices=[str(voice) for voice in voices], **options)
+        return cls(folder, voices, bundle)
 
 
 @pytest.fixture(scope="session")
 def tiny_large(home, moshi, tmp_path_factory):
+    """Shaped like Kyutai's 1.6B."""
     from helpers import kyutai
 
-    return Tiny.of(
-        folder := tmp_path_factory.mktemp("large") / "model",
-        kyutai.write_tiny(folder, kyutai.LARGE),
-    )
+    folder = tmp_path_factory.mktemp("large") / "model"
+    voices = kyutai.write_tiny(folder, kyutai.LARGE)
+    return Tiny.of(folder, voices)
 
 
 @pytest.fixture(scope="session")
 def tiny_small(home, moshi, tmp_path_factory):
+    """Shaped like Kyutai's 0.75B."""
     from helpers import kyutai
 
-    return Tiny.of(
-        folder := tmp_path_factory.mktemp("small") / "model",
-        kyutai.write_tiny(folder, kyutai.SMALL),
-    )
-
-
-@pytest.fixture(scope="session")
-def maker():
-    """A process that has `pocket-tts` and `qwen-tts`."""
-    with reference_packages.process() as process:
-        yield process
-
-
-@pytest.fixture(scope="session")
-def tiny_pocket(home, maker, tmp_path_factory):
-    from helpers import reference_runs
-
-    folder = tmp_path_factory.mktemp("pocket") / "model"
-    maker.submit(
-        random_checkpoints.write_pocket, folder, "english", reference_runs.TINY_POCKET
-    ).result()
-    return Tiny.of(folder, [])
-
-
-@pytest.fixture(scope="session")
-def write_qwen(home, maker, tmp_path_factory):
-    from helpers import reference_runs
-
-    def write(kind):
-        maker.submit(
-            reference_runs.write_tiny_qwen, folder := tmp_path_factory.mktemp(kind) / "model", kind
-        ).result()
-        return Tiny.of(folder, [])
-
-    return write
-
-
-@pytest.fixture(scope="session")
-def tiny_qwen(write_qwen):
-    """Base, with the voice ada from a clip and its transcript, and bo from a clip alone."""
-    plain = write_qwen("base")
-    for seed, name in enumerate(("ada", "bo")):
-        clip_samples(clip := plain.folder / f"{name}.wav", 1.3, seed)
-    add_voice(Voices(plain.bundle), "ada", (plain.folder / "ada.wav").read_bytes(), "Good morning.")
-    return Tiny.of(plain.folder, ["ada", clip])
-
-
-@pytest.fixture(scope="session")
-def tiny_custom(write_qwen):
-    return write_qwen("custom_voice")
-
-
-@pytest.fixture(scope="session")
-def tiny_design(write_qwen):
-    return write_qwen("voice_design")
+    folder = tmp_path_factory.mktemp("small") / "model"
+    voices = kyutai.write_tiny(folder, kyutai.SMALL)
+    return Tiny.of(folder, voices)
 
 
 @pytest.fixture(scope="session")
@@ -195,9 +164,54 @@ def tiny(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.fixture(scope="session")
+def tiny_pocket(home, maker, tmp_path_factory):
+    from helpers.reference_runs import TINY_POCKET
+
+    folder = tmp_path_factory.mktemp("pocket") / "model"
+    maker.submit(random_checkpoints.write_pocket, folder, "english", TINY_POCKET).result()
+    return Tiny.of(folder, [])
+
+
+@pytest.fixture(scope="session")
+def write_qwen(home, maker, tmp_path_factory):
+    from helpers.reference_runs import write_tiny_qwen
+
+    def write(kind):
+        folder = tmp_path_factory.mktemp(kind) / "model"
+        maker.submit(write_tiny_qwen, folder, kind).result()
+        return Tiny.of(folder, [])
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def tiny_qwen(write_qwen):
+    """Base, with the voice ada from a clip and its transcript, and bo from a clip alone."""
+    plain = write_qwen("base")
+    ada_clip = plain.folder / "ada.wav"
+    bo_clip = plain.folder / "bo.wav"
+    clip_samples(ada_clip, seconds=1.3, seed=0)
+    clip_samples(bo_clip, seconds=1.3, seed=1)
+    add_voice(Voices(plain.bundle), "ada", ada_clip.read_bytes(), "Good morning.")
+    return Tiny.of(plain.folder, ["ada", bo_clip])
+
+
+@pytest.fixture(scope="session")
+def tiny_custom(write_qwen):
+    return write_qwen("custom_voice")
+
+
+@pytest.fixture(scope="session")
+def tiny_design(write_qwen):
+    return write_qwen("voice_design")
+
+
 @pytest.fixture(
     scope="session", params=["builtin", "tiny_large", "tiny_small", "tiny_pocket", "tiny_qwen"]
 )
 def any_bundle(request, bundle):
     """Every family, for the tests that all must pass."""
-    return bundle if request.param == "builtin" else request.getfixturevalue(request.param).bundle
+    if request.param == "builtin":
+        return bundle
+    return request.getfixturevalue(request.param).bundle

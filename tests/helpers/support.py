@@ -33,16 +33,21 @@ def tritone(*args, **settings):
 
 def free_ports(count):
     with ExitStack() as held:
-        return [
-            held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-            for _ in range(count)
-        ]
+        ports = []
+        for _ in range(count):
+            listener = held.enter_context(socket.create_server(("127.0.0.1", 0)))
+            ports.append(listener.getsockname()[1])
+        return ports
 
 
 @contextmanager
 def stock_triton(scratch, repository, *flags, **variables):
-    """A `tritonserver` that our launcher did not start, and its address. Its log is `scratch / "log"`."""
-    (port,), (command, environment) = free_ports(1), find_triton(scratch)
+    """Yields a `tritonserver` that our launcher did not start, and its address.
+
+    Its log is the file `log` in `scratch`.
+    """
+    (port,) = free_ports(1)
+    command, environment = find_triton(scratch)
     command += [
         f"--model-repository={repository}",
         "--allow-http=false",
@@ -65,20 +70,21 @@ def stock_triton(scratch, repository, *flags, **variables):
 
 
 def decibels(reference, other):
-    """Signal to error. Chunks of different sizes see different amounts of the codec's far future."""
+    """The signal-to-error ratio."""
     assert reference.shape == other.shape
-    reference, other = np.asarray(reference, float), np.asarray(other, float)
-    return 10 * np.log10(
-        np.square(reference).sum() / max(np.square(reference - other).sum(), 1e-20)
-    )
+    reference = np.asarray(reference, float)
+    signal_energy = np.square(reference).sum()
+    error_energy = np.square(reference - other).sum()
+    return 10 * np.log10(signal_energy / max(error_energy, 1e-20))
 
 
 def same_speech(a, b):
+    """Samples need not be equal: the chunk sizes decide how far ahead the codec sees."""
     return a.words == b.words and len(a.audio) > 0 and decibels(a.audio, b.audio) > 40
 
 
 def same_frames(a, b):
-    """Of two callers. Latents can differ in their last bits with the size of a batch."""
+    """Compares two callers. A batch's size can change the last bits of a latent."""
     return len(a.frames) == len(b.frames) > 0 and np.allclose(a.frames, b.frames, rtol=0, atol=1e-3)
 
 
@@ -88,7 +94,7 @@ def listed_tensors(name):
 
 
 def assert_refused_with(file, content, checkpoint, cause):
-    """With no content, the file is missing."""
+    """Building must fail once `file` holds `content`, or is missing if there is no content."""
     file.unlink()
     if content:
         file.write_text(content)
@@ -97,20 +103,20 @@ def assert_refused_with(file, content, checkpoint, cause):
 
 
 def clip_samples(path, seconds, seed=0, rate=24_000, quiet_s=0):
-    """Writes a WAV of noise that swells and fades, so that its frames differ, and returns what it holds."""
-    time = np.arange(round(seconds * rate)) / rate
-    samples = (
-        np.random.default_rng(seed).normal(0, 0.2, len(time))
-        * np.sin(7 * time + seed)
-        * np.sin(900 * time)
-    )
-    whole = (np.where(time < seconds - quiet_s, samples, samples / 500).clip(-1, 1) * 32767).astype(
-        "<i2"
-    )
+    """Writes a WAV of noise that swells and fades, so that its frames differ.
+
+    Its last `quiet_s` are nearly silent. Returns the samples.
+    """
+    times_s = np.arange(round(seconds * rate)) / rate
+    noise = np.random.default_rng(seed).normal(0, 0.2, len(times_s))
+    samples = noise * np.sin(7 * times_s + seed) * np.sin(900 * times_s)
+    samples[times_s >= seconds - quiet_s] /= 500
+    pcm = (samples.clip(-1, 1) * 32767).astype("<i2")
+
     with wave.open(str(path), "wb") as file:
         file.setparams((1, 2, rate, 0, "NONE", ""))
-        file.writeframes(whole.tobytes())
-    return whole / np.float32(32768)
+        file.writeframes(pcm.tobytes())
+    return pcm / np.float32(32768)
 
 
 def wait_until(condition, timeout_s=30):

@@ -1,4 +1,7 @@
-"""What users stored with a release opens whole, and speaks as it did. tests/data/released/__main__.py wrote it."""
+"""What users stored with a release opens whole, and speaks as it did.
+
+tests/data/released/__main__.py wrote the files.
+"""
 
 import json
 import shutil
@@ -29,9 +32,8 @@ INT8_PROFILES = {
 }
 
 FLOAT32_DB = 60  # the recordings are in float16, which holds about 73 dB
-FRAME_TOLERANCE = (
-    0.01  # so codes must be equal. Latents are fed back, and their rounding errors grow
-)
+# Within this, codes must be equal. Latents are fed back, so their rounding errors grow.
+FRAME_TOLERANCE = 0.01
 INT8_WAVE_DB = 40
 INT8_LATENTS_DB = 20
 INT8_SAME_CODES = 0.5  # a share. A code that differs changes those after it in its frame
@@ -138,7 +140,7 @@ def test_a_pushed_bundle_is_pulled_and_speaks(release, pinned):
 
 
 def test_a_repository_speaks_and_lists_its_voices_in_a_stock_triton(release, tmp_path):
-    """Its `model.py` files import today's adapters by their released names, which only works inside Triton."""
+    """Its `model.py` files import today's adapters by their released names."""
     variables = {"TRITONE_DEVICE": "cpu", "TRITONE_FLOAT32": "1", "TRITONE_MAX_LOAD": "1000"}
     with (
         stock_triton(

@@ -1,6 +1,10 @@
-"""A program written against a release keeps working: names may be added, and none removed or renamed."""
+"""A program written against a release keeps working: no name is removed or changed."""
 
+import io
 import json
+import os
+import subprocess
+import sys
 import tarfile
 
 import pytest
@@ -12,6 +16,30 @@ from tritone import Client
 from tritone_backend.settings import Settings
 
 RELEASES = sorted(path.parent for path in ROOT.glob("tests/data/released/*/interface.json"))
+
+# Runs with a release's own client first on its path.
+OLD_PROGRAM = """
+import json, sys
+import tritone
+
+with tritone.Client(sys.argv[1]) as client:
+    with client.stream(["Please ", "stay.", tritone.FLUSH, " Thank you."], seed=1) as stream:
+        chunks = list(stream)
+    try:
+        client.speak("Hello.", speed=100)
+    except tritone.InvalidError as error:
+        refusal = str(error)
+    result = {
+        "file": tritone.__file__,
+        "words": [word.text for chunk in chunks for word in chunk.words],
+        "samples": sum(len(chunk.audio) for chunk in chunks),
+        "flushes": sum(chunk.flushed for chunk in chunks),
+        "reason": chunks[-1].reason,
+        "refusal": refusal,
+        "voices": [voice.name for voice in client.voices()],
+    }
+print(json.dumps(result))
+"""
 
 
 @pytest.fixture(scope="module", params=RELEASES, ids=lambda folder: folder.name)
@@ -87,3 +115,27 @@ def test_the_gateway_accepts_each_websocket(promised, running):
     for path in promised["websockets"]:
         with running.socket(path) as socket:
             assert socket.response.status_code == 101
+
+
+def test_the_released_client_speaks_to_this_server(release, server, client, tmp_path):
+    archived = subprocess.run(
+        ["git", "archive", release.name, "client"], cwd=ROOT, capture_output=True
+    )
+    if archived.returncode:
+        pytest.skip("this copy lacks the release's commit, which holds its client")
+    with tarfile.open(fileobj=io.BytesIO(archived.stdout)) as archive:
+        archive.extractall(tmp_path, filter="data")
+
+    printed = subprocess.check_output(
+        [sys.executable, "-c", OLD_PROGRAM, server.address()],
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "client")},
+    )
+
+    result = json.loads(printed)
+    assert result["file"].startswith(str(tmp_path))
+    assert result["words"] == ["Please", "stay.", "Thank", "you."]
+    assert result["samples"] > 22_050
+    assert result["flushes"] == 1
+    assert result["reason"] == "complete"
+    assert "speed" in result["refusal"]
+    assert result["voices"] == ["default"]

@@ -1,18 +1,20 @@
-"""Pins a release: writes what it stores, what it speaks and what it offers, for tests/system/test_released_*.py.
+"""Pins a release, for tests/system/test_released_*.py: what it stores, speaks and offers.
 
 In a checkout of the release, once `./run test` has filled its .venv:
 
     cd tests && ../.venv/bin/python -m data.released
 
-That makes a folder beside this file, named after the commit. Commit it, and never write it again with later code.
-The tests find every such folder. Nothing is downloaded, and every weight is made up.
+That makes a folder beside this file, named after the commit. Commit it, and never write it again
+with later code. The tests find every such folder. Nothing is downloaded, and every weight is made
+up.
 
-    interface.json    the release's flags, imports, variables, routes, metrics, tensors and stream options
+    interface.json    the release's flags, imports, variables, routes, metrics, tensors and options
     utterances.json   for each bundle, the texts and options that were spoken
     files.tar.xz      bundles/, voices/ (the store), pushed/, repository/, spoken/ (the recordings),
                       and clip.wav and clip.json, which the stored voices were cloned from
 
-This file is a `__main__` so that the makers' process does not import it, and with it our versions of their packages.
+This file is a `__main__` so that the reference packages' process does not import it, and with it
+our versions of their dependencies.
 """
 
 import json
@@ -39,13 +41,11 @@ from tritone_gateway.dialects import gradium, kyutai, nari, native, openai
 
 TEXT = "Please stay on the line."
 STORED_VOICE = "mine"
-TRANSCRIPTS = {
-    "kyutai-0.75b": None,
-    "pocket": None,
-    "qwen-base": "Good morning.",
-}  # of the bundles that clone
+# For each bundle that can clone.
+TRANSCRIPTS = {"kyutai-0.75b": None, "pocket": None, "qwen-base": "Good morning."}
 PAGES = ["/", "/docs", "/openapi.json"]
-INSTRUCTION = "Speak slowly and warmly, as if to a child who cannot get to sleep."  # a prompt of several calls
+# Long enough that its prefill takes several calls.
+INSTRUCTION = "Speak slowly and warmly, as if to a child who cannot get to sleep."
 
 
 def utterance(voice, text=TEXT, seed=1, **options):
@@ -120,9 +120,8 @@ def write_recordings(files):
         for number, spoken in enumerate(utterances):
             recording = speech.record(bundle, stages, spoken)
             if bundle.family != "kyutai":  # which has no int8 to compare with them
-                recording["greedy_codes"] = speech.record_greedy(bundle, stages, spoken, recording)[
-                    "codes"
-                ]
+                greedy = speech.record_greedy(bundle, stages, spoken, recording)
+                recording["greedy_codes"] = greedy["codes"]
             recording["wave"] = recording["wave"].astype(np.float16)
             np.savez(files / "spoken" / f"{name}.{number}.npz", **recording)
 

@@ -19,7 +19,7 @@ from tritone_build.networks.catalog import network
 PERIOD = 4099
 PATTERN = torch.randint(-7, 8, [PERIOD], generator=torch.Generator().manual_seed(0)) / 4
 
-# Rows that are scaled up so that a model chooses its own words and its own end: the row, and its gain.
+# A row to scale up, and its gain, so that a model chooses its own words and its own end.
 LOUD_ROWS = {"text_linear.weight": (0, 4), "talker.codec_head.weight": (2150, 4)}
 
 
@@ -52,7 +52,7 @@ def write_all(folder):
 
 
 def write_dsm(folder):
-    """Has the built-in voice's config, so its bundle gets the very graphs that the release ships."""
+    """With the built-in voice's config, its bundle gets the graphs that the release ships."""
     shutil.copytree(BUILTIN, folder)
     tables = load_file(folder / "codebook.safetensors")
     shapes = {name: table.shape for name, table in tables.items()}
@@ -77,7 +77,10 @@ def random_convolution(name, shape):
 
 @contextmanager
 def without_piper(scratch):
-    """Gives the builder an empty graph in place of the download. `write_dsm` has put its tensors in the codebook."""
+    """Gives the builder an empty graph in place of Piper's.
+
+    `write_dsm` has put the tensors that it would hold in the codebook.
+    """
     empty = scratch / "piper.onnx"
     onnx.save(onnx.ModelProto(), empty)
     with mock.patch("tritone_build.checkpoints.dsm.piper_voice", return_value=empty):
@@ -85,7 +88,10 @@ def without_piper(scratch):
 
 
 def compressible(name, tensor):
-    """A matrix becomes a stretch of the pattern, with about the same spread. Gains and biases are only rounded."""
+    """A matrix becomes a stretch of the pattern, with about the same spread.
+
+    Gains and biases are only rounded.
+    """
     if not tensor.is_floating_point():
         return tensor
     if tensor.squeeze().ndim < 2:

@@ -1,6 +1,7 @@
 """Describes the public interface as facts, one a line.
 
-They are worded so that an addition only adds facts, and a change that could break a caller takes one away.
+They are worded so that an addition only adds facts, and a change that could break a caller takes
+one away.
 """
 
 import argparse
@@ -31,7 +32,7 @@ def commands():
 
 
 def _root_parser():
-    """Stops the installed command as it starts to parse, so that it does not matter which module has the parser."""
+    """Stops the installed command as it starts to parse, whichever module has the parser."""
     (script,) = importlib.metadata.entry_points(group="console_scripts", name="tritone")
     stop = mock.patch.object(
         argparse.ArgumentParser, "parse_known_args", autospec=True, side_effect=SystemExit
@@ -146,7 +147,7 @@ def _signature_facts(name, function):
 
 
 def variables():
-    """The environment variables that the source names. Those of `Settings` are made from its fields instead."""
+    """The environment variables that the source names. `Settings` derives others from fields."""
     paths = [path for folder in SOURCE_FOLDERS for path in Path(ROOT, folder).rglob("*.py")]
     names = set()
     for path in paths:
@@ -194,7 +195,7 @@ def get(running, path):
 
 
 def routes(running):
-    """The HTTP routes in the gateway's OpenAPI document, with their parameters and the fields of their bodies."""
+    """The routes in the gateway's OpenAPI document, with their parameters and bodies' fields."""
     document = get(running, "/openapi.json").json()
     facts = []
     for path, operations in document["paths"].items():

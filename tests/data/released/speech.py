@@ -4,20 +4,18 @@ import numpy as np
 
 from helpers.rig import Rig
 
-STRIDE = (
-    11  # one sample in this many is kept. It divides no frame, so every place in a frame is seen
-)
+# One sample in this many is kept. It divides no frame, so every place in a frame is seen.
+STRIDE = 11
 END_SAMPLES = 4000
-DECISIONS = (
-    "codes",
-    "ending",
-)  # the outputs of a step that decide what a model is fed next, and when it stops
+# The outputs of a step that decide what a model is fed next, and when it stops.
+DECISIONS = ("codes", "ending")
 
 
 def record(bundle, stages, utterance, teacher=None):
     """Returns the frames sent to the codec, its raw output, and each step's decisions.
 
-    With an earlier recording as `teacher`, the engine is handed that one's decisions in place of the model's own.
+    With an earlier recording as `teacher`, the engine is handed that one's decisions in place of
+    the model's own.
     """
     steps = []
     chunks = []
@@ -46,6 +44,9 @@ def record(bundle, stages, utterance, teacher=None):
 
 
 def record_greedy(bundle, stages, utterance, teacher):
-    """What the model finds likeliest at each of the teacher's steps. Rounding seldom changes that, unlike a draw."""
+    """What the model finds likeliest at each of the teacher's steps.
+
+    Rounding seldom changes that, unlike a random draw.
+    """
     greedy = {"text": utterance["text"], "options": utterance["options"] | {"temperature": 0}}
     return record(bundle, stages, greedy, teacher)
