@@ -21,7 +21,7 @@ from tritone_backend.launcher.binary import find_triton
 from tritone_build.bundler import build
 from tritone_build.checkpoints.parts import Stored
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared" / "checkpoints"
 SENTENCE = "Please stay on the line while I look that up for you."
 TRITONE = str(Path(sys.executable).with_name("tritone"))

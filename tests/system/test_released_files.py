@@ -22,6 +22,7 @@ from tritone_backend.settings import Settings
 from tritone_build.bundler import build
 
 ARCHIVES = sorted(ROOT.glob("tests/data/released/*/files.tar.xz"))
+assert ARCHIVES, "no release is pinned, so these tests would all be skipped"
 CLONING_BUNDLES = ["kyutai-0.75b", "pocket", "qwen-base"]
 BUNDLES = ["dsm", "kyutai-1.6b", "qwen-custom", *CLONING_BUNDLES]
 INT8_PROFILES = {

@@ -16,6 +16,7 @@ from tritone import Client
 from tritone_backend.settings import Settings
 
 RELEASES = sorted(path.parent for path in ROOT.glob("tests/data/released/*/interface.json"))
+assert RELEASES, "no release is pinned, so these tests would all be skipped"
 
 # Runs with a release's own client first on its path.
 OLD_PROGRAM = """
