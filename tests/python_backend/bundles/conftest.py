@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from python_backend.bundles.servers import random_bundle, serving
-from tritone_backend.bundles.delivery import engines, node, origin
+from tritone_backend.bundles.delivery import node, origin, tensorrt_engines
 from tritone_backend.bundles.delivery.layout import Location
 from tritone_backend.bundles.delivery.push import push
 
@@ -20,7 +20,7 @@ def here(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TRITONE_HOME", str(tmp_path / "node"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setattr(engines, "gpus_here", list)
+    monkeypatch.setattr(tensorrt_engines, "gpus_here", list)
     monkeypatch.setattr(origin, "_FIRST_WAIT_S", 0.001)
     yield tmp_path / "node"
     while node._held:

@@ -12,7 +12,7 @@ from helpers.rig import Rig
 from helpers.support import SENTENCE, same_speech, tritone
 from python_backend.bundles.servers import random_bundle, start_pull
 from tritone_backend.bundles.cache import cached_bytes, read_checked
-from tritone_backend.bundles.delivery import engines
+from tritone_backend.bundles.delivery import tensorrt_engines
 from tritone_backend.bundles.delivery.layout import Location
 from tritone_backend.bundles.delivery.origin import Origin
 from tritone_backend.bundles.delivery.pull import pull
@@ -23,14 +23,16 @@ from tritone_cli.commands import push as command
 
 
 def add_engine(bundle, gpu, key):
-    cached_bytes(path := engines.place(bundle, "codec.step.onnx", gpu, key), f"{gpu} {key}".encode)
+    cached_bytes(
+        path := tensorrt_engines.place(bundle, "codec.step.onnx", gpu, key), f"{gpu} {key}".encode
+    )
     return path
 
 
 def engines_here(bundle):
     return sorted(
         read_checked(path).decode()
-        for paths in engines.cached(bundle).values()
+        for paths in tensorrt_engines.cached(bundle).values()
         for path in paths.values()
     )
 
@@ -127,7 +129,7 @@ def test_jobs_add_to_each_others_engines_and_a_node_takes_only_its_own(
     assert engines_here(pull(str(root))) == []
     assert tritone("pull", root, "--gpu", "NVIDIA-L4").returncode == 0
     assert engines_here(original) == ["NVIDIA L4 slots32", "NVIDIA L4 slots8"]
-    monkeypatch.setattr(engines, "gpus_here", lambda: ["NVIDIA H100"])
+    monkeypatch.setattr(tensorrt_engines, "gpus_here", lambda: ["NVIDIA H100"])
     assert engines_here(replace(build(str(root)), voices=["other"]))[0] == "NVIDIA H100 slots8"
 
 

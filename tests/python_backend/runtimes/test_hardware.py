@@ -10,7 +10,7 @@ from helpers import fake_gpu
 from helpers.serving import FREE_PORTS, serving
 from helpers.support import tritone
 from tritone import Client
-from tritone_backend.bundles.delivery.engines import gpus_here
+from tritone_backend.bundles.delivery.tensorrt_engines import gpus_here
 from tritone_backend.runtimes.gpu import driver
 from tritone_backend.runtimes.hardware import choose, why_on_cpu
 from tritone_backend.settings import Settings

@@ -18,7 +18,7 @@ from tritone_backend.bundles.delivery.push import push
 from tritone_backend.bundles.manifest import BundleError, digest
 from tritone_backend.engine.profiles import gpu_policy
 from tritone_backend.runtimes import graph, hardware, load_stages
-from tritone_backend.runtimes.gpu import device, engines, launch, plans, precompile, tensorrt
+from tritone_backend.runtimes.gpu import device, launch, plans, precompile, tensorrt, tensorrt_cache
 from tritone_backend.runtimes.gpu.driver import Gpu, Version
 from tritone_backend.settings import Settings
 from tritone_build.bundler import fill_weights, graph_bytes
@@ -81,7 +81,7 @@ def test_a_temporal_step_copies_no_cache(tmp_path):
 
 def test_an_engine_is_cached_by_gpu_version_graph_and_weights(bundle, monkeypatch):
     def place(bundle=bundle, gpu="H100", sizes=(1, 8)):
-        return engines.engine_entry(bundle, bundle.graph("temporal"), gpu, sizes)
+        return tensorrt_cache.engine_entry(bundle, bundle.graph("temporal"), gpu, sizes)
 
     def changed(name):
         return replace(bundle, files=bundle.files | {name: "0"})
@@ -95,7 +95,7 @@ def test_an_engine_is_cached_by_gpu_version_graph_and_weights(bundle, monkeypatc
 
 def test_a_replica_that_pulled_its_gpus_engine_compiles_nothing(bundle, tmp_path, monkeypatch):
     def plan(bundle, gpu):
-        with engines.stage_plans(bundle, "depth", 1, gpu, "bfloat16") as found:
+        with tensorrt_cache.stage_plans(bundle, "depth", 1, gpu, "bfloat16") as found:
             return found.by_operation["step"]
 
     monkeypatch.setenv("TRITONE_HOME", str(tmp_path / "job"))
@@ -143,7 +143,7 @@ def test_only_the_stages_that_lack_engines_are_compiled_before_a_start(
     bundle, tmp_path, monkeypatch, capsys
 ):
     def load_stage(bundle, stage, settings):
-        with engines.stage_plans(
+        with tensorrt_cache.stage_plans(
             bundle, stage, settings.slots, gpu.name, hardware.precision(stage, gpu.capability)
         ):
             loaded.append(stage)

@@ -10,7 +10,7 @@ from pathlib import Path
 from tritone_backend.bundles.cache import entry, writing
 from tritone_backend.bundles.manifest import MANIFEST, Bundle, BundleError
 
-from . import engines, node
+from . import node, tensorrt_engines
 from .download import Downloader
 from .layout import ENGINES, File, Files, Location, decode_bundle, decode_engines, encode
 from .origin import TRIES, MissingError, Origin, UnreachableError, retried
@@ -56,7 +56,11 @@ def pull(url: str, gpu: str | None = None) -> Bundle:
         if not location.pin:
             node.write(name, bundle.sha256.encode())
 
-    for kind in {*map(engines.slug, [gpu] if gpu else engines.gpus_here())} if reached else ():
+    for kind in (
+        {*map(tensorrt_engines.slug, [gpu] if gpu else tensorrt_engines.gpus_here())}
+        if reached
+        else ()
+    ):
         try:
             listed = decode_engines(*read(ENGINES.format(bundle.sha256, kind)))
             with writing(folder):

@@ -7,7 +7,7 @@ from pathlib import Path
 from tritone_backend.bundles.cache import read_checked
 from tritone_backend.bundles.manifest import Bundle, BundleError, digest
 
-from . import engines
+from . import tensorrt_engines
 from .layout import (
     BUNDLE,
     ENGINES,
@@ -45,7 +45,7 @@ def push(bundle: Bundle, location: Location, *, name_it: bool = True) -> None:
     origin = Origin(location.root, writes=True)
     for name, file in files.items():
         _upload(origin, file, bundle.folder / name)
-    for gpu, paths in engines.cached(bundle).items():
+    for gpu, paths in tensorrt_engines.cached(bundle).items():
         _add_engines(origin, ENGINES.format(bundle.sha256, gpu), paths)
     origin.put(BUNDLE.format(bundle.sha256), manifest)
     if name_it and not location.pin:

@@ -13,7 +13,7 @@ from tritone_backend.runtimes import hardware, load_stage
 from tritone_backend.settings import Settings
 
 from . import driver
-from .engines import stage_entries
+from .tensorrt_cache import stage_entries
 
 
 def precompile(bundle: Bundle, settings: Settings) -> None:

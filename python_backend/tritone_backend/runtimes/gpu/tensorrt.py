@@ -12,10 +12,10 @@ from tritone_backend.shapes import Shape
 
 from .agreement import require_agreement
 from .device import DeviceStage
-from .engines import stage_plans
 from .launch import Execute
 from .plans import bindings, logger, require
 from .pool import Layout, Tensors
+from .tensorrt_cache import stage_plans
 
 _TYPES = {
     "FLOAT": torch.float32,

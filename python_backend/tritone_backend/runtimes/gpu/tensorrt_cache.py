@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tritone_backend.bundles.cache import entry, locked, read_checked, store_checked
-from tritone_backend.bundles.delivery import engines
+from tritone_backend.bundles.delivery import tensorrt_engines
 from tritone_backend.bundles.manifest import Bundle, digest
 from tritone_backend.runtimes import graph
 
@@ -25,7 +25,7 @@ def engine_entry(bundle: Bundle, path: Path, gpu: str, *shape: Any) -> Path:
     hashes = [bundle.files[file.name] for file in files]
     compiler = [digest(Path(str(module.__file__))) for module in (graph, plans)]
     key = entry("engines", gpu, trt.__name__, trt.__version__, hashes, compiler, shape)
-    return engines.place(bundle, path.name, gpu, key.name)
+    return tensorrt_engines.place(bundle, path.name, gpu, key.name)
 
 
 def stage_entries(
