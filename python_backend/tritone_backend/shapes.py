@@ -1,16 +1,21 @@
-"""The shapes of call that a GPU stage is prepared for. The scheduler keeps to them, so that a call is one launch."""
+"""The shapes of call that a GPU stage is prepared for.
+
+The scheduler keeps to these shapes, so that each call is one launch.
+"""
 
 from typing import NamedTuple
 
 from .bundles.manifest import Bundle
 from .stages import prefill_chunk
 
-CHUNK_FRAMES = 1, 2, 4, 8
+CHUNK_FRAMES = (1, 2, 4, 8)  # the lengths of chunk that the codec decodes in one launch
 _MAX_PROMPT_ROWS = 32
-_CODEC_FRAMES = 128  # of all the rows in one launch
+_MAX_CODEC_FRAMES = 128  # of all the rows in one launch
 
 
 class Shape(NamedTuple):
+    """The size of one call to a stage."""
+
     rows: int
     length: int  # the positions of a prompt, or the frames of a chunk with the codec's lookahead
 
@@ -18,10 +23,17 @@ class Shape(NamedTuple):
         return f"{self.rows}x{self.length}"
 
 
-def batches(most: int) -> list[int]:
-    """The batch sizes up to `most`. They are few, because a step's time is mostly that of reading the weights."""
-    usual = (1, 8, *(32 << i for i in range(most.bit_length())))
-    return [size for size in usual if size < most] + [most]
+def batches(largest: int) -> list[int]:
+    """The batch sizes 1, 8, 32, 64, 128 and so on, and last `largest` itself.
+
+    They are few, because most of a step's time goes on reading the weights, whatever the batch.
+    """
+    sizes = [size for size in (1, 8) if size < largest]
+    size = 32
+    while size < largest:
+        sizes.append(size)
+        size *= 2
+    return [*sizes, largest]
 
 
 def prompt_batches(slots: int) -> list[int]:
@@ -29,23 +41,33 @@ def prompt_batches(slots: int) -> list[int]:
 
 
 def chunk_batches(slots: int, frames: int) -> list[int]:
-    """A launch decodes at most 128 frames, or one for each slot. That bounds its scratch, and a newcomer's wait."""
-    return batches(min(slots, max(_CODEC_FRAMES, slots) // frames))
+    """The codec's batch sizes for chunks of this many frames.
+
+    A launch decodes at most 128 frames, or one for each slot if that is more. This bounds its
+    scratch memory, and how long a newcomer waits behind it.
+    """
+    frames_per_launch = max(_MAX_CODEC_FRAMES, slots)
+    return batches(min(slots, frames_per_launch // frames))
 
 
 def shapes(bundle: Bundle, stage: str, operation: str, slots: int, open_ended: bool) -> list[Shape]:
-    """Those of one operation. `open_ended` is whether it takes more than one length."""
+    """The shapes of one operation. `open_ended` is whether it takes more than one length."""
     if operation == "prefill":
-        return [Shape(1, 1)]
+        return [Shape(rows=1, length=1)]
     if stage == "codec":
-        chunks = CHUNK_FRAMES if open_ended else [1]
-        ahead = bundle.lookahead_frames
-        return [
-            Shape(rows, frames + ahead)
-            for frames in chunks
-            for rows in chunk_batches(slots, frames)
-        ]
-    steps = [Shape(rows, 1) for rows in batches(slots)]
+        return _codec_shapes(bundle, slots, open_ended)
+
+    steps = [Shape(rows, length=1) for rows in batches(slots)]
     if not open_ended:
         return steps
-    return steps + [Shape(rows, prefill_chunk(bundle)) for rows in prompt_batches(slots)]
+    prompts = [Shape(rows, prefill_chunk(bundle)) for rows in prompt_batches(slots)]
+    return steps + prompts
+
+
+def _codec_shapes(bundle: Bundle, slots: int, open_ended: bool) -> list[Shape]:
+    chunk_lengths = CHUNK_FRAMES if open_ended else (1,)
+    found = []
+    for frames in chunk_lengths:
+        for rows in chunk_batches(slots, frames):
+            found.append(Shape(rows, frames + bundle.lookahead_frames))
+    return found

@@ -24,7 +24,7 @@ from tritone_cli.commands import push as command
 
 def add_engine(bundle, gpu, key):
     cached_bytes(
-        path := tensorrt_engines.place(bundle, "codec.step.onnx", gpu, key), f"{gpu} {key}".encode
+        path := tensorrt_engines.engine_path(bundle, "codec.step.onnx", gpu, key), f"{gpu} {key}".encode
     )
     return path
 

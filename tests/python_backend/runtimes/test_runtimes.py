@@ -17,6 +17,7 @@ from helpers.stage_checks import busy_calls, outputs, random_inputs
 from helpers.support import decibels
 from tritone_backend.bundles.manifest import STAGES
 from tritone_backend.runtimes import graph, hardware, load_stage
+from tritone_backend.runtimes.gpu.lowering import lowered
 from tritone_backend.runtimes.gpu import device
 from tritone_backend.runtimes.gpu.launch import Queue
 from tritone_backend.runtimes.gpu.rows import Rows
@@ -171,7 +172,7 @@ def test_half_precision_keeps_the_caches_small_and_the_result_close(tiny_large):
         "session.model_external_initializers_file_folder_path", str(bundle.folder)
     )
     for precision in ("float32", "float16"):
-        session = ort.InferenceSession(graph.lowered(path, precision).SerializeToString(), options)
+        session = ort.InferenceSession(lowered(path, precision).SerializeToString(), options)
         feed = {name: x.astype(precision) if x.ndim == 4 else x for name, x in inputs.items()}
         results += session.run(["hidden"], feed)
     assert 40 < decibels(*results) < 90

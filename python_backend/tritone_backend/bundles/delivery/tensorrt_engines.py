@@ -16,7 +16,7 @@ def slug(gpu: str) -> str:
     return "-".join(re.findall("[a-z0-9]+", gpu.lower()))
 
 
-def place(bundle: Bundle, graph: str, gpu: str, key: str) -> Path:
+def engine_path(bundle: Bundle, graph: str, gpu: str, key: str) -> Path:
     """Where the engine is, pulled or compiled, or else where to compile it to."""
     name = Path("engines", slug(gpu), f"{_prefix(bundle, graph)}-{key}")
     return next(

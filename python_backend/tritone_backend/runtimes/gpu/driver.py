@@ -11,6 +11,8 @@ _NAME_BYTES = 256
 
 
 class Version(NamedTuple):
+    """A version of CUDA, or a compute capability."""
+
     major: int
     minor: int
 
@@ -19,17 +21,22 @@ class Version(NamedTuple):
 
 
 class Gpu(NamedTuple):
+    """One GPU, as its driver describes it."""
+
     name: str  # as torch gives it too
     capability: Version
     driver_cuda: Version  # the newest CUDA that its driver runs
 
 
 class _DriverError(Exception):
-    pass
+    """A call to the driver failed."""
 
 
 def gpus() -> list[Gpu]:
-    """In the order of cuda:0, cuda:1 and so on, so CUDA_VISIBLE_DEVICES counts. Empty without a working driver."""
+    """The GPUs that CUDA_VISIBLE_DEVICES shows, in the order of cuda:0, cuda:1 and so on.
+
+    There are none without a working driver.
+    """
     try:
         driver = ctypes.CDLL(_LIBRARY)
         _check(driver.cuInit(0))
@@ -41,7 +48,8 @@ def gpus() -> list[Gpu]:
 
 def gpu_at(device: str) -> Gpu:
     """`device` is cuda:N, as `hardware.choose` leaves it."""
-    return gpus()[int(device.removeprefix("cuda:"))]
+    index = int(device.removeprefix("cuda:"))
+    return gpus()[index]
 
 
 def _describe(driver: ctypes.CDLL, index: int) -> Gpu:
@@ -53,7 +61,8 @@ def _describe(driver: ctypes.CDLL, index: int) -> Gpu:
         minor=_integer(driver, "cuDeviceGetAttribute", _CAPABILITY_MINOR, device),
     )
     cuda = _integer(driver, "cuDriverGetVersion")  # 12040 is 12.4
-    return Gpu(name.value.decode(), capability, Version(cuda // 1000, cuda % 1000 // 10))
+    driver_cuda = Version(major=cuda // 1000, minor=cuda % 1000 // 10)
+    return Gpu(name.value.decode(), capability, driver_cuda)
 
 
 def _integer(driver: ctypes.CDLL, function: str, *arguments: int) -> int:

@@ -1,4 +1,7 @@
-"""TF32: float32 products and convolutions on the tensor cores. TensorRT uses it by default, and torch is told to."""
+"""Switches for TF32, which runs float32 products and convolutions on a GPU's tensor cores.
+
+TensorRT uses it by default, and torch has to be told to.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,17 +10,20 @@ import torch
 
 
 def allow_tf32() -> None:
-    """For the whole process, as torch has no narrower switch."""
+    """Turns it on for the whole process, as torch has no narrower switch."""
     torch.backends.cuda.matmul.allow_tf32 = True
     torch.backends.cudnn.allow_tf32 = True
 
 
 @contextmanager
 def true_float32() -> Iterator[None]:
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = matmul.allow_tf32, cudnn.allow_tf32
-    matmul.allow_tf32 = cudnn.allow_tf32 = False
+    """Turns it off for a while."""
+    in_products = torch.backends.cuda.matmul.allow_tf32
+    in_convolutions = torch.backends.cudnn.allow_tf32
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = False
     try:
         yield
     finally:
-        matmul.allow_tf32, cudnn.allow_tf32 = before
+        torch.backends.cuda.matmul.allow_tf32 = in_products
+        torch.backends.cudnn.allow_tf32 = in_convolutions

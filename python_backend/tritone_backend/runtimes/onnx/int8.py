@@ -1,138 +1,193 @@
-"""Rewrites a graph's products to int8 for ONNX Runtime, in one of three kinds.
+"""Rewrites a graph's matrix products to int8, for ONNX Runtime."""
 
-"rows" has one scale for each position and each output, so streams in a batch stay apart. "blocks" has one for every
-64 inputs, which withstands a large model's outliers, and takes two to three times as long when a call has many
-positions. "call" is the quickest: all of a call's positions share one scale, so it must be given one stream at a time.
-"""
-
+from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
+from onnx.helper import make_node
 
 from tritone_backend.runtimes import graph
+from tritone_backend.runtimes.rewriting import ONNX_RUNTIME_DOMAIN, rebuild_for_onnx_runtime
+from tritone_backend.stages import Arrays, Int8Plan
 
-_BLOCK = 64
-_NARROWEST = (
-    33  # products with a shorter side cost little, and carry latents and the ending's score
-)
+_BLOCK_SIZE = 64
+_LEAST_SCALE = 1e-12  # so that weights which are all zero are not divided by zero
+_INT8_ARITHMETIC = 4  # the `accuracy_level` at which MatMulNBits also rounds its input to int8
+
+# A product with a shorter side than this stays in float32. Such products cost little, and they
+# carry the latents and the score that ends the speech.
+_SHORTEST_SIDE = 33
+
+_SHARED_CONSTANTS = {
+    "int8.axis": np.array([-1]),
+    "int8.least": np.array(1e-20, np.float32),
+    "int8.step": np.array(1 / 127, np.float32),
+    "int8.zero": np.array(128, np.uint8),
+}
 
 
-def quantise_products(
-    model: onnx.ModelProto, path: Path, kind: str, within: str
-) -> dict[str, NDArray[Any]]:
-    """Changes the model, which is the graph at `path`. Returns the values of the initialisers that it gained.
+class Int8Kind(StrEnum):
+    """Which values of a product share a scale. An `Int8Plan` names one of these."""
 
-    Only weights with `within` in their names are taken.
+    ROWS = "rows"
+    """One scale for each position and each output, so the streams in a batch stay apart."""
+
+    BLOCKS = "blocks"
+    """One scale for every 64 inputs, which withstands a large model's outliers.
+
+    It takes two to three times as long when a call has many positions.
     """
-    files = {name: weight for name, weight in graph.weights(path).items() if within in name}
-    makers = {name: node for node in model.graph.node for name in node.output}
 
-    def fixed(name: str) -> NDArray[Any] | None:
-        """A weight's value, through the reshaping that the networks give theirs."""
-        if weight := files.get(name):
-            return np.memmap(weight.file, "<f4", "r", weight.offset, weight.shape)
-        node = makers.get(name)
-        if (
-            node is None
-            or node.op_type not in ("Transpose", "Reshape")
-            or (x := fixed(node.input[0])) is None
-        ):
-            return None
-        if node.op_type == "Transpose":
-            return x.transpose(node.attribute[0].ints)
-        shape = numpy_helper.to_array(makers[node.input[1]].attribute[0].t)
-        return x.reshape([size or x.shape[axis] for axis, size in enumerate(shape)])
+    CALL = "call"
+    """The quickest. A call's positions share one scale, so a call must have only one stream."""
 
-    nodes, tensors = [], dict[str, NDArray[Any]]()
+
+class _Product(NamedTuple):
+    """The names of the tensors in one int8 product."""
+
+    input: str
+    weight: str
+    scales: str
+    output: str
+
+
+def quantise_products(model: onnx.ModelProto, path: Path, plan: Int8Plan) -> Arrays:
+    """Changes the model, which is the graph at `path`.
+
+    Returns the values of its new initializers, which the session must be given.
+    """
+    kind = Int8Kind(plan.kind)
+    quantise = _quantise_in_blocks if kind is Int8Kind.BLOCKS else _quantise_each_output
+    weights = _Weights(model, path, plan.name_part)
+
+    nodes = []
+    tensors: Arrays = {}
     for node in model.graph.node:
-        weight = fixed(node.input[1]) if node.op_type == "MatMul" else None
-        if weight is None or min(weight.shape) < _NARROWEST:
+        weight = weights.value_of(node.input[1]) if node.op_type == "MatMul" else None
+        if weight is None or min(weight.shape) < _SHORTEST_SIDE:
             nodes.append(node)
             continue
-        small, scales = (f"{node.input[1]}.{part}" for part in ("int8", "scales"))
-        if small not in tensors:
-            tensors[small], tensors[scales] = (
-                _in_blocks(weight) if kind == "blocks" else _in_rows(weight)
-            )
-        x, y = node.input[0], node.output[0]
-        if kind == "rows":
-            nodes += _by_rows(x, small, scales, y)
-        elif kind == "call":
-            nodes.append(
-                helper.make_node(
-                    "DynamicQuantizeMatMul", [x, small, scales], [y], domain=graph.CONTRIBUTED
-                )
-            )
-        else:
-            sizes: Any = {
-                "K": weight.shape[0],
-                "N": weight.shape[1],
-                "bits": 8,
-                "block_size": _BLOCK,
-                "accuracy_level": 4,
-            }
-            nodes.append(
-                helper.make_node(
-                    "MatMulNBits", [x, small, scales], [y], domain=graph.CONTRIBUTED, **sizes
-                )
-            )
-    graph.replace_nodes(model, nodes, _initializers(tensors))
+
+        product = _Product(
+            input=node.input[0],
+            weight=f"{node.input[1]}.int8",
+            scales=f"{node.input[1]}.scales",
+            output=node.output[0],
+        )
+        if product.weight not in tensors:
+            tensors[product.weight], tensors[product.scales] = quantise(weight)
+        nodes += _product_nodes(kind, product, weight.shape)
+
+    initializers = [
+        *(numpy_helper.from_array(value, name) for name, value in _SHARED_CONSTANTS.items()),
+        *(_placeholder(name, value) for name, value in tensors.items()),
+    ]
+    rebuild_for_onnx_runtime(model, nodes, initializers)
     return tensors
 
 
-def _in_rows(weight: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """In 7 bits, because AVX2's 8-bit products can saturate."""
-    scales = np.maximum(np.maximum(weight.max(0), -weight.min(0)) / 63, 1e-12, dtype=np.float32)
-    return np.ascontiguousarray(np.rint(weight / scales).astype(np.int8)), scales
+class _Weights:
+    """The values of a graph's weights that have `name_part` in their names."""
+
+    def __init__(self, model: onnx.ModelProto, path: Path, name_part: str) -> None:
+        stored = graph.weights(path)
+        self._stored = {name: weight for name, weight in stored.items() if name_part in name}
+        self._producers = {name: node for node in model.graph.node for name in node.output}
+
+    def value_of(self, name: str) -> NDArray[Any] | None:
+        """The tensor's value if it is such a weight, perhaps transposed or reshaped, or None."""
+        if name in self._stored:
+            return self._stored[name].mapped()
+
+        node = self._producers.get(name)
+        if node is None or node.op_type not in ("Transpose", "Reshape"):
+            return None
+        source = self.value_of(node.input[0])
+        if source is None:
+            return None
+
+        if node.op_type == "Transpose":
+            return source.transpose(node.attribute[0].ints)
+        shape_constant = self._producers[node.input[1]]
+        shape = numpy_helper.to_array(shape_constant.attribute[0].t)
+        # In ONNX, a size of 0 keeps that axis as it is.
+        return source.reshape([size or source.shape[axis] for axis, size in enumerate(shape)])
 
 
-def _in_blocks(weight: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    blocks = np.pad(weight.T, ((0, 0), (0, -len(weight) % _BLOCK))).reshape(
-        weight.shape[1], -1, _BLOCK
-    )
-    scales = np.maximum(np.abs(blocks).max(2) / 127, 1e-12, dtype=np.float32)
-    return np.ascontiguousarray(
-        (blocks / scales[..., None] + 128.5).astype(np.uint8)
-    ), np.ascontiguousarray(scales)
+def _quantise_each_output(weight: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The weight in 7 bits, and a scale for each output. With 8, AVX2's products can saturate."""
+    largest = np.maximum(weight.max(0), -weight.min(0))
+    scales = np.maximum(largest / 63, _LEAST_SCALE, dtype=np.float32)
+    quantised = np.rint(weight / scales).astype(np.int8)
+    return np.ascontiguousarray(quantised), scales
 
 
-def _by_rows(x: str, small: str, scales: str, y: str) -> list[onnx.NodeProto]:
-    size, most, scale, unit, whole, product = (f"{y}.{i}" for i in range(6))
-    return [
-        helper.make_node("Abs", [x], [size]),
-        helper.make_node("ReduceMax", [size, "int8.axis"], [most]),
-        helper.make_node("Add", [most, "int8.least"], [scale]),
-        helper.make_node("Div", [x, scale], [unit]),
-        helper.make_node("QuantizeLinear", [unit, "int8.step", "int8.zero"], [whole]),
-        helper.make_node(
-            "MatMulIntegerToFloat",
-            [whole, small, "int8.step", scales, "int8.zero"],
-            [product],
-            domain=graph.CONTRIBUTED,
-        ),
-        helper.make_node("Mul", [product, scale], [y]),
-    ]
+def _quantise_in_blocks(weight: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The weight as unsigned [outputs, blocks, 64] around 128, and a scale for each block."""
+    inputs, outputs = weight.shape
+    padding = -inputs % _BLOCK_SIZE
+    blocks = np.pad(weight.T, ((0, 0), (0, padding))).reshape(outputs, -1, _BLOCK_SIZE)
+
+    scales = np.maximum(np.abs(blocks).max(2) / 127, _LEAST_SCALE, dtype=np.float32)
+    quantised = (blocks / scales[..., None] + 128.5).astype(np.uint8)  # the half rounds it
+    return np.ascontiguousarray(quantised), np.ascontiguousarray(scales)
 
 
-def _initializers(tensors: dict[str, NDArray[Any]]) -> list[onnx.TensorProto]:
-    shared = {
-        "axis": np.array([-1]),
-        "least": np.float32(1e-20),
-        "step": np.float32(1 / 127),
-        "zero": np.uint8(128),
-    }
-    found = [
-        numpy_helper.from_array(np.array(value), f"int8.{name}") for name, value in shared.items()
-    ]
-    for name, array in tensors.items():
-        tensor = onnx.TensorProto(
-            name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype)
+def _product_nodes(
+    kind: Int8Kind, product: _Product, weight_shape: tuple[int, ...]
+) -> list[onnx.NodeProto]:
+    if kind is Int8Kind.ROWS:
+        return _product_by_rows(product)
+
+    inputs = [product.input, product.weight, product.scales]
+    if kind is Int8Kind.CALL:
+        node = make_node(
+            "DynamicQuantizeMatMul", inputs, [product.output], domain=ONNX_RUNTIME_DOMAIN
         )
-        tensor.data_location = onnx.TensorProto.EXTERNAL
-        tensor.external_data.add(key="location", value="given")
-        found.append(tensor)
-    return found
+    else:
+        node = make_node(
+            "MatMulNBits",
+            inputs,
+            [product.output],
+            domain=ONNX_RUNTIME_DOMAIN,
+            K=weight_shape[0],
+            N=weight_shape[1],
+            bits=8,
+            block_size=_BLOCK_SIZE,
+            accuracy_level=_INT8_ARITHMETIC,
+        )
+    return [node]
+
+
+def _product_by_rows(product: _Product) -> list[onnx.NodeProto]:
+    """Scales each position to lie within -1 and 1, multiplies in int8, and scales it back."""
+    magnitudes, largest, scale, scaled, quantised, result = (
+        f"{product.output}.{number}" for number in range(6)
+    )
+    return [
+        make_node("Abs", [product.input], [magnitudes]),
+        make_node("ReduceMax", [magnitudes, "int8.axis"], [largest]),
+        make_node("Add", [largest, "int8.least"], [scale]),
+        make_node("Div", [product.input, scale], [scaled]),
+        make_node("QuantizeLinear", [scaled, "int8.step", "int8.zero"], [quantised]),
+        make_node(
+            "MatMulIntegerToFloat",
+            [quantised, product.weight, "int8.step", product.scales, "int8.zero"],
+            [result],
+            domain=ONNX_RUNTIME_DOMAIN,
+        ),
+        make_node("Mul", [result, scale], [product.output]),
+    ]
+
+
+def _placeholder(name: str, value: NDArray[Any]) -> onnx.TensorProto:
+    """An initializer with a shape and a type, whose value is given to the session apart."""
+    data_type = helper.np_dtype_to_tensor_dtype(value.dtype)
+    tensor = onnx.TensorProto(name=name, dims=value.shape, data_type=data_type)
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value="given")
+    return tensor
