@@ -34,7 +34,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # The server's processes import this package for its errors, and have no use for gRPC.
+    # The clients are imported on first use. The server's processes import this package for its
+    # errors, and should not have to load gRPC.
     if name in ("Client", "AsyncClient"):
         from . import _client
 

@@ -1,35 +1,37 @@
 """The sync and async clients."""
 
-import json
 import os
-from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Self
 
 import grpc
-from tritonclient.grpc import service_pb2, service_pb2_grpc
+from tritonclient.grpc import service_pb2_grpc
 
 from . import wire
+from ._messages import (
+    error_from_message,
+    new_sequence_id,
+    plain_request,
+    read_events,
+    read_json,
+    read_outputs,
+    sequence_request,
+    unavailable_error,
+)
 from ._speech import Fragment, Speech, join_chunks
 from ._stream import Stream
-from ._stream_async import AsyncStream
-from ._utterance import (
-    Attempt,
-    Utterance,
-    events,
-    outputs,
-    request,
-    told_error,
-    unavailable,
-    with_inputs,
-)
+from ._stream_async import AsyncStream, Text
+from ._utterance import Attempt, Utterance
 from ._voices import Clip, Voice, clip_bytes
 from .errors import InvalidError, StreamTimeoutError, UnavailableError
 
 
-class _Base:
-    _grpc: Any = grpc
+class _BaseClient:
+    """The settings, the channel and the calls that the sync and async clients share."""
+
+    _grpc: Any  # The module that makes the channel: `grpc` or `grpc.aio`.
 
     def __init__(
         self,
@@ -45,31 +47,30 @@ class _Base:
         """
         Args:
             url: HOST:PORT of Triton's gRPC endpoint.
-            model: the orchestrator's name in the model repository.
-            credentials: for TLS, such as `grpc.ssl_channel_credentials()`.
-            metadata: headers for every stream, such as a proxy's `authorization`.
-            timeout_s: the longest that a stream may hear nothing from the server.
-            connect_timeout_s: the longest that connecting may take.
-            retries: how often a stream that has heard nothing yet is tried again, if the server is busy or failing.
+            model: The orchestrator's name in the model repository.
+            credentials: For TLS, such as `grpc.ssl_channel_credentials()`.
+            metadata: Headers for every stream, such as a proxy's `authorization`.
+            timeout_s: The longest that a stream may hear nothing from the server.
+            connect_timeout_s: The longest that connecting may take.
+            retries: How often a stream that has had no chunk yet is tried again, if the server is
+                busy or failing.
         """
         if url.startswith(("http://", "https://", "grpc://")):
             raise InvalidError(f"the address must be HOST:PORT, with no scheme: {url!r}")
-        self._url, self._model, self._timeout_s = url, model, timeout_s
-        self._credentials, self._retries = credentials, retries
-        self._metadata = tuple((key.lower(), value) for key, value in (metadata or {}).items())
-        self._channel_options = [
-            (
-                "grpc.min_reconnect_backoff_ms",
-                int(connect_timeout_s * 1000),
-            ),  # gRPC's name for that timeout
-            ("grpc.initial_reconnect_backoff_ms", 200),
-            ("grpc.max_reconnect_backoff_ms", 2000),
-            ("grpc.enable_http_proxy", int(not url.startswith(("localhost:", "127.", "[::1]")))),
-        ]
+
+        self._url = url
+        self._model = model
+        self._credentials = credentials
+        self._timeout_s = timeout_s
+        self._retries = retries
+        self._channel_options = _channel_options(url, connect_timeout_s)
+
+        headers = metadata or {}
+        self._metadata = tuple((name.lower(), value) for name, value in headers.items())
 
     @cached_property
     def _channel(self) -> Any:
-        """Made on first use: an async channel belongs to the event loop that is running."""
+        """The channel is made on first use, because an async one belongs to the running loop."""
         if self._credentials:
             return self._grpc.secure_channel(self._url, self._credentials, self._channel_options)
         return self._grpc.insecure_channel(self._url, self._channel_options)
@@ -78,104 +79,112 @@ class _Base:
     def _stub(self) -> Any:
         return service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
 
-    def _connect(self, attempt: Attempt, *requests: Iterator[Any]) -> Any:
-        return self._stub.ModelStreamInfer(*requests, metadata=self._metadata + attempt.headers)
-
-    def _utterance(self, options: dict[str, Any]) -> Utterance:
+    def _new_utterance(self, options: dict[str, Any]) -> Utterance:
         return Utterance(self._url, self._model, options, self._retries)
 
-    def _commanding(self, command: str, key: str) -> Any:
-        """An operator's command, as a call with one response."""
+    def _call_speech(self, attempt: Attempt, requests: Iterator[Any] | None = None) -> Any:
+        """Opens the call of one attempt. An async stream gives no requests, and writes its own."""
+        return self._stub.ModelStreamInfer(requests, metadata=self._metadata + attempt.headers)
+
+    def _call_command(self, command: str, key: str) -> Any:
+        """Sends an operator's command, which is a sequence of one request with one response."""
         inputs = {wire.CONTROL: command.encode(), wire.TEXT: os.fsencode(key)}
-        requests = iter([request(self._model, Attempt().sequence, inputs, start=True, end=True)])
+        request = sequence_request(self._model, new_sequence_id(), inputs, start=True, end=True)
         return self._stub.ModelStreamInfer(
-            requests, timeout=self._timeout_s, metadata=self._metadata
+            iter([request]), timeout=self._timeout_s, metadata=self._metadata
         )
 
-    def _status(self, responses: list[Any]) -> dict[str, Any]:
+    def _read_status(self, responses: list[Any]) -> dict[str, Any]:
         if not responses:
             raise UnavailableError(f"the server at {self._url} closed the call with no answer")
-        return events(outputs(responses[0]))[0]
+        events = read_events(read_outputs(responses[0]))
+        return events[0]
 
-    def _ask(
+    def _call_voices(
         self, action: str, name: str = "", clip: Clip = b"", transcript: str | None = None
     ) -> Any:
-        """Calls the `voices` model that lies beside the orchestrator."""
-        asked = service_pb2.ModelInferRequest(
-            model_name=self._model.removesuffix(wire.MODEL) + wire.VOICES_MODEL
-        )
-        texts = {wire.ACTION: action, wire.NAME: name, wire.TRANSCRIPT: transcript or ""}
-        inputs = {key: text.encode(errors="surrogatepass") for key, text in texts.items()}
-        with_inputs(asked, inputs | {wire.CLIP: clip_bytes(clip)})
-        return self._stub.ModelInfer(asked, timeout=self._timeout_s, metadata=self._metadata)
+        """Calls the `voices` model, whose name has the same prefix as the orchestrator's."""
+        prefix = self._model.removesuffix(wire.MODEL)
+        inputs = {
+            wire.ACTION: action.encode(),
+            wire.NAME: name.encode(errors="surrogatepass"),
+            wire.TRANSCRIPT: (transcript or "").encode(errors="surrogatepass"),
+            wire.CLIP: clip_bytes(clip),
+        }
+        request = plain_request(prefix + wire.VOICES_MODEL, inputs)
+        return self._stub.ModelInfer(request, timeout=self._timeout_s, metadata=self._metadata)
 
     @contextmanager
-    def _our_errors(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
+        """Raises gRPC's errors as ours."""
         try:
             yield
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-                raise StreamTimeoutError(
-                    f"the server at {self._url} took over {self._timeout_s:g} s"
-                ) from None
-            raise told_error(error.details() or "") or unavailable(self._url, error) from None
+                message = f"the server at {self._url} took over {self._timeout_s:g} s"
+                raise StreamTimeoutError(message) from None
+            named_error = error_from_message(error.details() or "")
+            raise named_error or unavailable_error(self._url, error) from None
 
 
-def _listing(response: Any) -> list[Voice]:
-    return [
-        Voice(v["name"], v["preset"], v["licence"])
-        for v in json.loads(response.raw_output_contents[0][4:])
-    ]
+class Client(_BaseClient):
+    """A connection to a Tritone server, for any number of streams and threads."""
 
-
-class Client(_Base):
-    """One connection, for any number of streams and threads."""
+    _grpc = grpc
 
     def stream(self, text: Iterable[Fragment], **options: Any) -> Stream:
-        """Speaks a string, or fragments as they come. `options` are `voice`, `seed`, `temperature`, ..."""
-        return Stream(self._connect, self._utterance(options), text, self._timeout_s)
+        """Speaks a string, or fragments as they come, and gives the audio chunk by chunk.
+
+        The options include `voice`, `seed` and `temperature`. docs/protocol.md lists them all.
+        """
+        return Stream(self._call_speech, self._new_utterance(options), text, self._timeout_s)
 
     def speak(self, text: Iterable[Fragment], **options: Any) -> Speech:
-        """The same, but waits for all of it."""
+        """Speaks as `stream` does, and waits for all of the audio."""
         with self.stream(text, **options) as stream:
             return join_chunks(stream)
 
     def voices(self) -> list[Voice]:
-        """The default comes first."""
-        with self._our_errors():
-            return _listing(self._ask(wire.LIST))
+        """Lists the server's voices. The default comes first."""
+        with self._translating_errors():
+            return _read_voices(self._call_voices(wire.LIST))
 
     def add_voice(self, name: str, clip: Clip, *, transcript: str | None = None) -> None:
         """Clones a voice from about ten seconds of speech, and stores it on the server.
 
-        `clip` is an audio file's path or content. Qwen3-TTS comes closer to it with its `transcript`.
+        `clip` is an audio file's path or content. Qwen3-TTS comes closer to the voice when it is
+        also given the clip's `transcript`.
         """
-        with self._our_errors():
-            self._ask(wire.ADD, name, clip, transcript)
+        with self._translating_errors():
+            self._call_voices(wire.ADD, name, clip, transcript)
 
     def remove_voice(self, name: str) -> None:
-        with self._our_errors():
-            self._ask(wire.REMOVE, name)
+        """Removes a stored voice."""
+        with self._translating_errors():
+            self._call_voices(wire.REMOVE, name)
 
     def status(self) -> dict[str, Any]:
-        """How the server stands: its open `streams`, its `bundle` and whether it is draining."""
+        """Returns the server's status, or raises the reason that it cannot speak now.
+
+        `streams` is the number of open streams, `bundle` is the bundle's hash, and `refuses` lists
+        the options that the model does not take. A server that is merely full does not raise.
+        """
         return self._command(wire.STATUS)
 
     def probe(self) -> dict[str, Any]:
-        """The status, if the server is fit to take new streams. Otherwise it raises the reason."""
+        """Returns the status after the server has spoken a word, which a full server skips."""
         return self._command(wire.PROBE)
 
     def drain(self, key: str = "") -> dict[str, Any]:
-        """Refuses new streams while the open ones finish. `key` is the control key, if any."""
+        """Has the server refuse new streams, and returns its status without waiting for the rest.
+
+        `key` is the server's control key, if it has one.
+        """
         return self._command(wire.DRAIN, key)
 
     def resume(self, key: str = "") -> dict[str, Any]:
-        """Takes new streams again after `drain`."""
+        """Has the server take new streams again after `drain`, and returns its status."""
         return self._command(wire.RESUME, key)
-
-    def _command(self, command: str, key: str = "") -> dict[str, Any]:
-        with self._our_errors():
-            return self._status(list(self._commanding(command, key)))
 
     def close(self) -> None:
         self._channel.close()
@@ -186,34 +195,39 @@ class Client(_Base):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _command(self, command: str, key: str = "") -> dict[str, Any]:
+        with self._translating_errors():
+            call = self._call_command(command, key)
+            return self._read_status(list(call))
 
-class AsyncClient(_Base):
-    """`Client`'s twin. A plain iterable of fragments runs on the event loop, so it must not block."""
+
+class AsyncClient(_BaseClient):
+    """The twin of `Client` for asyncio, with the same methods.
+
+    Its text may also be an async iterable. A plain iterable is read on the event loop, so it must
+    not block.
+    """
 
     _grpc = grpc.aio
 
-    def stream(
-        self, text: Iterable[Fragment] | AsyncIterable[Fragment], **options: Any
-    ) -> AsyncStream:
-        return AsyncStream(self._connect, self._utterance(options), text, self._timeout_s)
+    def stream(self, text: Text, **options: Any) -> AsyncStream:
+        return AsyncStream(self._call_speech, self._new_utterance(options), text, self._timeout_s)
 
-    async def speak(
-        self, text: Iterable[Fragment] | AsyncIterable[Fragment], **options: Any
-    ) -> Speech:
+    async def speak(self, text: Text, **options: Any) -> Speech:
         async with self.stream(text, **options) as stream:
             return join_chunks([chunk async for chunk in stream])
 
     async def voices(self) -> list[Voice]:
-        with self._our_errors():
-            return _listing(await self._ask(wire.LIST))
+        with self._translating_errors():
+            return _read_voices(await self._call_voices(wire.LIST))
 
     async def add_voice(self, name: str, clip: Clip, *, transcript: str | None = None) -> None:
-        with self._our_errors():
-            await self._ask(wire.ADD, name, clip, transcript)
+        with self._translating_errors():
+            await self._call_voices(wire.ADD, name, clip, transcript)
 
     async def remove_voice(self, name: str) -> None:
-        with self._our_errors():
-            await self._ask(wire.REMOVE, name)
+        with self._translating_errors():
+            await self._call_voices(wire.REMOVE, name)
 
     async def status(self) -> dict[str, Any]:
         return await self._command(wire.STATUS)
@@ -227,10 +241,6 @@ class AsyncClient(_Base):
     async def resume(self, key: str = "") -> dict[str, Any]:
         return await self._command(wire.RESUME, key)
 
-    async def _command(self, command: str, key: str = "") -> dict[str, Any]:
-        with self._our_errors():
-            return self._status([response async for response in self._commanding(command, key)])
-
     async def close(self) -> None:
         await self._channel.close()
 
@@ -239,3 +249,24 @@ class AsyncClient(_Base):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _command(self, command: str, key: str = "") -> dict[str, Any]:
+        with self._translating_errors():
+            call = self._call_command(command, key)
+            return self._read_status([response async for response in call])
+
+
+def _channel_options(url: str, connect_timeout_s: float) -> list[tuple[str, int]]:
+    is_local = url.startswith(("localhost:", "127.", "[::1]"))
+    return [
+        # Despite its name, this option is gRPC's timeout for connecting.
+        ("grpc.min_reconnect_backoff_ms", int(connect_timeout_s * 1000)),
+        ("grpc.initial_reconnect_backoff_ms", 200),
+        ("grpc.max_reconnect_backoff_ms", 2000),
+        ("grpc.enable_http_proxy", int(not is_local)),
+    ]
+
+
+def _read_voices(response: Any) -> list[Voice]:
+    listing = read_json(response.raw_output_contents[0])
+    return [Voice(entry["name"], entry["preset"], entry["licence"]) for entry in listing]

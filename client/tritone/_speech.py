@@ -1,4 +1,4 @@
-"""What a caller sends and gets back."""
+"""What a caller sends to a stream, and what it gets back."""
 
 import enum
 import os
@@ -13,36 +13,59 @@ from numpy.typing import NDArray
 
 from . import wire
 
+_BYTES_PER_SAMPLE = 2
+_UNKNOWN_WAV_SIZE = 0xFFFFFFFF
+
 
 class Flush(enum.Enum):
+    """The type of `FLUSH`."""
+
     FLUSH = wire.FLUSH
 
 
 FLUSH = Flush.FLUSH
-"""Among a stream's fragments: speak all that has been sent, and stay open for more."""
+"""A fragment that has all the text so far spoken, and leaves the stream open for more."""
 
 Fragment = str | Flush
 
 
 @dataclass(frozen=True)
 class Word:
-    text: str  # as the caller wrote it
-    start_s: float  # from the first sample of the stream's audio
-    start_char: int  # `text` is [start_char:end_char] of the joined fragments
+    """A word as the caller wrote it, and when it is spoken.
+
+    `start_s` counts from the first sample of the stream's audio. `text` is the slice
+    `[start_char:end_char]` of all the fragments joined together.
+    """
+
+    text: str
+    start_s: float
+    start_char: int
     end_char: int
 
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    audio: NDArray[np.int16]  # mono; empty where the chunk only carries news
+    """A part of a stream's audio, with the events that belong to it.
+
+    Attributes:
+        audio: Mono samples. It is empty where the chunk carries only events.
+        sample_rate: The model's own rate.
+        words: The words that start in this chunk.
+        flushed: Whether the audio of one `FLUSH` ends with this chunk.
+        reason: On the last chunk, why the stream ended: "complete", "cancelled" or "runaway".
+    """
+
+    audio: NDArray[np.int16]
     sample_rate: int
-    words: list[Word]  # those that start in this chunk
-    flushed: bool = False  # the audio of one FLUSH ends with this chunk
-    reason: str | None = None  # on the last chunk: "complete", "cancelled" or "runaway"
+    words: list[Word]
+    flushed: bool = False
+    reason: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Speech:
+    """A whole utterance: all the chunks of a stream, joined."""
+
     audio: NDArray[np.int16]
     sample_rate: int
     words: list[Word]
@@ -54,20 +77,25 @@ class Speech:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a 16-bit WAV file."""
-        Path(path).write_bytes(
-            wav_header(self.sample_rate, len(self.audio)) + self.audio.astype("<i2").tobytes()
-        )
+        header = wav_header(self.sample_rate, len(self.audio))
+        data = self.audio.astype("<i2").tobytes()
+        Path(path).write_bytes(header + data)
 
 
 def make_chunk(audio: NDArray[np.int16], sample_rate: int, events: list[dict[str, Any]]) -> Chunk:
-    """Skips events and keys that it does not know: a newer server may add some."""
-    words = [
-        Word(e["text"], e["start_s"], e["start_char"], e["end_char"])
-        for e in events
-        if e["type"] == wire.WORD
-    ]
-    reason = next((e["reason"] for e in events if e["type"] == wire.END), None)
-    return Chunk(audio, sample_rate, words, any(e["type"] == wire.FLUSHED for e in events), reason)
+    """Reads a response. Unknown events and keys are skipped, as a newer server may add some."""
+    words = []
+    flushed = False
+    reason = None
+    for event in events:
+        if event["type"] == wire.WORD:
+            word = Word(event["text"], event["start_s"], event["start_char"], event["end_char"])
+            words.append(word)
+        elif event["type"] == wire.FLUSHED:
+            flushed = True
+        elif event["type"] == wire.END:
+            reason = event["reason"]
+    return Chunk(audio, sample_rate, words, flushed, reason)
 
 
 def count_marks(events: list[dict[str, Any]]) -> int:
@@ -75,20 +103,33 @@ def count_marks(events: list[dict[str, Any]]) -> int:
 
 
 def join_chunks(chunks: Iterable[Chunk]) -> Speech:
-    parts = list(chunks)
-    words = [word for part in parts for word in part.words]
-    return Speech(
-        np.concatenate([part.audio for part in parts]),
-        parts[-1].sample_rate,
-        words,
-        parts[-1].reason,
-    )
+    chunks = list(chunks)
+    audio = np.concatenate([chunk.audio for chunk in chunks])
+    words = [word for chunk in chunks for word in chunk.words]
+    last = chunks[-1]
+    return Speech(audio, last.sample_rate, words, last.reason)
 
 
 def wav_header(sample_rate: int, samples: int | None) -> bytes:
-    """For a stream of unknown length, both sizes are 0xFFFFFFFF."""
-    sizes = (0xFFFFFFFF,) * 2 if samples is None else (36 + 2 * samples, 2 * samples)
-    layout = (16, 1, 1, sample_rate, 2 * sample_rate, 2, 16)  # PCM, mono, 16 bits
-    return struct.pack(
-        "<4sI8sIHHIIHH4sI", b"RIFF", sizes[0], b"WAVEfmt ", *layout, b"data", sizes[1]
+    """The header of a 16-bit mono WAV file. `samples` is None for a stream of unknown length."""
+    if samples is None:
+        data_size = _UNKNOWN_WAV_SIZE
+        riff_size = _UNKNOWN_WAV_SIZE
+    else:
+        data_size = _BYTES_PER_SAMPLE * samples
+        riff_size = 36 + data_size  # 36 bytes of the header come after this field.
+
+    riff = struct.pack("<4sI4s", b"RIFF", riff_size, b"WAVE")
+    layout = struct.pack(
+        "<4sIHHIIHH",
+        b"fmt ",
+        16,  # the size of the fields below
+        1,  # PCM
+        1,  # channels
+        sample_rate,
+        _BYTES_PER_SAMPLE * sample_rate,  # bytes a second
+        _BYTES_PER_SAMPLE,
+        8 * _BYTES_PER_SAMPLE,  # bits a sample
     )
+    data = struct.pack("<4sI", b"data", data_size)
+    return riff + layout + data

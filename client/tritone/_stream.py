@@ -1,4 +1,4 @@
-"""A stream of chunks over a gRPC call, or over several while it is retried. Closing it cancels the speech."""
+"""The sync client's stream, which runs on threads."""
 
 import queue
 import threading
@@ -9,16 +9,15 @@ from typing import Any, Self
 import grpc
 
 from ._speech import Chunk, Fragment
+from ._stream_base import CLOSE_TIMEOUT_S, BaseStream, InboxItem
 from ._utterance import Attempt, Utterance
 from .errors import TritoneError
 
-# Cancelling a gRPC call can leak it in Triton, or crash Triton, if that meets a response or the call's own close.
-# So we ask the server to stop, and it gets this long to close the call.
-CLOSE_S = 1.0
 
+class Stream(BaseStream):
+    """An iterator over the chunks of one utterance. Leaving its `with` block cancels the speech."""
 
-class Stream:
-    """Iterate over it for chunks. `cancel` may be called from any thread."""
+    _inbox: queue.SimpleQueue[InboxItem]
 
     def __init__(
         self,
@@ -27,34 +26,92 @@ class Stream:
         text: Iterable[Fragment],
         timeout_s: float,
     ) -> None:
-        self._connect, self._utterance, self._timeout_s = connect, utterance, timeout_s
-        self._inbox: queue.SimpleQueue[tuple[Chunk, int] | Exception | None] = queue.SimpleQueue()
-        self._changed = threading.Condition()  # guards the utterance and the call
-        self._done = False
+        super().__init__(connect, utterance, timeout_s)
+        self._inbox = queue.SimpleQueue()
+        self._changed = threading.Condition()  # It guards the utterance and the call.
+
         if isinstance(text, str):
             utterance.write(text, end=True)
-        self._call = connect(utterance.attempt, self._requests(utterance.attempt))
-        # gRPC cannot time a single read out, so a thread reads and the caller waits on a queue.
+        self._start_call()
+
+        # gRPC has no timeout for a single read, so a thread reads and the caller waits on a queue.
         self._receiver = threading.Thread(target=self._receive, daemon=True)
-        self._closer = threading.Thread(target=self._close, daemon=True)
+        self._closer = threading.Thread(target=self._close_call, daemon=True)
         self._receiver.start()
         if not isinstance(text, str):
             threading.Thread(target=self._write, args=[text], daemon=True).start()
 
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Chunk:
+        while not self._closed:
+            try:
+                chunk = self._unpack(self._wait_for_item())
+            except BaseException:
+                self._close()
+                raise
+            if chunk is None:
+                continue
+            if chunk.reason:
+                self._close()
+            return chunk
+        raise StopIteration
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+    def cancel(self) -> None:
+        """Stops the speech without waiting for the server. Any thread may call it."""
+        with self._changing():
+            if self._closed:
+                return
+            self._closed = True
+            self._utterance.attempt.cancelled = True
+            self._closer.start()
+        self._inbox.put(None)
+
+    def _close(self) -> None:
+        self.cancel()
+        self._closer.join()
+
+    def _close_call(self) -> None:
+        self._receiver.join(CLOSE_TIMEOUT_S)
+        self._call.cancel()
+
+    def _wait_for_item(self) -> InboxItem:
+        try:
+            return self._inbox.get(timeout=self._timeout_s)
+        except queue.Empty:
+            raise self._utterance.timeout_error(self._timeout_s) from None
+
+    def _answer_marks(self, count: int) -> None:
+        with self._changing():
+            self._utterance.unanswered_marks += count
+
     @contextmanager
     def _changing(self) -> Iterator[None]:
+        """Holds the lock, and afterwards wakes every thread that waits for a change."""
         with self._changed:
             try:
                 yield
             finally:
                 self._changed.notify_all()
 
+    def _start_call(self) -> None:
+        attempt = self._utterance.attempt
+        self._call = self._connect(attempt, self._requests(attempt))
+
     def _write(self, text: Iterable[Fragment]) -> None:
+        """The writer. An exception from the caller's text is raised again to the reader."""
         try:
             for fragment in text:
                 with self._changing():
-                    self._changed.wait_for(lambda: self._done or self._utterance.has_room)
-                    if self._done:
+                    self._changed.wait_for(lambda: self._closed or self._utterance.has_room)
+                    if self._closed:
                         return
                     self._utterance.write(fragment)
             with self._changing():
@@ -63,94 +120,59 @@ class Stream:
             self._inbox.put(error)
 
     def _requests(self, attempt: Attempt) -> Iterator[Any]:
-        """Runs on a thread of gRPC's."""
-        while True:
-            with self._changing():
-                while (request := self._utterance.next_request(attempt)) is None:
-                    if attempt.closing:
-                        return
-                    self._changed.wait()
+        """The sender. gRPC iterates over it on a thread of its own."""
+        while request := self._wait_for_request(attempt):
             yield request
 
+    def _wait_for_request(self, attempt: Attempt) -> Any:
+        """Returns None once the attempt has nothing more to send."""
+        with self._changing():
+            while True:
+                request = self._utterance.next_request(attempt)
+                if request is not None or attempt.closing:
+                    return request
+                self._changed.wait()
+
     def _receive(self) -> None:
-        utterance = self._utterance
-        while error := self._hear():
+        """The receiver. It runs attempts until one succeeds or no retry is left."""
+        while error := self._receive_attempt():
             with self._changing():
-                wait_s = utterance.backoff_s(error)
-            if wait_s is None:
+                backoff_s = self._utterance.fail_attempt(error)
+            if backoff_s is None:
                 self._inbox.put(error)
                 break
-            with self._changing():
-                if self._changed.wait_for(lambda: self._done, wait_s):
-                    return
-                self._call.cancel()
-                utterance.retry(self._call.initial_metadata())
-                try:
-                    self._call = self._connect(utterance.attempt, self._requests(utterance.attempt))
-                except ValueError:  # the client has been closed
-                    self._inbox.put(error)
-                    return
+            if not self._retry_after(backoff_s, error):
+                return
+
+        # Reading to the end lets the server close the call, so that it need not be cancelled.
         with suppress(grpc.RpcError):
             for _ in self._call:
                 pass
 
-    def _hear(self) -> TritoneError | None:
-        """One attempt, to its last chunk or its failure."""
+    def _receive_attempt(self) -> TritoneError | None:
+        """Reads the call to its last chunk. Returns the error if it fails before that."""
         try:
             for response in self._call:
                 with self._changed:
-                    for item in self._utterance.chunks(response):
-                        self._inbox.put(item)
-                    if self._inbox.empty():  # a receipt shows that the server is there
-                        self._inbox.put(None)
-                    if self._utterance.attempt.over:
+                    self._deliver(response)
+                    if self._utterance.attempt.finished:
                         self._changed.notify_all()
                         return None
         except Exception as error:
-            return self._utterance.failure(error)
-        return self._utterance.failure(None)
+            return self._utterance.translate_error(error)
+        return self._utterance.closed_early_error()
 
-    def cancel(self) -> None:
+    def _retry_after(self, backoff_s: float, error: TritoneError) -> bool:
+        """Starts the next attempt. Returns False if the stream or the client closes first."""
         with self._changing():
-            if self._done:
-                return
-            self._done = self._utterance.attempt.cancelled = True
-            self._closer.start()
-        self._inbox.put(None)
+            if self._changed.wait_for(lambda: self._closed, backoff_s):
+                return False
 
-    def _close(self) -> None:
-        self._receiver.join(CLOSE_S)
-        self._call.cancel()
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Chunk:
-        try:
-            while not self._done:
-                try:
-                    item = self._inbox.get(timeout=self._timeout_s)
-                except queue.Empty:
-                    raise self._utterance.silence(self._timeout_s) from None
-                if item is None or self._done:
-                    continue
-                if isinstance(item, Exception):
-                    raise item
-                chunk, marks = item
-                if chunk.reason:
-                    self.__exit__()
-                elif marks:
-                    with self._changing():
-                        self._utterance.marks += marks
-                return chunk
-        except BaseException:
-            self.__exit__()
-            raise
-        raise StopIteration
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.cancel()
-        self._closer.join()
+            self._call.cancel()
+            self._utterance.retry(self._call.initial_metadata())
+            try:
+                self._start_call()
+            except ValueError:  # gRPC raises this when the client has been closed.
+                self._inbox.put(error)
+                return False
+        return True

@@ -1,238 +1,264 @@
-"""One utterance's requests and responses, with no I/O: the sync and async clients share it."""
+"""One utterance's requests and responses, with no I/O. The sync and async streams share it."""
 
+import enum
 import json
 import random
 import secrets
-from collections import deque
-from typing import Any
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import grpc
 import numpy as np
-from tritonclient.grpc import service_pb2
 
 from . import wire
-from ._speech import FLUSH, Chunk, Fragment, count_marks, make_chunk
-from .errors import (
-    BusyError,
-    InternalError,
-    InvalidError,
-    StreamTimeoutError,
-    TritoneError,
-    UnavailableError,
+from ._messages import (
+    Tensors,
+    error_from_message,
+    new_sequence_id,
+    read_events,
+    read_outputs,
+    sequence_request,
+    unavailable_error,
 )
+from ._speech import FLUSH, Chunk, Fragment, count_marks, make_chunk
+from .errors import InternalError, InvalidError, StreamTimeoutError, TritoneError, UnavailableError
 
-_KINDS = {
-    error.kind: error for error in (InvalidError, BusyError, StreamTimeoutError, InternalError)
-}
-_RELOADING = (
-    "no available versions",
-    "not at ready state",
-)  # Triton's words for a model that it knows
-_FIRST = "audio"  # the id of the request that the first audio answers
-_MAX_UNSENT = 64  # fragments; then the caller's source waits
-_BACKOFF_S, _MAX_BACKOFF_S = 0.1, 2.0
+told_error = error_from_message  # ALIAS
 
-Inputs = dict[str, bytes]
+_FIRST_REQUEST_ID = "audio"
+_MAX_UNSENT_FRAGMENTS = 64  # With this many waiting, the caller's text is not read further.
+_FIRST_BACKOFF_S = 0.1
+_MAX_BACKOFF_S = 2.0
 
 
+class SequenceState(enum.Enum):
+    """How far a Triton sequence has come, by the flags that have been sent on it."""
+
+    NEW = enum.auto()
+    STARTED = enum.auto()
+    ENDED = enum.auto()  # All the text has gone. Audio may still be coming.
+
+
+@dataclass
 class Attempt:
-    """One gRPC call, with a sequence of its own."""
+    """One try at an utterance: a gRPC call with a Triton sequence of its own."""
 
-    def __init__(self, headers: tuple[tuple[str, str], ...] = ()) -> None:
-        self.headers = headers
-        self.sequence = secrets.randbits(62) + 1  # ids are shared by all of a server's callers
-        self.started = self.ended = False  # the sequence's flags have gone
-        self.over = False  # the server has said its last
-        self.cancelled = self.closed = False  # by the caller; and its last request has gone
+    headers: tuple[tuple[str, str], ...] = ()
+    sequence_id: int = field(default_factory=new_sequence_id)
+    state: SequenceState = SequenceState.NEW
+    finished: bool = False  # The server has sent its last chunk, or the call has failed.
+    cancelled: bool = False  # The caller wants no more.
+    closed: bool = False  # No request is left to send.
 
     @property
     def closing(self) -> bool:
-        return self.over or self.cancelled
+        return self.finished or self.cancelled
+
+
+class Delivery(NamedTuple):
+    """A chunk, and the number of marks to answer once the caller has taken it."""
+
+    chunk: Chunk
+    marks: int
+
+
+class _TextInput(NamedTuple):
+    """A fragment as the inputs of a request."""
+
+    tensors: Tensors
+    ends_text: bool
 
 
 class Utterance:
+    """The client's side of the protocol for one stream, through all of its attempts.
+
+    Text goes in by `write`, and comes out of `next_request` as requests. Responses go in by
+    `read_response`, which returns chunks.
+    """
+
     def __init__(self, url: str, model: str, options: dict[str, Any], retries: int) -> None:
         self.attempt = Attempt()
-        self.marks = 0  # that the reader has passed, and the server has not been told of
-        self._url, self._model, self._retries, self._tries = url, model, retries, 0
-        self._unsent: deque[tuple[Inputs, bool]] = deque()  # each with whether it ends the text
-        self._sent: (
-            list[tuple[Inputs, bool]] | None
-        ) = []  # for a retry. None once something has been heard
-        self._carrier, self._early = (
-            _FIRST,
-            dict[str, deque[Inputs]](),
-        )  # whose responses are next, and others'
-        try:
-            self._options = json.dumps(options, default=_plain_number).encode()
-        except (TypeError, ValueError) as error:
-            raise InvalidError(f"the options cannot be written as JSON: {error}") from error
+        self.unanswered_marks = 0  # The caller has read past these, and the server is yet to know.
+
+        self._url = url
+        self._model = model
+        self._options = _encode_options(options)
+        self._retries = retries
+        self._failures = 0
+
+        self._unsent: deque[_TextInput] = deque()
+        # Audio is never repeated, so the text is kept for a retry only until the first chunk.
+        self._sent: list[_TextInput] = []
+        self._has_had_chunk = False
+
+        # The audio answers one request at a time, and a `moved` event names the next. Triton keeps
+        # only each request's own responses in order, so those of the next may have to wait.
+        self._audio_request_id = _FIRST_REQUEST_ID
+        self._responses: defaultdict[str, deque[Tensors]] = defaultdict(deque)
 
     @property
     def has_room(self) -> bool:
-        return len(self._unsent) < _MAX_UNSENT
+        return len(self._unsent) < _MAX_UNSENT_FRAGMENTS
 
     def write(self, fragment: Fragment = "", *, end: bool = False) -> None:
-        inputs = (
-            {wire.TEXT: b"", wire.CONTROL: wire.FLUSH.encode()}
-            if fragment is FLUSH
-            else _text(fragment)
-        )
-        self._unsent.append((inputs, end))
+        self._unsent.append(_TextInput(_encode_fragment(fragment), end))
 
     def next_request(self, attempt: Attempt) -> Any:
-        """None while there is nothing to send. The call stays open after the text, to answer marks on."""
+        """Returns the next request to send, or None while there is none.
+
+        The call stays open after the end of the text, because marks are answered on it.
+        """
         if attempt.closing:
-            return self._last_request(attempt)
-        if self.marks:
-            self.marks -= 1
-            inputs = {wire.CONTROL: wire.READ.encode()}
-            made = request(
-                self._model, attempt.sequence, inputs, start=attempt.ended, end=attempt.ended
-            )
-            made.id = secrets.token_hex(8)
-            return made
-        if not self._unsent:  # the first takes a slot before any fragment exists
-            return None if attempt.started else self._request(attempt, {}, end=False)
-        inputs, end = self._unsent.popleft()
-        if self._sent is not None and (end or any(inputs.values())):
-            self._sent.append((inputs, end))
-        return self._request(attempt, inputs, end)
+            return self._closing_request(attempt)
 
-    def _last_request(self, attempt: Attempt) -> Any:
+        if self.unanswered_marks:
+            self.unanswered_marks -= 1
+            return self._read_request(attempt)
+
+        if self._unsent:
+            text = self._unsent.popleft()
+            self._keep_for_retry(text)
+            return self._text_request(attempt, text)
+
+        if attempt.state is SequenceState.NEW:
+            # An empty first request reserves a slot before the first fragment exists.
+            return self._text_request(attempt, _TextInput({wire.TEXT: b""}, ends_text=False))
+        return None
+
+    def _keep_for_retry(self, text: _TextInput) -> None:
+        is_keep_alive = not text.ends_text and not any(text.tensors.values())
+        if not self._has_had_chunk and not is_keep_alive:
+            self._sent.append(text)
+
+    def _text_request(self, attempt: Attempt, text: _TextInput) -> Any:
+        is_first = attempt.state is SequenceState.NEW
+        attempt.state = SequenceState.ENDED if text.ends_text else SequenceState.STARTED
+
+        inputs = dict(text.tensors)
+        if is_first:
+            inputs[wire.OPTIONS] = self._options
+        request = sequence_request(
+            self._model, attempt.sequence_id, inputs, start=is_first, end=text.ends_text
+        )
+        if is_first:
+            request.id = _FIRST_REQUEST_ID
+            request.parameters[wire.MARKS].bool_param = True
+        return request
+
+    def _read_request(self, attempt: Attempt) -> Any:
+        """Answers one mark. The request has an id so that the audio can move on to it."""
+        has_ended = attempt.state is SequenceState.ENDED
+        request = self._control_request(attempt, wire.READ, end=has_ended)
+        request.id = secrets.token_hex(8)
+        return request
+
+    def _closing_request(self, attempt: Attempt) -> Any:
         """Stops the speech if need be, and lets the server forget the sequence at once."""
-        needless = attempt.closed or not attempt.started or (attempt.over and attempt.ended)
-        attempt.closed, inputs = True, {wire.CONTROL: wire.CANCEL.encode()}
-        return (
-            None
-            if needless
-            else request(self._model, attempt.sequence, inputs, start=attempt.ended, end=True)
-        )
-
-    def _request(self, attempt: Attempt, inputs: Inputs, end: bool) -> Any:
-        inputs = (
-            {wire.TEXT: b""} | inputs | ({} if attempt.started else {wire.OPTIONS: self._options})
-        )
-        made = request(self._model, attempt.sequence, inputs, start=not attempt.started, end=end)
-        if not attempt.started:
-            made.id, made.parameters[wire.MARKS].bool_param = _FIRST, True
-        attempt.started, attempt.ended = True, end
-        return made
-
-    def chunks(self, response: Any) -> list[tuple[Chunk, int]]:
-        """Each with the number of its marks. Triton keeps the order of one request's responses, and no more."""
-        if found := outputs(response):
-            self._early.setdefault(response.infer_response.id, deque()).append(found)
-        chunks = []
-        while waiting := self._early.get(self._carrier):
-            news = events(found := waiting.popleft())
-            if news and news[0]["type"] == wire.MOVED:
-                del self._early[self._carrier]
-                self._carrier = news[0]["to"]
-                continue
-            rate = int.from_bytes(found[wire.SAMPLE_RATE], "little")
-            chunks.append(
-                (
-                    chunk := make_chunk(np.frombuffer(found[wire.AUDIO], "<i2"), rate, news),
-                    count_marks(news),
-                )
-            )
-            self._sent, self.attempt.over = None, chunk.reason is not None
-        return chunks
-
-    def backoff_s(self, error: TritoneError) -> float | None:
-        """Ends the attempt. How long to wait before the next, or None if there is to be none."""
-        self.attempt.over, self._tries = True, self._tries + 1
-        if (
-            self._sent is None
-            or self._tries > self._retries
-            or isinstance(error, InvalidError | StreamTimeoutError)
-        ):
+        if attempt.closed:
             return None
-        return min(_BACKOFF_S * 2 ** min(self._tries - 1, 10), _MAX_BACKOFF_S) * random.uniform(
-            0.5, 1
-        )
+        attempt.closed = True
 
-    def retry(self, headers: Any) -> None:
-        """`headers` are the last answer's. Behind a balancer, they name the replica to keep away from."""
-        self.attempt = Attempt(
-            tuple((wire.AVOID, value) for key, value in headers or () if key == wire.REPLICA)
-        )
-        self._unsent.extendleft(reversed(self._sent or ()))
-        self._sent = []
+        if attempt.state is SequenceState.NEW:
+            return None
+        if attempt.finished and attempt.state is SequenceState.ENDED:
+            return None
+        return self._control_request(attempt, wire.CANCEL, end=True)
 
-    def failure(self, error: Exception | None) -> TritoneError:
-        """Our error for whatever reading raised, or for a stream that closed before its end."""
-        if error is None:
-            return UnavailableError(f"the server at {self._url} closed the stream before its end")
+    def _control_request(self, attempt: Attempt, control: str, *, end: bool) -> Any:
+        # Triton forgets a sequence at its end, so a request after that has to start it again.
+        start = attempt.state is SequenceState.ENDED
+        inputs = {wire.CONTROL: control.encode()}
+        return sequence_request(self._model, attempt.sequence_id, inputs, start=start, end=end)
+
+    def read_response(self, response: Any) -> list[Delivery]:
+        """Returns the chunks that are now next in order, which may be none or several."""
+        outputs = read_outputs(response)
+        if outputs:
+            self._responses[response.infer_response.id].append(outputs)
+
+        deliveries = []
+        while self._responses[self._audio_request_id]:
+            outputs = self._responses[self._audio_request_id].popleft()
+            events = read_events(outputs)
+            if events and events[0]["type"] == wire.MOVED:
+                del self._responses[self._audio_request_id]
+                self._audio_request_id = events[0]["to"]
+            else:
+                deliveries.append(self._read_chunk(outputs, events))
+        return deliveries
+
+    def _read_chunk(self, outputs: Tensors, events: list[dict[str, Any]]) -> Delivery:
+        audio = np.frombuffer(outputs[wire.AUDIO], "<i2")
+        sample_rate = int.from_bytes(outputs[wire.SAMPLE_RATE], "little")
+        chunk = make_chunk(audio, sample_rate, events)
+
+        self._has_had_chunk = True
+        self._sent.clear()
+        self.attempt.finished = chunk.reason is not None
+        return Delivery(chunk, count_marks(events))
+
+    def fail_attempt(self, error: TritoneError) -> float | None:
+        """Ends the attempt. Returns the seconds to wait before a retry, or None for no retry."""
+        self.attempt.finished = True
+        self._failures += 1
+
+        if self._has_had_chunk or self._failures > self._retries:
+            return None
+        if isinstance(error, InvalidError | StreamTimeoutError):
+            return None
+
+        doublings = min(self._failures - 1, 10)
+        backoff_s = min(_FIRST_BACKOFF_S * 2**doublings, _MAX_BACKOFF_S)
+        return backoff_s * random.uniform(0.5, 1)
+
+    def retry(self, failed_headers: Any) -> None:
+        """Starts a new attempt with all the text so far.
+
+        Behind a balancer, the headers of the failed call name the replica to keep away from.
+        """
+        headers = []
+        for name, value in failed_headers or ():
+            if name == wire.REPLICA:
+                headers.append((wire.AVOID, value))
+        self.attempt = Attempt(tuple(headers))
+
+        self._unsent.extendleft(reversed(self._sent))
+        self._sent.clear()
+
+    def translate_error(self, error: Exception) -> TritoneError:
+        """Returns our error for whatever reading a response raised."""
         if isinstance(error, grpc.RpcError):
-            return unavailable(self._url, error)
-        return (
-            error
-            if isinstance(error, TritoneError)
-            else InternalError(f"a response is malformed: {error!r}")
-        )
+            return unavailable_error(self._url, error)
+        if isinstance(error, TritoneError):
+            return error
+        return InternalError(f"a response is malformed: {error!r}")
 
-    def silence(self, timeout_s: float) -> TritoneError:
+    def closed_early_error(self) -> TritoneError:
+        return UnavailableError(f"the server at {self._url} closed the stream before its end")
+
+    def timeout_error(self, timeout_s: float) -> TritoneError:
         return StreamTimeoutError(
             f"nothing came from the server at {self._url} for {timeout_s:g} s"
         )
 
 
-def request(model: str, sequence: int, inputs: Inputs, *, start: bool, end: bool) -> Any:
-    made = service_pb2.ModelInferRequest(model_name=model)
-    made.parameters["sequence_id"].int64_param = sequence
-    made.parameters["sequence_start"].bool_param = start
-    made.parameters["sequence_end"].bool_param = end
-    made.parameters["triton_enable_empty_final_response"].bool_param = True
-    return with_inputs(made, inputs)
-
-
-def outputs(response: Any) -> Inputs:
-    """Raises the response's error, if it is one."""
-    if message := response.error_message:
-        raise told_error(message) or InternalError(message)
-    result = response.infer_response
-    return dict(
-        zip((output.name for output in result.outputs), result.raw_output_contents, strict=True)
-    )
-
-
-def events(found: Inputs) -> list[dict[str, Any]]:
-    return json.loads(found[wire.EVENTS][4:]) if wire.EVENTS in found else []
-
-
-def with_inputs(request: Any, inputs: Inputs) -> Any:
-    for name, value in inputs.items():
-        request.inputs.add(name=name, datatype="BYTES", shape=[1, 1])
-        request.raw_input_contents.append(len(value).to_bytes(4, "little") + value)
-    return request
-
-
-def told_error(message: str) -> TritoneError | None:
-    """The error that the server's message names, if it names one."""
-    kind, _, detail = message.partition(": ")
-    if kind in _KINDS:
-        return _KINDS[kind](detail)
-    if "unknown model" not in message:
-        return None
-    return (
-        UnavailableError(message)
-        if any(words in message for words in _RELOADING)
-        else InvalidError(message)
-    )
-
-
-def unavailable(url: str, error: grpc.RpcError) -> TritoneError:
-    return UnavailableError(f"the server at {url}: {error.code().name}, {error.details()}")
-
-
-def _text(fragment: object) -> Inputs:
+def _encode_fragment(fragment: object) -> Tensors:
+    if fragment is FLUSH:
+        return {wire.TEXT: b"", wire.CONTROL: wire.FLUSH.encode()}
     if not isinstance(fragment, str):
         raise InvalidError(f"a fragment must be a str or FLUSH, not {type(fragment).__name__}")
     if len(fragment) > wire.MAX_TEXT_CHARS:
         raise InvalidError(wire.TOO_LONG)
-    return {wire.TEXT: fragment.encode(errors="surrogatepass")}  # the server names a lone surrogate
+    # A lone surrogate is sent as it is, and the server's error names it.
+    return {wire.TEXT: fragment.encode(errors="surrogatepass")}
+
+
+def _encode_options(options: dict[str, Any]) -> bytes:
+    try:
+        return json.dumps(options, default=_plain_number).encode()
+    except (TypeError, ValueError) as error:
+        raise InvalidError(f"the options cannot be written as JSON: {error}") from error
 
 
 def _plain_number(value: object) -> object:

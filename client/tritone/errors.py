@@ -2,7 +2,10 @@
 
 
 class TritoneError(Exception):
-    """Its message starts with its kind, as on the wire: "busy: all 4 slots are in use"."""
+    """The base of every error that Tritone raises.
+
+    Its message starts with its kind, as on the wire: "busy: all 4 slots are in use".
+    """
 
     kind = "error"
 
