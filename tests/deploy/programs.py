@@ -1,4 +1,4 @@
-"""Other people's programs, run for real on loopback addresses."""
+"""Runs other people's programs for real, on loopback addresses."""
 
 import os
 import shutil
@@ -6,45 +6,49 @@ import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 import yaml
 
-from helpers.support import ROOT
-
-DEPLOY = ROOT / "deploy"
+DEPLOY = Path(__file__).parents[2] / "deploy"
 CHART = DEPLOY / "helm" / "tritone"
 GPU_VALUES = f"--values={CHART / 'values-gpu.yaml'}"
 
 
 def program(name):
-    return shutil.which(name) or pytest.skip(f"needs {name} on PATH")
+    """The program's path. The test is skipped if it is not installed."""
+    path = shutil.which(name)
+    if path is None:
+        pytest.skip(f"needs {name} on PATH")
+    return path
 
 
 def run(name, *args, check=True, variables=None, **settings):
-    """With none of the user's settings, so that no cluster of theirs can be reached."""
+    """Runs a program with none of the user's settings, so that it can reach no cluster of theirs."""
+    command = [program(name), *args]
     with tempfile.TemporaryDirectory() as home:
-        environment = {"PATH": os.environ["PATH"], "HOME": home, "KUBECONFIG": os.devnull} | (
-            variables or {}
-        )
+        environment = {"PATH": os.environ["PATH"], "HOME": home, "KUBECONFIG": os.devnull}
+        environment.update(variables or {})
         result = subprocess.run(
-            [program(name), *args], env=environment, capture_output=True, text=True, **settings
+            command, env=environment, capture_output=True, text=True, **settings
         )
-    assert not (check and result.returncode), result.stdout + result.stderr
+
+    if check:
+        assert result.returncode == 0, result.stdout + result.stderr
     return result
 
 
 @contextmanager
 def running(scratch, name, *args, **variables):
-    """Its output is in `scratch / f"{name}.log"`."""
+    """Keeps a program running, with only these variables. Its output is in NAME.log in `scratch`."""
+    command = [program(name), *args]
+    environment = {key: str(value) for key, value in variables.items()}
     with (scratch / f"{name}.log").open("wb") as log:
-        command, environment = (
-            [program(name), *args],
-            {key: str(value) for key, value in variables.items()},
-        )
         process = subprocess.Popen(
             command, env=environment, cwd=scratch, stdout=log, stderr=log, process_group=0
         )
+
     try:
         yield process
     finally:
@@ -54,13 +58,13 @@ def running(scratch, name, *args, **variables):
 
 
 def render(*flags):
-    """The objects of a release named `voice`, in the namespace `speech`."""
+    """The chart's objects, for a release named `voice` in the namespace `speech`."""
     text = run("helm", "template", "voice", CHART, "--namespace=speech", *flags).stdout
-    return list(filter(None, yaml.safe_load_all(text)))
+    return [document for document in yaml.safe_load_all(text) if document]
 
 
-def one(objects, kind, component):
-    (found,) = (
-        o for o in objects if (o["kind"], o["metadata"]["name"]) == (kind, f"voice-{component}")
-    )
+def find_object(objects, kind, component):
+    """The release's only object of this kind for this component."""
+    of_kind = [each for each in objects if each["kind"] == kind]
+    (found,) = [each for each in of_kind if each["metadata"]["name"] == f"voice-{component}"]
     return found

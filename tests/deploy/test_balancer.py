@@ -1,133 +1,135 @@
-"""Real replicas behind HAProxy, with the chart's configuration. As pods do, they differ by address and not by port."""
+"""What callers get from real replicas behind the chart's HAProxy.
 
-import json
-import re
+Nothing here is timed. That a stream does not stall is checked by the order of events: it must get
+each sentence's audio before the test lets the next thing happen.
+"""
+
+import queue
 import signal
-import socketserver
-import struct
-import subprocess
 import threading
-from contextlib import ExitStack, contextmanager, suppress
-from ipaddress import ip_address
-from itertools import count
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 
 import grpc
 import httpx
 import pytest
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from deploy.programs import CHART, program, running
-from helpers.serving import KEY, Gateway, send, serving, until
-from helpers.support import SENTENCE, TRITONE, clip_samples, free_ports, hold_slot, wait_until
-from tritone import FLUSH, BusyError, Client, TritoneError
+from deploy.fleet import SLOTS, Balancer, Fleet
+from helpers.serving import KEY, send, until
+from helpers.support import SENTENCE, clip_samples, hold_slot, wait_until
+from tritone import FLUSH, BusyError, Client, TritoneError, UnavailableError
 
-SLOTS = 3
-SLOW = "stalled for too long"  # all of it came, which is as much as a loaded machine can promise
-
-
-class Names(socketserver.BaseRequestHandler):
-    """Answers any question with the addresses in `server.hosts`."""
-
-    def handle(self):
-        query, sender = self.request
-        hosts, question = list(self.server.hosts), query[12 : query.index(0, 12) + 5]
-        answers = [
-            struct.pack("!HHHIH", 0xC00C, 1, 1, 1, 4) + ip_address(host).packed for host in hosts
-        ]
-        header = query[:2] + struct.pack("!5H", 0x8180, 1, len(hosts), 0, 0)
-        sender.sendto(b"".join([header, question, *answers]), self.client_address)
+SEED = 0
+REPLY = "One moment, please."
+LOAD_CALLERS = SLOTS - 1  # One replica has room for them all, beside one open stream.
 
 
-def metric(address, name):
-    with suppress(httpx.TransportError):
-        text = httpx.get(f"http://{address}/metrics", trust_env=False, timeout=30).text
-        return sum(map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)))
+class OpenStream:
+    """An admitted stream that holds its slot, and speaks whenever the test gives it text."""
+
+    def __init__(self, client, stack):
+        self._fragments = queue.SimpleQueue()
+        stack.callback(self._fragments.put, None)
+        self._stream = stack.enter_context(client.stream(self._text(), seed=SEED))
+        assert next(self._stream).flushed
+
+    def _text(self):
+        yield FLUSH
+        while True:
+            try:
+                fragment = self._fragments.get(timeout=0.2)
+            except queue.Empty:
+                fragment = ""  # This keeps the server's idle timeout away.
+            if fragment is None:
+                return
+            yield fragment
+
+    def say(self, text):
+        """Waits until all of the text has been spoken, and returns how many samples came."""
+        self._fragments.put(f"{text} ")
+        self._fragments.put(FLUSH)
+
+        words = []
+        samples = 0
+        for chunk in self._stream:
+            words += [word.text for word in chunk.words]
+            samples += len(chunk.audio)
+            if chunk.flushed:
+                break
+
+        assert words == text.split()
+        return samples
+
+    def finish(self):
+        """Ends the text, and returns the reason that the server gives for the stream's end."""
+        self._fragments.put(None)
+        return self.wait_for_end()
+
+    def wait_for_end(self):
+        return list(self._stream)[-1].reason
 
 
-class Balancer:
-    def __init__(self, fleet, scratch):
-        self.grpc, http, self._status = (f"127.0.0.1:{port}" for port in free_ports(3))
-        variables = {
-            "GRPC_BIND": self.grpc,
-            "HTTP_BIND": http,
-            "STATUS_BIND": self._status,
-            "GRACE_SECONDS": 1,
-        }
-        variables |= {
-            "REPLICAS": "replicas.test",
-            "NAMESERVER": f"127.0.0.1:{fleet.dns.server_address[1]}",
-        }
-        variables |= {"GRPC_PORT": fleet.ports["grpc"], "GATEWAY_PORT": fleet.ports["gateway"]}
-        flags = "-W", "-db", "-f", CHART / "files" / "balancer.cfg"  # as its image runs it
-        haproxy = running(scratch, "haproxy", *flags, CONFIG_DIR=CHART / "files", **variables)
-        self.process, self.log = fleet.stack.enter_context(haproxy), scratch / "haproxy.log"
-        self.gateway = Gateway(f"http://{http}", self.grpc, self.process)
+class Load:
+    """Callers who each ask for one reply after another, a word at a time, with the usual retries."""
 
-    def sees(self, replicas):
-        wait_until(
-            lambda: metric(self._status, "haproxy_backend_active_servers") == 2 * replicas
-        )  # in two backends
+    def __init__(self, client):
+        self.replies = [[] for _ in range(LOAD_CALLERS)]  # The speech that each caller has had.
+        self.errors = []
+        self.stopping = threading.Event()
+        self._client = client
 
-    def calls(self):
-        return metric(self._status, 'haproxy_backend_current_sessions{proxy="tritons"}')
+    def keep_calling(self, replies):
+        while not self.stopping.is_set():
+            words = (f"{word} " for word in REPLY.split())
+            try:
+                replies.append(self._client.speak(words, seed=SEED))
+            except TritoneError as error:
+                self.errors.append(error)
+
+    def wait_for_every_caller(self):
+        """Waits until each has had a whole reply that it asked for after this moment."""
+        for replies in self.replies:
+            self._wait_for(replies, len(replies) + 2)  # The first may be on its way already.
+
+    def _wait_for(self, replies, count):
+        wait_until(lambda: len(replies) >= count, 120)
+
+    def all_replies(self):
+        return [speech for replies in self.replies for speech in replies]
 
 
-class Fleet:
-    def __init__(self, stack, scratch, bundle):
-        program("haproxy")
-        self.stack, self._scratch, self._bundle = stack, scratch, bundle
-        self.ports = dict(zip(("grpc", "gateway", "metrics"), free_ports(3), strict=True))
-        self._hosts, self.replicas = (f"127.0.0.{n}" for n in count(2)), {}
-        self.dns = stack.enter_context(socketserver.UDPServer(("127.0.0.1", 0), Names))
-        self.dns.hosts = set()
-        threading.Thread(target=self.dns.serve_forever, args=[0.05], daemon=True).start()
-        stack.callback(self.dns.shutdown)
-        self.balancer = Balancer(self, scratch)
+@contextmanager
+def under_load(fleet):
+    """Enters once every caller is being served. On leaving, checks that every reply was whole."""
+    with Client(fleet.balancer.grpc, retries=4) as client, ThreadPoolExecutor() as threads:
+        load = Load(client)
+        callers = [threads.submit(load.keep_calling, replies) for replies in load.replies]
+        try:
+            wait_until(lambda: all(load.replies), 120)
+            undisturbed = load.replies[0][0]
+            yield load
+        finally:
+            load.stopping.set()
+        for caller in callers:
+            caller.result()
 
-    def start(self):
-        """A replica that is not in the DNS yet."""
-        host = next(self._hosts)
-        flags = [
-            f"--host={host}",
-            f"--triton-host={host}",
-            *(f"--{k}-port={port}" for k, port in self.ports.items()),
-        ]
-        flags += [f"--model={self._bundle.folder}", f"--slots={SLOTS}", "--profile=throughput"]
-        self.replicas[host] = self.stack.enter_context(
-            serving(*flags, f"--balancer={self.balancer.grpc}")
-        )
-        return host
-
-    def pair(self):
-        """Two idle replicas, and no others."""
-        self.replicas = {
-            host: replica
-            for host, replica in self.replicas.items()
-            if replica.process.poll() is None
-        }
-        while len(self.replicas) < 2:
-            self.start()
-        self.dns.hosts = set(self.replicas)
-        self.balancer.sees(2)
-        wait_until(lambda: self.each("slots_in_use") == [0, 0])
-        return list(self.replicas)
-
-    def metric(self, host, name):
-        return metric(f"{host}:{self.ports['metrics']}", f"tritone_{name}")
-
-    def each(self, name):
-        return [self.metric(host, name) for host in self.replicas]
+    for speech in load.all_replies():
+        assert speech.reason == "complete"
+        assert [word.text for word in speech.words] == REPLY.split()
+        assert len(speech.audio) == len(undisturbed.audio) > 0
 
 
 @pytest.fixture(scope="module")
 def shared_fleet(bundle, tmp_path_factory):
+    """Its stages are inline, which starts fewer processes and looks the same to the balancer."""
     with ExitStack() as stack:
-        yield Fleet(stack, tmp_path_factory.mktemp("fleet"), bundle)
+        yield Fleet(stack, tmp_path_factory.mktemp("fleet"), bundle, "--inline-stages")
 
 
 @pytest.fixture
 def fleet(shared_fleet):
-    shared_fleet.pair()
+    shared_fleet.make_idle_pair()
     return shared_fleet
 
 
@@ -138,177 +140,214 @@ def caller(fleet):
         yield client
 
 
-def admitted(client, stack):
-    """Opens a stream. What it returns has that speak a sentence, and gives the reason that it ended."""
-    going = threading.Event()
-
-    def text():
-        yield FLUSH
-        while not going.wait(0.2):
-            yield ""
-        yield SENTENCE
-
-    def finish():
-        going.set()
-        chunks = list(stream)
-        assert [word.text for chunk in chunks for word in chunk.words] == SENTENCE.split()
-        return chunks[-1].reason
-
-    stack.callback(going.set)
-    stream = stack.enter_context(client.stream(text()))
-    assert next(stream).flushed
-    return finish
+@pytest.fixture
+def stack(caller):
+    """It closes the test's streams before their connection."""
+    with ExitStack() as streams:
+        yield streams
 
 
-@contextmanager
-def under_load(fleet, scratch, seconds):
-    """Runs once both replicas have some of the load. Afterwards, what it gives holds the figures."""
-    flags = [
-        f"--url={fleet.balancer.grpc}",
-        "--users=llm",
-        "--rate=2",
-        "--retries=4",
-        "--warm-up=0",
-    ]
-    before, figures = fleet.each("audio_seconds_total")[:2], {}
-    with subprocess.Popen(
-        [TRITONE, "loadtest", *flags, f"--duration={seconds}", f"--json={scratch / 'load'}"]
-    ):
-        wait_until(
-            lambda: all(
-                a > b for a, b in zip(fleet.each("audio_seconds_total"), before, strict=False)
-            ),
-            120,
-        )
-        yield figures
-    figures |= json.loads((scratch / "load").read_text())["runs"][0]
-    figures["failures"].pop(SLOW, None)
+def test_the_utterances_of_one_connection_go_to_the_least_busy(fleet, caller, stack):
+    hold_slot(caller, stack)
+    _, idle = fleet.busy_and_idle()
+    before = idle.metric("streams_total")
 
+    for _ in range(3):
+        caller.speak("Hi.")
+        fleet.balancer.wait_for_calls(1)
 
-def test_the_utterances_of_one_connection_go_to_the_least_busy(fleet, caller):
-    with ExitStack() as stack:
-        hold_slot(caller, stack)
-        wait_until(lambda: sorted(fleet.each("slots_in_use")) == [0, 1])
-        idle = min(fleet.replicas, key=lambda host: fleet.metric(host, "slots_in_use"))
-        before = fleet.metric(idle, "streams_total")
-        for _ in range(3):
-            caller.speak("Hi.")
-            wait_until(lambda: fleet.balancer.calls() == 1)
-        wait_until(lambda: fleet.metric(idle, "streams_total") == before + 3)
+    wait_until(lambda: idle.metric("streams_total") == before + 3)
 
 
 def test_a_cancel_passes_through(fleet, caller):
-    before = sum(fleet.each('endings_total{model="tts",reason="cancelled"}'))
+    before = fleet.total("endings_total.cancelled")
+
     with caller.stream(f"{SENTENCE} " * 200) as stream:
         next(stream)
-    wait_until(
-        lambda: sum(fleet.each('endings_total{model="tts",reason="cancelled"}')) == before + 1
-    )
+
+    wait_until(lambda: fleet.total("endings_total.cancelled") == before + 1)
 
 
 def test_the_turns_of_one_websocket_reach_both_and_its_key_is_not_logged(fleet):
-    with fleet.balancer.gateway.socket(f"/v1/stream?token={KEY}", additional_headers={}) as socket:
+    gateway = fleet.balancer.gateway
+    with gateway.socket(f"/v1/stream?token={KEY}", additional_headers={}) as socket:
         for turn in "ab":
             send(socket, {"type": "start", "id": turn}, {"type": "flush", "id": turn})
             until(socket, "flushed")
         wait_until(lambda: fleet.each("slots_in_use") == [1, 1])
+
         for turn in "ab":
             send(socket, {"type": "text", "id": turn, "text": "Hi."}, {"type": "end", "id": turn})
             assert until(socket, "done")[-1]["reason"] == "complete"
-    assert (
-        httpx.get(
-            f"{fleet.balancer.gateway.url}/v1/voices?token=x{KEY}", trust_env=False
-        ).status_code
-        == 401
-    )
+
+    with_a_wrong_key = httpx.get(f"{gateway.url}/v1/voices?token=x{KEY}", trust_env=False)
+    assert with_a_wrong_key.status_code == 401
     assert KEY not in fleet.balancer.log.read_text()
 
 
-def test_a_busy_retry_reaches_the_other_though_it_looks_busier(fleet, caller):
-    with ExitStack() as stack:
-        hold_slot(caller, stack)
-        wait_until(lambda: sorted(fleet.each("slots_in_use")) == [0, 1])
-        full = min(fleet.replicas, key=lambda host: fleet.metric(host, "slots_in_use"))
-        unseen = stack.enter_context(Client(fleet.replicas[full].grpc, retries=0))
+def test_a_busy_retry_reaches_the_other_though_it_looks_busier(fleet, caller, stack):
+    hold_slot(caller, stack)
+    _, looks_idle = fleet.busy_and_idle()
+
+    # The balancer does not count streams that go straight to a replica.
+    direct = stack.enter_context(Client(looks_idle.server.grpc, retries=0))
+    for _ in range(SLOTS):
+        hold_slot(direct, stack)
+    with pytest.raises(BusyError):
+        hold_slot(direct, stack)
+
+    for _ in range(3):
         with pytest.raises(BusyError):
-            while True:
-                hold_slot(unseen, stack)
-        for _ in range(3):
-            with pytest.raises(BusyError):
-                caller.speak("Hi.")
-            wait_until(lambda: fleet.balancer.calls() == 1)
-            with Client(fleet.balancer.grpc, retries=1) as client:
-                assert client.speak("Hi.").reason == "complete"
-            wait_until(lambda: fleet.balancer.calls() == 1)
+            caller.speak("Hi.")
+        fleet.balancer.wait_for_calls(1)
+
+        with Client(fleet.balancer.grpc, retries=1) as client:
+            assert client.speak("Hi.").reason == "complete"
+        fleet.balancer.wait_for_calls(1)
 
 
 def test_only_the_calls_that_speech_needs_reach_triton(fleet):
     with grpc.insecure_channel(fleet.balancer.grpc, [("grpc.enable_http_proxy", 0)]) as channel:
         triton = service_pb2_grpc.GRPCInferenceServiceStub(channel)
+
         assert triton.ModelReady(service_pb2.ModelReadyRequest(name="tts")).ready
         with pytest.raises(grpc.RpcError, match="PERMISSION_DENIED"):
             triton.LogSettings(service_pb2.LogSettingsRequest())
 
 
 def test_a_balancer_that_is_stopped_lets_its_streams_finish(fleet, tmp_path):
-    (balancer := Balancer(fleet, tmp_path)).sees(2)
+    balancer = Balancer(fleet, tmp_path)
+    balancer.wait_for_replicas(2)
+
     with Client(balancer.grpc, retries=0) as client, ExitStack() as stack:
-        finish = admitted(client, stack)
+        stream = OpenStream(client, stack)
         balancer.process.send_signal(signal.SIGUSR1)
-        wait_until(lambda: balancer.calls() is None)  # it no longer listens
-        assert finish() == "complete"
-        assert balancer.process.wait(30) == 0  # though the connection is kept
+        wait_until(lambda: not balancer.is_listening())
+
+        assert stream.say(SENTENCE) > 0
+        assert stream.finish() == "complete"
+        assert balancer.process.wait(30) == 0  # It exits though the client keeps its connection.
 
 
-def test_under_load_one_drains_and_another_joins_and_no_stream_fails(fleet, caller, tmp_path):
-    (leaving, staying), joining = list(fleet.replicas), fleet.start()
-    with ExitStack() as stack:
-        finishes = [admitted(caller, stack) for _ in range(2)]
-        wait_until(lambda: fleet.each("slots_in_use") == [1, 1, 0])
-        with under_load(fleet, tmp_path, 8) as figures:
-            fleet.replicas[leaving].process.terminate()
-            fleet.balancer.sees(1)
-            fleet.dns.hosts = {staying, joining}
-            fleet.balancer.sees(2)
-            assert [finish() for finish in finishes] == ["complete", "complete"]
-            assert fleet.replicas[leaving].process.wait(60) == 0
-    assert figures["failures"] == {} and figures["refused"] < figures["requests"]
-    before = fleet.metric(joining, "streams_total")
-    wait_until(lambda: caller.speak("Hi.") and fleet.metric(joining, "streams_total") > before)
+@pytest.mark.xfail(
+    strict=True,
+    raises=pytest.fail.Exception,
+    reason="HAProxy gives the new address to the old one's server entry, and goes on using that "
+    "entry's open gRPC connection. So calls reach the old replica until it has exited.",
+)
+def test_a_replica_that_replaces_another_in_the_dns_gets_the_next_call(fleet, tmp_path):
+    old, new = fleet.replicas
+    fleet.publish(old)
+    balancer = Balancer(fleet, tmp_path)
+    balancer.wait_for_replicas(1)
+
+    with Client(balancer.grpc, retries=0) as client, ExitStack() as stack:
+        hold_slot(client, stack)
+        fleet.publish(new)
+        balancer.wait_for_address(new.host)
+
+        hold_slot(client, stack)
+        wait_until(lambda: fleet.total("slots_in_use") == 2)
+        if new.metric("slots_in_use") != 1:
+            pytest.fail("the call went to the replica that has left the DNS")
 
 
-def test_under_load_one_is_killed_and_only_its_own_streams_fail(fleet, caller, tmp_path):
-    with ExitStack() as stack:
-        lost = admitted(caller, stack)
-        wait_until(lambda: sorted(fleet.each("slots_in_use")) == [0, 1])
-        victim = max(fleet.replicas, key=lambda host: fleet.metric(host, "slots_in_use"))
-        kept = admitted(caller, stack)
-        with under_load(fleet, tmp_path, 5) as figures:
-            fleet.replicas[victim].process.kill()
-            fleet.replicas[victim].process.wait()
-            fleet.balancer.sees(1)
-            with pytest.raises(TritoneError, match="unavailable"):
-                lost()
-            assert kept() == "complete"
-    failed = sum(figures["failures"].values())
-    assert failed < SLOTS  # one of its slots was ours
-    assert failed + figures["refused"] < figures["requests"]
+def test_under_load_a_replica_drains_with_no_loss_and_a_new_one_takes_its_share(
+    fleet, caller, stack
+):
+    leaving, staying = fleet.replicas
+    joining = fleet.start_replica()
+    admitted_before = fleet.total("streams_total")
+    streams = [OpenStream(caller, stack), OpenStream(caller, stack)]
+    wait_until(lambda: fleet.each("slots_in_use") == [1, 1, 0])
+
+    def assert_nobody_is_held_up():
+        # The two streams have one seed, so the draining replica owes as much audio as the other.
+        first, second = [stream.say(SENTENCE) for stream in streams]
+        assert first == second > 0
+        load.wait_for_every_caller()
+
+    with under_load(fleet) as load:
+        leaving.process.terminate()
+        fleet.balancer.wait_for_replicas(1)
+        assert_nobody_is_held_up()
+
+        fleet.publish(staying, joining)
+        fleet.balancer.wait_for_replicas(2)
+        assert_nobody_is_held_up()
+        admitted_by_leaving = leaving.metric("streams_total")
+
+        assert [stream.finish() for stream in streams] == ["complete", "complete"]
+        assert leaving.process.wait(60) == 0
+
+        load.wait_for_every_caller()
+        wait_until(lambda: joining.metric("endings_total.complete") >= LOAD_CALLERS)
+
+    fleet.make_idle_pair()
+
+    # Nobody was refused or failed, and no stream was admitted twice.
+    assert load.errors == []
+    admitted = admitted_before + len(streams) + len(load.all_replies())
+    wait_until(lambda: admitted_by_leaving + fleet.total("streams_total") == admitted)
+
+    for _ in range(4):
+        hold_slot(caller, stack)
+    wait_until(lambda: staying.metric("slots_in_use") == joining.metric("slots_in_use") == 2)
+
+
+def test_under_load_a_replica_is_killed_and_only_its_own_streams_fail(fleet, caller, stack):
+    lost = OpenStream(caller, stack)
+    victim, survivor = fleet.busy_and_idle()
+    kept = OpenStream(caller, stack)
+
+    def survivors_failures():
+        metrics = survivor.metrics()
+        return metrics["endings_total"] - metrics["endings_total.complete"]
+
+    samples = lost.say(SENTENCE)
+    failures_before = survivors_failures()
+
+    with under_load(fleet) as load:
+        victim.process.kill()
+        victim.process.wait()
+        with pytest.raises(UnavailableError, match="unavailable"):
+            lost.wait_for_end()
+
+        assert kept.say(SENTENCE) == samples
+        load.wait_for_every_caller()
+        errors_at_the_kill = list(load.errors)
+
+        fleet.balancer.wait_for_replicas(1)
+        load.wait_for_every_caller()
+
+    # A caller can lose the one reply that the victim was speaking, and no later one.
+    assert load.errors == errors_at_the_kill
+    assert len(load.errors) <= LOAD_CALLERS
+    assert all(isinstance(error, UnavailableError) for error in load.errors)
+
+    assert kept.finish() == "complete"
+    wait_until(lambda: survivor.metric("slots_in_use") == 0)
+    assert survivors_failures() == failures_before
 
 
 def test_a_voice_added_on_one_replica_speaks_on_the_other(tiny_pocket, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITONE_VOICES", str(tmp_path / "voices"))
-    clip_samples(tmp_path / "clip.wav", 1.5)
+    clip = tmp_path / "clip.wav"
+    clip_samples(clip, 1.5)
+
     with ExitStack() as stack:
         fleet = Fleet(stack, tmp_path, tiny_pocket.bundle)
-        fleet.pair()
-        headers = {"authorization": f"Bearer {KEY}"}
-        url, clip = (
+        fleet.make_idle_pair()
+
+        response = httpx.put(
             f"{fleet.balancer.gateway.url}/v1/voices/ada",
-            (tmp_path / "clip.wav").read_bytes(),
+            content=clip.read_bytes(),
+            headers={"authorization": f"Bearer {KEY}"},
+            trust_env=False,
+            timeout=60,
         )
-        httpx.put(
-            url, content=clip, headers=headers, trust_env=False, timeout=60
-        ).raise_for_status()
-        for replica in fleet.replicas.values():
-            with Client(replica.grpc) as client:
+        response.raise_for_status()
+
+        for replica in fleet.replicas:
+            with Client(replica.server.grpc) as client:
                 assert client.speak("Hi.", voice="ada", seed=0).audio.any()

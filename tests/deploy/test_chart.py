@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from deploy.programs import CHART, DEPLOY, GPU_VALUES, one, render, run, running
+from deploy.programs import CHART, DEPLOY, GPU_VALUES, find_object, render, run, running
 from helpers.support import TRITONE, free_ports, tritone, wait_until
 from tritone_cli.arguments import parser
 
@@ -127,7 +127,7 @@ def test_an_api_server_accepts_the_chart(kubectl, values):
     not os.environ.get("KEDA_CRDS"), reason="name the folder of KEDA's definitions in KEDA_CRDS"
 )
 def test_it_accepts_the_autoscaler_by_kedas_definitions(kubectl):
-    scaler = one(render(*GPU), "ScaledObject", "replica")
+    scaler = find_object(render(*GPU), "ScaledObject", "replica")
     submit(kubectl, [scaler])
     scaler["spec"]["advanced"]["misspelt"] = True
     assert "unknown field" in submit(kubectl, [scaler], check=False).stderr
@@ -171,7 +171,7 @@ def test_values_that_cannot_work_are_named(setting, message):
 @VALUES
 def test_a_replicas_flags_are_those_of_serve(values):
     objects = render(*values, "--set=drainSeconds=300")
-    replicas = one(objects, "Deployment", "replica")
+    replicas = find_object(objects, "Deployment", "replica")
     args = parser().parse_args(["serve", *container(replicas)["args"]])
     assert (
         args.drain_timeout
@@ -179,7 +179,8 @@ def test_a_replicas_flags_are_those_of_serve(values):
         < replicas["spec"]["template"]["spec"]["terminationGracePeriodSeconds"]
     )
     assert (
-        args.balancer == f"voice-grpc:{one(objects, 'Service', 'grpc')['spec']['ports'][0]['port']}"
+        args.balancer
+        == f"voice-grpc:{find_object(objects, 'Service', 'grpc')['spec']['ports'][0]['port']}"
     )
     assert (args.device == "cuda") == (
         "nvidia.com/gpu" in container(replicas)["resources"].get("limits", {})
@@ -192,7 +193,7 @@ def test_the_compile_and_fetch_pods_commands_run_on_a_pinned_model(bundle, tmp_p
     objects = render(*GPU, f"--set=model={origin}@{bundle.sha256},clusterCache.origin=")
 
     def start(kind, component):
-        pod = container(one(objects, kind, component))
+        pod = container(find_object(objects, kind, component))
         command = [part.replace("/tmp/", f"{tmp_path}/") for part in pod["command"]]
         variables = {variable["name"]: variable["value"] for variable in pod.get("env", [])}
         variables |= {
@@ -217,9 +218,11 @@ def test_publishing_the_gateway_opens_no_way_to_triton():
     ]
     assert published == [[{"name": "http", "port": 8080}]]
     for component, caller in ("balancer", "replica"), ("replica", "balancer"):
-        rules = one(objects, "NetworkPolicy", component)["spec"]["ingress"]
+        rules = find_object(objects, "NetworkPolicy", component)["spec"]["ingress"]
         peers = [peer for rule in rules if {"port": 8001} in rule["ports"] for peer in rule["from"]]
-        assert peers == [{"podSelector": one(objects, "Deployment", caller)["spec"]["selector"]}]
+        assert peers == [
+            {"podSelector": find_object(objects, "Deployment", caller)["spec"]["selector"]}
+        ]
 
 
 def compose(file, *flags, **variables):

@@ -8,7 +8,7 @@ import httpx
 import pytest
 import yaml
 
-from deploy.programs import DEPLOY, GPU_VALUES, one, program, render, run, running
+from deploy.programs import DEPLOY, GPU_VALUES, find_object, program, render, run, running
 from helpers.serving import serving
 from helpers.support import SENTENCE, free_ports, hold_slot, wait_until
 from tritone import BusyError, Client
@@ -19,9 +19,9 @@ WINDOW_S = 4
 
 
 def autoscalers_query(*flags):
-    return one(render(GPU_VALUES, *flags), "ScaledObject", "replica")["spec"]["triggers"][0][
-        "metadata"
-    ]["query"]
+    return find_object(render(GPU_VALUES, *flags), "ScaledObject", "replica")["spec"]["triggers"][
+        0
+    ]["metadata"]["query"]
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ from tritone_loadtest.listener import REFUSED
 from tritone_loadtest.prompts import read_prompts
 
 from .relay import Relay
-from .usage import held, scrape
+from .usage import resources_in_use, scrape
 
 LOAD, CANCELLING, VANISHING, MAX_GROWTH = 0.8, 0.1, 0.05, 0.05
 IDLE_TIMEOUT_S = (
@@ -62,7 +62,7 @@ class Soak:
                     calls.append(callers.submit(self._call, random.Random(self._chance.random())))
                     due += self._chance.expovariate(rate)
                 time.sleep(max(began + seconds * sample / _SAMPLES - time.monotonic(), 0))
-                levels.append(held(self._served.pid))
+                levels.append(resources_in_use(self._served.pid))
             outcomes = Counter(call.result() for call in calls)
         after = self._settled()
         counted = {name: value - before[name] for name, value in after.items() if "_total" in name}

@@ -1,35 +1,70 @@
-"""What a running server says of itself, and what its processes hold."""
+"""Reads a running server's metrics, and the resources that its processes use."""
 
-import http.client
-import re
-from collections import Counter
-from contextlib import closing, suppress
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
+import httpx
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+_TIMEOUT_S = 30
 
 
-def scrape(address: str) -> dict[str, float]:
-    """Our metrics, without `tritone_`. One with a reason or a stage is there as NAME.LABEL too."""
-    with closing(http.client.HTTPConnection(address, timeout=30)) as connection:
-        connection.request("GET", "/metrics")
-        page = connection.getresponse().read().decode()
-    found: dict[str, float] = {}
-    for name, labels, value in re.findall(r"^tritone_(\w+)\{(.*)\} (\S+)$", page, re.MULTILINE):
-        for key in (
-            name,
-            *(f"{name}.{label}" for label in re.findall(r'(?:reason|stage)="(\w+)"', labels)),
-        ):
-            found[key] = found.get(key, 0) + float(value)
-    return found
+def scrape(
+    address: str, prefix: str = "tritone_", split_by: Sequence[str] = ("reason", "stage")
+) -> dict[str, float]:
+    """The metrics whose names start with `prefix`, without it, each summed over its labels.
+
+    A metric that has one of the labels in `split_by` is also given for each value of that label,
+    as in "refusals_total.load". Raises ConnectionError if the server does not answer.
+    """
+    totals: dict[str, float] = defaultdict(float)
+    for family in text_string_to_metric_families(_metrics_page(address)):
+        for sample in family.samples:
+            if not sample.name.startswith(prefix):
+                continue
+
+            name = sample.name.removeprefix(prefix)
+            totals[name] += sample.value
+            for label in split_by:
+                if label in sample.labels:
+                    totals[f"{name}.{sample.labels[label]}"] += sample.value
+
+    return dict(totals)
 
 
-def held(pid: int) -> dict[str, int]:
-    """By `tritone serve` and its descendants."""
-    totals, server = Counter[str](), psutil.Process(pid)
-    for process in (server, *server.children(recursive=True)):
+def resources_in_use(pid: int) -> dict[str, int]:
+    """What a `tritone serve` and its descendants use. Both kinds of memory are in bytes."""
+    totals = {"memory": 0, "threads": 0, "descriptors": 0, "shared memory": 0}
+
+    server = psutil.Process(pid)
+    for process in [server, *server.children(recursive=True)]:
         with suppress(psutil.NoSuchProcess):
-            own = {"memory": process.memory_info().rss, "threads": process.num_threads()}
-            totals.update(own | {"descriptors": process.num_fds()})
-    shared = sum(region.stat().st_size for region in Path("/dev/shm").glob(f"tritone_{pid}_*"))
-    return dict(totals) | {"shared memory": shared}
+            memory = process.memory_info().rss
+            threads = process.num_threads()
+            descriptors = process.num_fds()
+
+            totals["memory"] += memory
+            totals["threads"] += threads
+            totals["descriptors"] += descriptors
+
+    for region in Path("/dev/shm").glob(f"tritone_{pid}_*"):
+        totals["shared memory"] += region.stat().st_size
+    return totals
+
+
+def _metrics_page(address: str) -> str:
+    try:
+        return _http_client().get(f"http://{address}/metrics").text
+    except httpx.TransportError as error:
+        raise ConnectionError(f"cannot read the metrics at {address}: {error}") from error
+
+
+@cache
+def _http_client() -> httpx.Client:
+    """It keeps no connection open, as that would count among the server's descriptors."""
+    limits = httpx.Limits(max_keepalive_connections=0)
+    return httpx.Client(timeout=_TIMEOUT_S, limits=limits, trust_env=False)
