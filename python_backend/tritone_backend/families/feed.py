@@ -1,118 +1,165 @@
-"""The positions that a take has yet to feed the temporal stage, and the prefix of them that takes share."""
+"""The queue of positions that a generation feeds to the temporal stage, and prefix caching."""
 
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tritone_backend.stages import Arrays
 
-_MAX_KNOWN_PREFIXES = 4096
+_MAX_CACHED_PREFIXES = 4096
 
-P = TypeVar("P")
-"""What a model reads at one position."""
+
+@dataclass(slots=True)
+class Position:
+    """What a model reads at one position of its sequence."""
+
+    text: int | list[int]  # A model that runs several branches reads an id for each.
+    audio: NDArray[Any]
+
+
+class PositionNames(NamedTuple):
+    """The names of the graph's inputs that take the two parts of a position."""
+
+    text: str
+    audio: str
 
 
 class Prefix(NamedTuple):
-    """A take's first positions, which do not depend on its text. The stage keeps its state after them."""
+    """A generation's first positions, which do not depend on its text.
+
+    The stage keeps its state after them under `key`, so that later generations can skip them.
+    """
 
     key: int
     length: int
 
     @classmethod
     def of(cls, length: int, *depends_on: object) -> "Prefix":
-        digest = hashlib.sha256(repr((length, depends_on)).encode()).digest()
-        return cls(int.from_bytes(digest[:7]) + 1, length)
+        """`depends_on` must hold everything that decides what the positions are."""
+        identity = repr((length, depends_on))
+        digest = hashlib.sha256(identity.encode()).digest()
+        # The key must fit in an int64, and 0 means that there is no prefix.
+        key = int.from_bytes(digest[:7]) + 1
+        return cls(key, length)
 
 
-NO_PREFIX = Prefix(0, 0)
+NO_PREFIX = Prefix(key=0, length=0)
 
 
 @dataclass(slots=True)
-class Piece:
-    """What one call reads of a feed."""
+class PrefillChunk:
+    """The positions of a feed that one call reads. An ordinary step reads a chunk of one."""
 
-    positions: list[Any]
-    is_last: bool  # nothing waits behind it, so the call's outputs are the take's next step
-    resume: int = 0  # the key of the prefix that it starts after
-    keep: int = 0  # the key of the prefix that it completes
+    positions: list[Position]
+    is_last: bool  # No position waits behind it, so the call's outputs are the next step.
+    resume: int = 0  # The row starts from the cached prefix that has this key.
+    keep: int = 0  # The chunk completes the prefix that has this key.
 
 
-class Feed(Generic[P]):
-    """A piece never spans the prefix's end. So a take computes the same, whether or not its prefix was kept."""
+class Feed:
+    """The positions that a generation has yet to feed to the temporal stage.
 
-    def __init__(self, kept: set[int], prefix: Prefix = NO_PREFIX) -> None:
-        """`kept` has the keys that the stage is believed to hold. A family's feeds share it."""
-        self.pending: list[P] = []
-        self.fed = 0  # positions in the row's state
+    A chunk never spans the end of the prefix. So a generation computes the same numbers, whether
+    or not its prefix was cached.
+    """
+
+    def __init__(self, cached_prefixes: set[int], prefix: Prefix = NO_PREFIX) -> None:
+        """`cached_prefixes` has the keys that the stage is believed to hold. Feeds share it."""
+        self.pending: list[Position] = []
+        self.fed = 0  # This many positions are in the row's state.
         self.prefix = prefix
-        self._kept = kept
-        self._sent = Piece([], False)
+        self._cached_prefixes = cached_prefixes
+        self._sent = PrefillChunk([], is_last=False)
 
-    def peek(self, most: int) -> Piece:
-        """The next piece, of up to this many positions."""
+    def peek(self, max_positions: int) -> PrefillChunk:
+        """The next chunk, of up to this many positions."""
         pending = self.pending
-        left_of_prefix = self.prefix.length - self.fed
-        if left_of_prefix <= 0:
-            return Piece(pending[:most], len(pending) <= most)
-        if self.fed == 0 and self.prefix.key in self._kept:
-            after = pending[left_of_prefix:]
-            return Piece(after[:most], len(after) <= most, resume=self.prefix.key)
-        if left_of_prefix > most:
-            return Piece(pending[:most], False)
-        return Piece(pending[:left_of_prefix], False, keep=self.prefix.key)
+        prefix_left = self.prefix.length - self.fed
+        if prefix_left <= 0:
+            return PrefillChunk(pending[:max_positions], len(pending) <= max_positions)
 
-    def send(self, most: int) -> Piece:
-        self._sent = self.peek(most)
+        if self.fed == 0 and self.prefix.key in self._cached_prefixes:
+            after_prefix = pending[prefix_left:]
+            is_last = len(after_prefix) <= max_positions
+            return PrefillChunk(after_prefix[:max_positions], is_last, resume=self.prefix.key)
+
+        if prefix_left > max_positions:
+            return PrefillChunk(pending[:max_positions], is_last=False)
+        return PrefillChunk(pending[:prefix_left], is_last=False, keep=self.prefix.key)
+
+    def send(self, max_positions: int) -> PrefillChunk:
+        """The next chunk, for a call. Its positions stay pending until `acknowledge`."""
+        self._sent = self.peek(max_positions)
         return self._sent
 
     def acknowledge(self, forgotten: bool) -> bool:
-        """After the call that was sent. Returns whether its outputs are the take's next step."""
-        piece = self._sent
-        if (
-            forgotten
-        ):  # the row read nothing of use, and starts again from the prefix's first position
-            self._kept.discard(piece.resume)
+        """Notes that the sent chunk has run. Returns whether the call's outputs are the next step.
+
+        `forgotten` is whether the stage had dropped the prefix that the chunk was to start from.
+        """
+        chunk = self._sent
+        if forgotten:
+            # The row read nothing of use, and starts again from the prefix's first position.
+            self._cached_prefixes.discard(chunk.resume)
             return False
-        read = len(piece.positions)
-        if piece.resume:
-            read += self.prefix.length
-        if piece.keep:
-            if len(self._kept) == _MAX_KNOWN_PREFIXES:
-                self._kept.clear()
-            self._kept.add(piece.keep)
-        del self.pending[:read]
-        self.fed += read
-        return piece.is_last
+
+        if chunk.keep:
+            self._note_cached(chunk.keep)
+
+        consumed = len(chunk.positions)
+        if chunk.resume:
+            consumed += self.prefix.length
+        del self.pending[:consumed]
+        self.fed += consumed
+        return chunk.is_last
+
+    def _note_cached(self, key: int) -> None:
+        if len(self._cached_prefixes) == _MAX_CACHED_PREFIXES:
+            self._cached_prefixes.clear()
+        self._cached_prefixes.add(key)
 
 
-def row_inputs(feeds: Sequence[Feed[Any]], pieces: Sequence[Piece], slots: list[int]) -> Arrays:
+def row_inputs(feeds: Sequence[Feed], chunks: Sequence[PrefillChunk], slots: list[int]) -> Arrays:
     """The inputs that say which rows run, and what state they start from."""
     arrays = {
         "rows": np.array(slots),
-        "fresh": np.array([not feed.fed for feed in feeds], np.int64),
+        "fresh": np.array([feed.fed == 0 for feed in feeds], np.int64),
     }
-    if any(piece.resume or piece.keep for piece in pieces):
-        arrays["resume"] = np.array([piece.resume for piece in pieces])
-        arrays["keep"] = np.array([piece.keep for piece in pieces])
+    if any(chunk.resume or chunk.keep for chunk in chunks):
+        arrays["resume"] = np.array([chunk.resume for chunk in chunks])
+        arrays["keep"] = np.array([chunk.keep for chunk in chunks])
     return arrays
 
 
-def position_inputs(names: tuple[str, str], pieces: Sequence[Piece]) -> Arrays:
-    """A position's two parts under these names, and `count`. A shorter piece is padded with its last position."""
-    longest = max(len(piece.positions) for piece in pieces)
-    rows = [
-        piece.positions + piece.positions[-1:] * (longest - len(piece.positions))
-        for piece in pieces
-    ]
-    arrays = {
-        name: np.array([[position[i] for position in row] for row in rows])
-        for i, name in enumerate(names)
+def position_inputs(names: PositionNames, chunks: Sequence[PrefillChunk]) -> Arrays:
+    """The chunks' positions, and the input `count`, which is each chunk's own length.
+
+    A shorter chunk is padded with its last position.
+    """
+    counts = [len(chunk.positions) for chunk in chunks]
+    longest = max(counts)
+
+    texts = []
+    audios = []
+    for chunk in chunks:
+        padding = chunk.positions[-1:] * (longest - len(chunk.positions))
+        padded = chunk.positions + padding
+        texts.append([position.text for position in padded])
+        audios.append([position.audio for position in padded])
+
+    return {
+        names.text: np.array(texts),
+        names.audio: np.array(audios),
+        "count": np.array(counts).reshape(-1, 1),
     }
-    return arrays | {"count": np.array([[len(piece.positions)] for piece in pieces])}
 
 
-def forgotten_rows(outputs: Arrays, count: int) -> list[int]:
-    return outputs["forgotten"].tolist() if "forgotten" in outputs else [0] * count
+def forgotten_rows(outputs: Arrays, row_count: int) -> list[bool]:
+    """For each row of a call, whether the stage had dropped the prefix that it asked for."""
+    if "forgotten" not in outputs:
+        return [False] * row_count
+    return outputs["forgotten"].astype(bool).tolist()

@@ -1,101 +1,144 @@
-"""What Pocket TTS and Qwen3-TTS share: a take is one passage, which starts with a prompt of many positions."""
+"""The base of families whose generation speaks one passage, and starts with a prompt.
+
+Pocket TTS and Qwen3-TTS work in this way. The prompt is read in prefill chunks, of which the last
+also makes the first frame. After that, each step reads one position and makes one frame.
+"""
 
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tritone_backend.stages import PREFILL_CHUNK, Arrays, Call
+from tritone_backend.stages import Arrays, Call
 from tritone_backend.text.passages import Passage
 from tritone_backend.text.words import Word, Words
+from tritone_backend.voices.catalog import NO_VOICE
 
-from .feed import Feed, forgotten_rows, position_inputs, row_inputs
+from .family import Family
+from .feed import Feed, PositionNames, forgotten_rows, position_inputs, row_inputs
+from .protocols import WordStart
 
-_PROMPT = Call("temporal", "step", is_prompt=True)
-_PROMPTS_END = Call("frame", "step", is_prompt=True)
+_PREFILL = Call("temporal", "step", is_prompt=True)
+_PREFILL_AND_FRAME = Call("frame", "step", is_prompt=True)
 _FRAME = Call("frame", "step")
-_LETTERS_A_FRAME = (
-    1.2  # 15 a second. Neither model tells where a word starts, so that is estimated from this
-)
 
-Position = tuple[int, NDArray[Any]]
-"""What the model reads at one position: an id on the text side, and a frame."""
+# These models do not tell where a word starts. It is estimated at 15 letters a second.
+_LETTERS_PER_FRAME = 1.2
+_LETTERS_PER_WIDE_CHARACTER = 3
 
 
-class PromptedTake(ABC):
-    silent_frames = muted_frames = 0
+class PromptedGeneration(ABC):
+    """A generation that speaks one passage. A subclass says what the model reads and makes."""
+
+    silent_frames = 0
+    muted_frames = 0
     joins: tuple[Call, ...] = ()
 
-    def __init__(self, passage: Passage, voice: int, feed: Feed[Position]) -> None:
+    def __init__(self, passage: Passage, voice_key: int, feed: Feed, prefill_chunk: int) -> None:
         self.frames: list[NDArray[Any]] = []
-        self.starts: deque[tuple[int, Word]] = deque()
-        self.voices: list[int] | None = [voice, -1]
-        self.done = self.overran = False
+        self.starts: deque[WordStart] = deque()
+        self.voices: list[int] | None = [voice_key, NO_VOICE]
+        self.done = False
+        self.overran = False
+
         self.passage = passage
+        self.voice_key = voice_key
         self.feed = feed
-        self.made = 0  # frames
-        self._timed = self._letters = 0
+        self.frames_made = 0
+        self._prefill_chunk = prefill_chunk
+        self._words_timed = 0
+        self._letters_timed = 0
 
     @abstractmethod
-    def queue(self) -> None:
-        """Adds to the feed, if the text allows."""
+    def queue_positions(self) -> None:
+        """Adds the next positions to the empty feed, if enough of the text has come."""
 
     @abstractmethod
-    def extras(self, drawing: bool) -> dict[str, Any]:
-        """Its row of each input beside the positions. `drawing` is whether the call makes a frame."""
+    def extra_inputs(self, makes_frame: bool) -> dict[str, Any]:
+        """Its row of each input other than the positions, for a call that may make a frame."""
 
     @abstractmethod
-    def take_frame(self, outputs: Arrays, row: int) -> None: ...
+    def accept_frame(self, outputs: Arrays, row: int) -> None:
+        """Takes its row of the outputs of a call that made a frame."""
 
     @property
     def continues(self) -> bool:
         return not self.passage.last
 
     def read(self, words: Words) -> bool:
-        again = self.passage.read(words)
-        self.done |= self.passage.last and not self.passage.words
-        if not (self.done or self.feed.pending):
-            self.queue()
-        return again
+        read_again = self.passage.read(words)
+
+        nothing_to_say = self.passage.last and not self.passage.words
+        if nothing_to_say:
+            self.done = True
+        if not self.done and not self.feed.pending:
+            self.queue_positions()
+        return read_again
 
     def call(self) -> Call | None:
         if self.done or not self.feed.pending:
             return None
-        piece = self.feed.peek(PREFILL_CHUNK)
-        if not piece.is_last:
-            return _PROMPT
-        return _PROMPTS_END if len(piece.positions) > 1 else _FRAME
+
+        chunk = self.feed.peek(self._prefill_chunk)
+        if not chunk.is_last:
+            return _PREFILL
+        if len(chunk.positions) > 1:
+            return _PREFILL_AND_FRAME
+        return _FRAME
 
     def add_frame(self, frame: NDArray[Any]) -> None:
+        """Adds a frame for the codec, and estimates the start of each word that is new."""
         self.frames.append(frame)
-        self.made += 1
-        for word in self.passage.words[self._timed :]:
+        self.frames_made += 1
+
+        for word in self.passage.words[self._words_timed :]:
             if word.text and word.spoken:
-                self.starts.append((round(self._letters / _LETTERS_A_FRAME), word))
-            self._letters += 1 + sum(
-                3 if unicodedata.east_asian_width(char) == "W" else 1 for char in word.said
-            )
-        self._timed = len(self.passage.words)
+                start_frame = round(self._letters_timed / _LETTERS_PER_FRAME)
+                self.starts.append(WordStart(start_frame, word))
+            self._letters_timed += _spoken_letters(word)
+        self._words_timed = len(self.passage.words)
 
 
-T = TypeVar("T", bound=PromptedTake)
+class PromptedDriver:
+    """The part of a driver that batches prompted generations. A subclass checks and begins them."""
+
+    position_names: PositionNames
+
+    def __init__(self, family: Family) -> None:
+        self.language = family.only_language
+        self.prefill_chunk = family.prefill_chunk
+
+    def inputs(
+        self, call: Call, generations: Sequence[PromptedGeneration], slots: list[int]
+    ) -> Arrays:
+        feeds = [generation.feed for generation in generations]
+        chunks = [feed.send(self.prefill_chunk) for feed in feeds]
+        makes_frame = call != _PREFILL
+        extras = [generation.extra_inputs(makes_frame) for generation in generations]
+
+        arrays = {"voices": np.array([generation.voices for generation in generations])}
+        for name in extras[0]:
+            arrays[name] = np.array([extra[name] for extra in extras])
+        arrays.update(row_inputs(feeds, chunks, slots))
+        arrays.update(position_inputs(self.position_names, chunks))
+        return arrays
+
+    def advance(self, generations: Sequence[PromptedGeneration], outputs: Arrays) -> None:
+        forgotten = forgotten_rows(outputs, len(generations))
+        for row, generation in enumerate(generations):
+            made_frame = generation.feed.acknowledge(forgotten[row])
+            if made_frame:
+                generation.accept_frame(outputs, row)
 
 
-class PromptedFamily(Generic[T]):
-    names: tuple[str, str]  # of the inputs that take a position's two parts
-
-    def inputs(self, call: Call, takes: Sequence[T], slots: list[int]) -> Arrays:
-        feeds = [take.feed for take in takes]
-        pieces = [feed.send(PREFILL_CHUNK) for feed in feeds]
-        extras = [{"voices": take.voices} | take.extras(call != _PROMPT) for take in takes]
-        arrays = {name: np.array([row[name] for row in extras]) for name in extras[0]}
-        return arrays | row_inputs(feeds, pieces, slots) | position_inputs(self.names, pieces)
-
-    def advance(self, takes: Sequence[T], outputs: Arrays) -> None:
-        for row, forgotten in enumerate(forgotten_rows(outputs, len(takes))):
-            if takes[row].feed.acknowledge(bool(forgotten)):
-                takes[row].take_frame(outputs, row)
+def _spoken_letters(word: Word) -> int:
+    """How long a word and the space after it take to say, counted in letters."""
+    letters = 1
+    for character in word.said:
+        is_wide = unicodedata.east_asian_width(character) == "W"
+        letters += _LETTERS_PER_WIDE_CHARACTER if is_wide else 1
+    return letters

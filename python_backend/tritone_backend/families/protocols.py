@@ -1,8 +1,13 @@
-"""What each kind of model is fed, and when it has ended. The engine knows only these two interfaces."""
+"""The two interfaces through which the engine runs any model.
+
+For each step, the engine lets every generation `read` its text, and asks which `call` it wants.
+It batches those that agree, gets the batch's `inputs` from the driver, runs the stage, and gives
+the outputs to the driver's `advance`. Frames that appear in a generation go on to the codec.
+"""
 
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,40 +17,74 @@ from tritone_backend.stages import Arrays, Call
 from tritone_backend.text.words import Word, Words
 
 
-class Generation(Protocol):
-    """A segment's way, or a part's, through a model, from the voice's state to its last frame."""
+class WordStart(NamedTuple):
+    """A written word, and the frame of its generation in which its sound starts."""
 
-    frames: list[NDArray[Any]]  # made, and not yet taken away for the codec
-    starts: deque[tuple[int, Word]]  # the frame on which each word starts
-    voices: (
-        list[int] | None
-    )  # what its rows start from: the keys of two voices, or -1. None for zeros
+    frame: int
+    word: Word
+
+
+class Generation(Protocol):
+    """One generation pass: it starts from the voice's state and speaks a segment, or part of it."""
+
+    frames: list[NDArray[Any]]
+    """The frames that have been made. The engine removes them as it sends them to the codec."""
+
+    starts: deque[WordStart]
+    """Where its words start, in order. The engine removes them as it reports them."""
+
+    voices: list[int] | None
+    """The keys of its two voices, of which the second may be `NO_VOICE`.
+
+    Its rows start from these voices' state. With None they start from zeros.
+    """
+
     done: bool
-    overran: bool  # it is done because it ran far too long for its text
-    silent_frames: int  # at its start, which the model is known to leave without speech
-    muted_frames: int  # those of them that are replaced by silence
-    joins: tuple[Call, ...]  # beside its own call, those that could take its next step as well
+    """Whether it has made its last frame."""
+
+    overran: bool
+    """Whether it is done because it ran far too long for its text."""
+
+    silent_frames: int
+    """How many of its first frames the model is known to leave without speech."""
+
+    muted_frames: int
+    """How many of its first frames are replaced by silence."""
+
+    joins: tuple[Call, ...]
+    """The calls, beside the one that `call` last returned, that could also run its next step."""
 
     @property
     def continues(self) -> bool:
-        """Whether another take is to speak the rest of its segment."""
+        """Whether another generation must speak the rest of its segment."""
 
     def read(self, words: Words) -> bool:
-        """Takes in the words that it needs next, a few at a time. True if it should be asked again."""
+        """Takes in the words that it needs next. Returns whether it should be asked again at once.
+
+        It reads only a few words at a time, because other streams are waiting.
+        """
 
     def call(self) -> Call | None:
-        """What to run next. None while it waits for text, or is done."""
+        """What to run next. It is None while the generation waits for text, and once it is done."""
 
 
 class Driver(Protocol):
-    language: str | None  # the code of the one that the model speaks
+    """The object that feeds one model: it begins generations, and turns them into batches."""
+
+    language: str | None
+    """The language in which numbers and the like are read when a caller names none."""
 
     def check(self, options: Options) -> None:
         """Raises InvalidError for an option that this model cannot honour."""
 
     def begin(self, options: Options, random: np.random.Generator, before: Any) -> Generation:
-        """`before` is the stream's last take, or None."""
+        """A new generation. `before` is the stream's previous one, or None.
 
-    def inputs(self, call: Call, takes: Sequence[Any], slots: list[int]) -> Arrays: ...
+        All of the generation's random numbers must come from `random`.
+        """
 
-    def advance(self, takes: Sequence[Any], outputs: Arrays) -> None: ...
+    def inputs(self, call: Call, generations: Sequence[Any], slots: list[int]) -> Arrays:
+        """The arrays for one call, with a row for each generation. `stages.Stage` lists them."""
+
+    def advance(self, generations: Sequence[Any], outputs: Arrays) -> None:
+        """Gives each generation its row of that call's outputs."""

@@ -1,1 +1,1 @@
-"""Voices: the store, and cloning from a clip."""
+"""Voices: their names, the store on disk, each model's catalog of them, and cloning from a clip."""

@@ -179,7 +179,7 @@ def test_a_changed_bit_is_found_by_the_hash_and_a_file_from_before_it_opens(tiny
 def test_a_save_that_is_cut_short_leaves_the_store_as_it_was(fault):
     script = f"""
 import resource, signal, numpy
-from tritone_backend.voices import Store
+from tritone_backend.voices.store import Store
 signal.signal(signal.SIGXFSZ, signal.{fault})
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))

@@ -1,101 +1,184 @@
-"""DSM's word machine: lays words out on the text streams, at the pace that the model asks for."""
+"""DSM's word machine, which lays words out on the text streams at the model's own pace.
+
+At each step the model says only whether it wants the next word. The machine then emits two ids:
+
+- The main stream spells the current word, a token a step, and then pads until the next word.
+- The second stream has NEW_WORD where a word starts, and then previews the tokens of a later word.
+
+The machine overrules the model when it asks for a word too soon, or fails to ask for too long.
+"""
 
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from itertools import islice
+from enum import Enum, auto
 from typing import Any
 
-NEW_WORD, PAD, NOTHING = 0, 3, -1
-SPEAKERS = 1, 2
+# The ids on the text streams that are not a word's tokens.
+NOTHING = -1
+NEW_WORD = 0
+SPEAKERS = (1, 2)
+PAD = 3
 
-Entry = Sequence[int] | int
-"""A word's tokens, or the steps of a pause."""
+
+class Move(Enum):
+    """What the machine can do on its next step."""
+
+    MUST_PAD = auto()
+    MUST_TAKE_WORD = auto()
+    MODEL_DECIDES = auto()
+
+
+@dataclass(frozen=True)
+class Silence:
+    """An entry that holds the next word back for a number of steps."""
+
+    steps: int
+
+
+Entry = Sequence[int] | Silence
+"""A word's tokens, or a silence."""
 
 
 @dataclass(frozen=True)
 class Pacing:
-    """A checkpoint's settings. The defaults are those of Kyutai's published models."""
+    """A checkpoint's settings for the word machine. The defaults are those of Kyutai's models."""
 
-    text_card: int
-    second_stream_ahead: int = 2  # the second stream previews the word this far on
-    initial_padding: int = 2  # steps before the first word
-    max_padding: int = 8  # steps after which the next word is forced
-    padding_between: int = 1  # least steps between a word's last token and the next word
+    text_card: int  # The size of the text vocabulary.
+    second_stream_ahead: int = 2  # The second stream previews the word that is this far ahead.
+    initial_padding: int = 2  # The first word comes after this many steps.
+    max_padding: int = 8  # The next word is forced after this many steps.
+    padding_between: int = 1  # At least this many steps follow a word's last token.
 
     @classmethod
     def parse(cls, config: dict[str, Any]) -> "Pacing":
-        settings = config["tts_config"] | {"text_card": config["text_card"]}
-        return cls(**{f.name: settings[f.name] for f in fields(cls) if f.name in settings})
+        """Reads a checkpoint's config."""
+        names = {field.name for field in fields(cls)}
+        settings = {name: value for name, value in config["tts_config"].items() if name in names}
+        settings["text_card"] = config["text_card"]
+        return cls(**settings)
 
 
 class WordMachine:
-    """Each step either pads or takes the next entry. Append them to `waiting`."""
+    """The state of one generation's text streams. Each step either pads or takes the next entry.
+
+    Append entries to `waiting` as the text arrives.
+    """
 
     def __init__(self, pacing: Pacing) -> None:
         self.waiting: deque[Entry] = deque()
-        self.ended = False  # a word was asked for, and none was left
+        self.ended = False  # A word was asked for, and none was left.
+
         self._pacing = pacing
-        self._main: deque[int] = deque()
-        self._ahead: deque[int] = deque()
-        self._hold = self._budget = pacing.initial_padding
-        self.forced: (
-            bool | None
-        ) = not self._hold  # whether this step must take a word or pad; None leaves it open
+        self._queued_tokens: deque[int] = deque()  # The rest of the current word.
+        self._preview_tokens: deque[int] = deque()
+        self._forced_pads = pacing.initial_padding  # No word may start for this many steps.
+        self._pads_left = pacing.initial_padding  # A word must start after this many steps.
+        self.move = self._next_move()
 
     @property
-    def pause_is_next(self) -> bool:
-        return bool(self.waiting) and isinstance(self.waiting[0], int)
+    def forced(self) -> bool | None:  # ALIAS
+        return None if self.move is Move.MODEL_DECIDES else self._takes_entry(False)  # ALIAS
+
+    @property
+    def silence_is_next(self) -> bool:
+        return bool(self.waiting) and isinstance(self.waiting[0], Silence)
 
     def output(self, wants_word: bool) -> int:
-        """The text id that `advance` would emit, with both streams packed into it."""
-        takes = wants_word if self.forced is None else self.forced
-        if takes and not isinstance(entry := self.waiting[0] if self.waiting else (PAD,), int):
-            main, second = entry[0], NEW_WORD
-        else:
-            main, second = (
-                self._main[0] if self._main else PAD,
-                self._ahead[0] if self._ahead else NOTHING,
-            )
-        return (second + 1) * (self._pacing.text_card + 1) + main
+        """The text id that the next step emits, if this is what the model decides."""
+        if self._takes_entry(wants_word):
+            return self._output_on_taking()
+        return self._output_on_padding()
 
     def outputs(self) -> tuple[int, int]:
-        """If the model pads, and if it wants a word."""
-        padding = self.output(False)
-        return padding, self.output(True) if self.forced is None else padding
+        """The next step's text id if the model pads, and its id if the model wants a word."""
+        if self.move is Move.MODEL_DECIDES:
+            return self._output_on_padding(), self._output_on_taking()
+        only_output = self.output(wants_word=False)
+        return only_output, only_output
 
     def advance(self, wants_word: bool) -> Entry | None:
-        """Takes one step. Returns the entry that starts on it."""
+        """Takes one step. Returns the entry that starts on it, if one does."""
         entry = None
-        if wants_word if self.forced is None else self.forced:
-            entry = self._take()
+        if self._takes_entry(wants_word):
+            entry = self._take_entry()
         else:
             self._pad()
-        self.forced = (
-            False if self._main or self._hold or self.ended else None if self._budget else True
-        )
+        self.move = self._next_move()
         return entry
 
-    def _take(self) -> Entry | None:
+    def _next_move(self) -> Move:
+        if self._queued_tokens or self._forced_pads or self.ended:
+            return Move.MUST_PAD
+        if self._pads_left == 0:
+            return Move.MUST_TAKE_WORD
+        return Move.MODEL_DECIDES
+
+    def _takes_entry(self, wants_word: bool) -> bool:
+        if self.move is Move.MODEL_DECIDES:
+            return wants_word
+        return self.move is Move.MUST_TAKE_WORD
+
+    def _output_on_padding(self) -> int:
+        main = self._queued_tokens[0] if self._queued_tokens else PAD
+        second = self._preview_tokens[0] if self._preview_tokens else NOTHING
+        return self._pack(main, second)
+
+    def _output_on_taking(self) -> int:
+        if not self.waiting:
+            # The end of the text is announced as a word that has no tokens.
+            return self._pack(PAD, NEW_WORD)
+
+        entry = self.waiting[0]
+        if isinstance(entry, Silence):
+            return self._output_on_padding()
+        return self._pack(entry[0], NEW_WORD)
+
+    def _pack(self, main: int, second: int) -> int:
+        """The model reads both streams from one id."""
+        return (second + 1) * (self._pacing.text_card + 1) + main
+
+    def _take_entry(self) -> Entry | None:
         if not self.waiting:
             self.ended = True
             return None
-        pacing, entry = self._pacing, self.waiting.popleft()
-        if isinstance(entry, int):
-            self._hold = entry
+
+        entry = self.waiting.popleft()
+        if isinstance(entry, Silence):
+            self._forced_pads = entry.steps
             self._pad()
-            return entry
-        self._main.extend(entry[1:])
-        words = (tokens for tokens in self.waiting if not isinstance(tokens, int))
-        self._ahead.extend(next(islice(words, pacing.second_stream_ahead - 1, None), ()))
-        self._hold = pacing.padding_between + len(entry) - 1 if pacing.padding_between else 0
-        self._budget = pacing.max_padding
+        else:
+            self._start_word(entry)
         return entry
 
+    def _start_word(self, tokens: Sequence[int]) -> None:
+        """This step emits the word's first token, and the steps after it emit the others."""
+        pacing = self._pacing
+        later_tokens = tokens[1:]
+        self._queued_tokens.extend(later_tokens)
+        self._preview_tokens.extend(self._word_to_preview())
+
+        self._pads_left = pacing.max_padding
+        if pacing.padding_between:
+            self._forced_pads = len(later_tokens) + pacing.padding_between
+
+    def _word_to_preview(self) -> Sequence[int]:
+        """The tokens of the word that is `second_stream_ahead` after the current one, if any is."""
+        words_ahead = 0
+        for entry in self.waiting:
+            if isinstance(entry, Silence):
+                continue
+            words_ahead += 1
+            if words_ahead == self._pacing.second_stream_ahead:
+                return entry
+        return ()
+
     def _pad(self) -> None:
-        self._hold -= self._hold > 0
-        self._budget -= self._budget > 0
-        if self._main:
-            self._main.popleft()
-        if self._ahead:
-            self._ahead.popleft()
+        if self._forced_pads > 0:
+            self._forced_pads -= 1
+        if self._pads_left > 0:
+            self._pads_left -= 1
+        if self._queued_tokens:
+            self._queued_tokens.popleft()
+        if self._preview_tokens:
+            self._preview_tokens.popleft()

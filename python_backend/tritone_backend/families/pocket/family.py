@@ -1,124 +1,70 @@
-"""Kyutai's Pocket TTS: a passage's whole text, then a latent for each frame until the model says that it has ended."""
+"""The family of Pocket TTS."""
 
-import math
-import re
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
-from tokenizers import Tokenizer
+from numpy.typing import NDArray
 
-from tritone_backend.families.feed import Feed
-from tritone_backend.families.prompted import PromptedFamily, PromptedTake
-from tritone_backend.options import Options
-from tritone_backend.stages import Arrays
-from tritone_backend.text.passages import Passage, Sizes
-from tritone_backend.voices.store import Voices
+from tritone_backend.families.family import Family
+from tritone_backend.families.protocols import Driver
+from tritone_backend.stages import Arrays, Int8Plan
+from tritone_backend.voices.catalog import Voices
+from tritone_backend.voices.starts import StartState
 
-FRAME, START, VOICE_FRAME, VOICE_START = (
-    -1,
-    -2,
-    -3,
-    -4,
-)  # in place of a token: what else a position is
-CONTEXT = 768  # positions: a voice of 30 s, the longest passage, and its frames
-LONGEST_VOICE = 400
-# Kyutai packs sentences up to 50 tokens. Here only very short ones wait for the next, so that speech starts sooner.
-_SIZES = Sizes(least=8, most=50)
-_LEAST_FRAMES = 6
-_FEW_WORDS = 4
-_ENDING = re.compile(r"""(.*?)([,;:–—-][,;:–— -]*)?(["'”’)\]» ]*)""", re.DOTALL)
+from .config import CONTEXT as CONTEXT  # ALIAS
+from .config import LONGEST_VOICE as LONGEST_VOICE  # ALIAS
+from .config import PocketConfig
 
 
-class PocketDriver(PromptedFamily["PocketTake"]):
-    names = "ids", "latents"
+class PocketFamily(Family):
+    """Kyutai's Pocket TTS, which has a model for each language."""
 
-    def __init__(self, voices: Voices) -> None:
-        self.bundle, self.config, self._voices = voices.bundle, voices.bundle.config, voices
-        self._tokenizer = Tokenizer.from_file(
-            str(self.bundle.folder / self.config["tokenizer_name"])
-        )
-        self.language = self.config.get("language")
-        self._replacements = str.maketrans(self.config["replace_characters"])
+    int8_plans: ClassVar[Mapping[str, Int8Plan]] = {
+        "temporal": Int8Plan("rows"),
+        "depth": Int8Plan("blocks"),
+        "codec": Int8Plan("rows", "transformer"),
+    }
+    why_no_cloning = (
+        "these weights come without the encoder. "
+        "Accept the terms of kyutai/pocket-tts, and set HF_TOKEN"
+    )
 
-    def check(self, options: Options) -> None:
-        options.refuse("second_voice", "guidance", "instruction", "whole_text")
+    @cached_property
+    def config(self) -> PocketConfig:
+        return PocketConfig.parse(self.bundle.config)
 
-    def begin(
-        self, options: Options, random: np.random.Generator, before: "PocketTake | None" = None
-    ) -> "PocketTake":
-        passage = Passage(
-            _SIZES, lambda text: len(self.tokens(text)), before.passage if before else None
-        )
-        voice = before.voices[0] if before and before.voices else self._voices.key(options.voice)
-        temperature = (
-            self.config["default_temperature"]
-            if options.temperature is None
-            else options.temperature
-        )
-        return PocketTake(self, passage, voice, random, math.sqrt(temperature))
+    def driver(self, voices: Voices) -> Driver:
+        from .driver import PocketDriver
 
-    def tokens(self, text: str) -> list[int]:
-        return self._tokenizer.encode(self.prepared(text)).ids
+        return PocketDriver(self, voices)
 
-    def prepared(self, text: str) -> str:
-        """As the model's training texts were: in its own alphabet, and a whole sentence."""
-        config = self.config
-        if self._replacements:
-            text = re.sub(
-                r"(?<=[.!?…]) ?[,;:]", "", " ".join(text.translate(self._replacements).split())
-            )
-        if config["remove_semicolons"]:
-            text = text.replace(";", ",")
-        if config["capitalize_first_letter"]:
-            text = text[:1].upper() + text[1:]
-        body, pause, closers = _ENDING.fullmatch(text).groups()  # type: ignore[union-attr]
-        if not config["append_terminal_punctuation"] or (not pause and body.endswith((*".!?…",))):
-            return text
-        return f"{body.rstrip()}.{closers.strip()}" if pause else f"{text}."
+    @property
+    def languages(self) -> tuple[str, ...]:
+        return (self.config.language,) if self.config.language else ()
+
+    def start_state(self, stage: str, voices: Voices, keys: Sequence[int]) -> StartState:
+        """The voice's file holds the temporal stage's KV cache, so there is nothing to compute."""
+        if stage != "temporal":
+            return StartState()
+
+        voice = voices.tensors(keys[0])
+        if not voice:
+            # A model that comes with no presets has an empty default voice.
+            return StartState()
+
+        layers, _heads, positions, _lanes = voice["keys"].shape
+        arrays = {"position": np.array([positions])}
+        for layer in range(layers):
+            arrays[f"key{layer}"] = voice["keys"][layer]
+            arrays[f"value{layer}"] = voice["values"][layer]
+        return StartState(arrays)
+
+    def clone(self, samples: NDArray[np.float32], transcript: str | None) -> Arrays:
+        from .cloning import clone_voice
+
+        return clone_voice(self.bundle, samples, self.prefill_chunk)
 
 
-class PocketTake(PromptedTake):
-    def __init__(
-        self,
-        family: PocketDriver,
-        passage: Passage,
-        voice: int,
-        random: np.random.Generator,
-        spread: float,
-    ) -> None:
-        super().__init__(
-            passage, voice, Feed(set())
-        )  # a voice is already the state after its prefix
-        self._family, self._random, self._spread = family, random, np.float32(spread)
-        self._blank = np.zeros(family.config["mimi"]["quantizer"]["dimension"], np.float32)
-        self._length: int | None = None  # in frames, once the model has said where it ends
-        self._most = self._after_ending = 0
-
-    def queue(self) -> None:
-        if not self.passage.complete:
-            return
-        family, text = self._family, self.passage.text
-        tokens = family.tokens(text)
-        self.feed.pending = [(token, self._blank) for token in (*tokens, START)]
-        room = CONTEXT - LONGEST_VOICE - len(self.feed.pending)
-        self._most = min(
-            math.ceil((len(tokens) / 3 + 2) * family.config["mimi"]["frame_rate"]), room
-        )
-        usual = 5 if len(family.prepared(text).split()) <= _FEW_WORDS else 3
-        self._after_ending = family.config["model_recommended_frames_after_eos"] or usual
-
-    def extras(self, drawing: bool) -> dict[str, Any]:
-        if not drawing:
-            return {}
-        return {
-            "noise": self._spread * self._random.standard_normal((1, len(self._blank)), np.float32)
-        }
-
-    def take_frame(self, outputs: Arrays, row: int) -> None:
-        ends = outputs["ending"][row, 0] > self._family.config["default_eos_threshold"]
-        if ends and self._length is None and self.made >= _LEAST_FRAMES:
-            self._length = self.made + self._after_ending
-        self.add_frame(latent := outputs["codes"][row])
-        self.feed.pending = [(FRAME, latent)]
-        self.done = self.made in (self._length, self._most)
-        self.overran = self.done and self._length is None
+PocketDriver = lambda voices: PocketFamily(voices.bundle).driver(voices)  # noqa: E731  # ALIAS
