@@ -6,12 +6,13 @@ import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import pytest
 import yaml
 
-DEPLOY = Path(__file__).parents[2] / "deploy"
+from helpers.support import ROOT
+
+DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "helm" / "tritone"
 GPU_VALUES = f"--values={CHART / 'values-gpu.yaml'}"
 
@@ -25,7 +26,7 @@ def program(name):
 
 
 def run(name, *args, check=True, variables=None, **settings):
-    """Runs a program with none of the user's settings, so that it can reach no cluster of theirs."""
+    """Runs a program without the user's settings, so that it can reach no cluster of theirs."""
     command = [program(name), *args]
     with tempfile.TemporaryDirectory() as home:
         environment = {"PATH": os.environ["PATH"], "HOME": home, "KUBECONFIG": os.devnull}
@@ -41,7 +42,7 @@ def run(name, *args, check=True, variables=None, **settings):
 
 @contextmanager
 def running(scratch, name, *args, **variables):
-    """Keeps a program running, with only these variables. Its output is in NAME.log in `scratch`."""
+    """Keeps a program running, with only these variables. It logs to NAME.log in `scratch`."""
     command = [program(name), *args]
     environment = {key: str(value) for key, value in variables.items()}
     with (scratch / f"{name}.log").open("wb") as log:

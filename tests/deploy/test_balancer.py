@@ -71,7 +71,7 @@ class OpenStream:
 
 
 class Load:
-    """Callers who each ask for one reply after another, a word at a time, with the usual retries."""
+    """Callers who each ask for one reply after another, sending it a word at a time."""
 
     def __init__(self, client):
         self.replies = [[] for _ in range(LOAD_CALLERS)]  # The speech that each caller has had.

@@ -1,1 +1,1 @@
-"""From fragments of text to the tokens of whole words."""
+"""Turns fragments of text into whole words, their spoken forms, and passages or phonemes."""

@@ -11,17 +11,29 @@ NAMES = {
     "fr": "french",
     "it": "italian",
     "ja": "japanese",
+    "ko": "korean",
+    "nl": "dutch",
+    "pt": "portuguese",
+    "ru": "russian",
+    "zh": "chinese",
 }
-NAMES |= {"ko": "korean", "nl": "dutch", "pt": "portuguese", "ru": "russian", "zh": "chinese"}
-_CODES = {name: code for code, name in NAMES.items()} | {code: code for code in NAMES}
+_CODES = {name: code for code, name in NAMES.items()}
 
 
 def language_code(given: str | None) -> str | None:
-    """From a name, or a code with any region. None stands for `auto`."""
-    name = (given or "auto").lower().replace("_", "-").partition("-")[0]
-    if name != "auto" and name not in _CODES:
-        known = ", ".join(sorted(NAMES.values()))
-        raise InvalidError(
-            f"unknown language {reprlib.repr(given)}; give auto, {known}, or a code such as pt-BR"
-        )
-    return _CODES.get(name)
+    """The code of a language given by its name, or by its code with any region. `auto` is None."""
+    if not given:
+        return None
+
+    language, _, _region = given.lower().replace("_", "-").partition("-")
+    if language == "auto":
+        return None
+    if language in NAMES:
+        return language
+    if language in _CODES:
+        return _CODES[language]
+
+    known = ", ".join(sorted(NAMES.values()))
+    raise InvalidError(
+        f"unknown language {reprlib.repr(given)}; give auto, {known}, or a code such as pt-BR"
+    )

@@ -1,84 +1,118 @@
-"""Gathers words into passages, for models that speak a few sentences from one start. Fragments make no difference."""
+"""Gathers words into passages, for models that speak a few sentences from one start.
 
-import re
+Where the text was split into fragments makes no difference.
+"""
+
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from .words import SENTENCE_END, Word, Words
+from .sentences import ends_clause, surely_ends_sentence
+from .words import Item, Word, Words
 
-_CLAUSE_END = re.compile(r"[,;:—–，；：、][\"'”’»)\]*_]*$")
-_ABBREVIATION = re.compile(r"\W*(Mr|Mrs|Ms|Dr|Prof|St|Mme|Sr|Sra|vs|[^\W\d_](\.[^\W\d_])*)\.")
-_WORDS_A_READ = 16  # bounds the time that a read can take from other streams
+_WORDS_PER_READ = 16  # This bounds the time that one read can take from other streams.
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """In tokens."""
+    """The lengths at which a passage ends, in tokens.
 
-    least: int  # a sentence's end closes a passage that has this many
-    most: int  # only a single word can pass this
-    clause: int | None = (
-        None  # so does a clause's end at this many. With None, a full passage is cut back to its last
-    )
+    Attributes:
+        least: The end of a sentence closes a passage that has this many.
+        most: A passage is full at this many. Only a single word can be longer.
+        clause: The end of a clause closes a passage that has this many. With None, a clause
+            closes none, but a full passage is cut back to its last clause or sentence.
+    """
+
+    least: int
+    most: int
+    clause: int | None = None
 
 
 class Passage:
+    """The words of one generation, which grow until the passage is complete.
+
+    `count` gives the number of tokens in a text. `before` is the segment's previous passage.
+    """
+
     def __init__(self, sizes: Sizes, count: Callable[[str], int], before: "Passage | None") -> None:
         self.words: list[Word] = []
         self.complete = False
-        self.last = False  # of its segment
-        self._sizes, self._count = sizes, count
-        self._rest: deque[Word] = (
-            before._rest if before else deque()
-        )  # read, and left for the next passage
+        self.last = False  # It is the last passage of its segment.
+
+        self._sizes = sizes
+        self._count_tokens = count
+        # A full passage leaves the words that it has read and cannot hold to the next one.
+        self._left_over: deque[Word] = before._left_over if before else deque()
 
     @property
     def text(self) -> str:
-        return _joined(self.words)
+        return _join(self.words)
 
     def read(self, words: Words) -> bool:
-        """Takes in a few words. True if it should be asked again."""
-        for _ in range(_WORDS_A_READ):
+        """Takes in a few words, and returns whether it should be called again."""
+        for _ in range(_WORDS_PER_READ):
             if self.complete:
                 return False
-            if not isinstance(word := self._rest.popleft() if self._rest else words.pop(), Word):
-                self.complete = self.last = words.exhausted
+
+            word = self._next_word(words)
+            if not isinstance(word, Word):
+                self.complete = words.exhausted
+                self.last = words.exhausted
                 return False
+
+            # Punctuation that stands alone is kept, except at the start.
             if word.spoken or (self.words and word.said):
                 self._add(word)
         return True
 
+    def _next_word(self, words: Words) -> Item | None:
+        if self._left_over:
+            return self._left_over.popleft()
+        return words.pop()
+
     def _add(self, word: Word) -> None:
-        sizes, words = self._sizes, self.words
-        tokens = max(self._count(_joined([*words, word])), len(words))  # some words make no token
-        if words and tokens > sizes.most:
-            pauses = (
-                i
-                for i in range(len(words), 0, -1)
-                if _ends_sentence(words[i - 1]) or _ends_clause(words[i - 1])
-            )
-            kept = len(words) if sizes.clause else next(pauses, len(words))
-            self._rest.extendleft([word, *reversed(words[kept:])])
-            self.words, self.complete = words[:kept], True
-            return
-        words.append(word)
-        at_a_clause = sizes.clause is not None and tokens >= sizes.clause and _ends_clause(word)
-        self.complete = at_a_clause or (tokens >= sizes.least and _ends_sentence(word))
+        tokens = self._count_tokens(_join([*self.words, word]))
+        tokens = max(tokens, len(self.words))  # Words that make no token must fill it too.
+
+        if self.words and tokens > self._sizes.most:
+            self._close_before(word)
+        else:
+            self.words.append(word)
+            self.complete = self._ends_with(word, tokens)
+
+    def _ends_with(self, word: Word, tokens: int) -> bool:
+        sizes = self._sizes
+        if sizes.clause is not None and tokens >= sizes.clause and ends_clause(word.said):
+            return True
+        return tokens >= sizes.least and surely_ends_sentence(word.said)
+
+    def _close_before(self, word: Word) -> None:
+        """Completes a passage that has no room for this word."""
+        kept = len(self.words) if self._sizes.clause else self._words_to_last_pause()
+        left_over = [*self.words[kept:], word]
+
+        self._left_over.extendleft(reversed(left_over))
+        self.words = self.words[:kept]
+        self.complete = True
+
+    def _words_to_last_pause(self) -> int:
+        """Counts the words up to the last end of a clause or sentence. With none, it counts all."""
+        for count in range(len(self.words), 0, -1):
+            said = self.words[count - 1].said
+            if surely_ends_sentence(said) or ends_clause(said):
+                return count
+        return len(self.words)
 
 
-def _ends_sentence(word: Word) -> bool:
-    return bool(SENTENCE_END.search(word.said)) and not _ABBREVIATION.fullmatch(word.said)
-
-
-def _ends_clause(word: Word) -> bool:
-    return bool(_CLAUSE_END.search(word.said))
-
-
-def _joined(words: Iterable[Word]) -> str:
-    """With one space wherever there was any, and after each word that is not said as it is written."""
-    parts, end = [], None
+def _join(words: Iterable[Word]) -> str:
+    """Puts one space wherever the text had any, and after each word that is not said as written."""
+    parts: list[str] = []
+    joins_at = None  # A word at this offset follows the last one with no space.
     for word in words:
-        parts.append(word.said if end == word.offset else f" {word.said}")
-        end = word.offset + len(word.text) if word.said == word.text else None
-    return "".join(parts)[1:]
+        if parts and word.offset != joins_at:
+            parts.append(" ")
+        said = word.said
+        parts.append(said)
+        joins_at = word.offset + len(word.text) if said == word.text else None
+    return "".join(parts)

@@ -1,68 +1,108 @@
-"""How a written word that is a number, a percentage or a sum of money is said, given its neighbours."""
+"""Rules for numbers, percentages and sums of money, which all languages share."""
 
 import re
 
-from . import numbers
-from .place import Place
+from .locales import LOCALES
+from .numbers import currency_plural, parse_number, spell_money, spell_number
+from .rules import Context, rule
 
-_SIGNS = r"R\$|[$€£¥₹]"
+_CURRENCY = r"R\$|[$€£¥₹]"
 _AMOUNT = re.compile(
-    rf"(?P<minus>-)?(?:US)?(?P<before>{_SIGNS})?(?P<figure>[\d., ]*\d)(?P<after>{_SIGNS}|%)?",
-    re.ASCII,
+    rf"""
+    (?P<minus>-)?
+    (?:US)?
+    (?P<sign_before>{_CURRENCY})?
+    (?P<figure>[\d., ]*\d)
+    (?P<sign_after>{_CURRENCY}|%)?
+    """,
+    re.ASCII | re.VERBOSE,
 )
 _MAGNITUDE = re.compile(
     r"thousand|(mill|bill|trill|milh|bilh)(i?on|ó|ã|õ|iard)\w*|mil|mille", re.IGNORECASE
 )
-_GROUP = re.compile(rf"\d{{3}}(,\d+)?({_SIGNS}|%)?", re.ASCII)
-_MOST_GROUPS = 4
+_THOUSAND = ("mil", "mille")  # Unlike millions, these take no "de" before a currency.
+
+# These match the words of a number that is written with spaces, such as "48 210,50".
+_FIRST_GROUP = re.compile(rf"-?({_CURRENCY})?[1-9]\d{{0,2}}")
+_LATER_GROUP = re.compile(rf"\d{{3}}(,\d+)?({_CURRENCY}|%)?", re.ASCII)
+_MAX_WORDS_TAKEN = 4
 
 
-def amount(word: str, place: Place, language: str) -> str | None:
-    table = numbers.LANGUAGES[language]
-    if word in table.money:  # before its amount, or after a word such as "millions"
-        if numbers.parts(place.after(), language):
-            place.takes = 1
-            return amount(word + place.after(), place, language)
-        return numbers.currency(word, language, bool(_MAGNITUDE.fullmatch(place.before)))
-    if word == "%":
-        return table.percent
-    if (
-        language == "de"
-        and re.fullmatch(r"[0-9]{1,2}", word)
-        and place.parts.closing == "."
-        and place.after()
-    ):
-        return None  # perhaps an ordinal, whose ending the model knows better
-    if (
-        language == "de"
-        and re.fullmatch(r"1[1-9][0-9]{2}", word)
-        and place.next() not in table.money
-    ):
-        return numbers.whole(word, language, "year")
-    if language != "en" and re.fullmatch(rf"-?({_SIGNS})?[1-9]\d{{0,2}}", word):  # as in "48 210"
-        while (
-            word[-1].isdigit()
-            and "," not in word
-            and place.takes < _MOST_GROUPS
-            and _GROUP.fullmatch(place.next())
-        ):
-            word, place.takes = f"{word} {place.next()}", place.takes + 1
-    if not (match := _AMOUNT.fullmatch(word)) or not (
-        plain := numbers.number(match["figure"], language)
-    ):
+@rule(_CURRENCY)
+def currency_sign(match: re.Match[str], context: Context) -> str | None:
+    """A sign that stands alone: before its amount, or after a word such as "millions"."""
+    sign = match[0]
+    if sign not in LOCALES[context.language].currencies:
         return None
-    minus, symbol = f"{table.minus} " * bool(match["minus"]), match["before"] or match["after"]
-    if not symbol and language != "en" and place.next() in table.money:
-        symbol, place.takes = place.next(), place.takes + 1
-    if symbol == "%":
-        return f"{minus}{plain} {table.percent}"
-    if symbol not in table.money:
-        return None if symbol else minus + plain
-    if _MAGNITUDE.fullmatch(magnitude := place.next()):
-        place.takes += 1
-        millions = magnitude.lower() not in ("mil", "mille")
-        return f"{minus}{plain} {magnitude} {numbers.currency(symbol, language, millions)}"
-    return minus + (
-        numbers.money(match["figure"], symbol, language)
-        or f"{plain} {numbers.currency(symbol, language)}"
-    )
+
+    if parse_number(context.next_word(), context.language):
+        context.words_taken = 1
+        return _say_amount(sign + context.next_word(), context)
+
+    after_millions = bool(_MAGNITUDE.fullmatch(context.previous))
+    return currency_plural(sign, context.language, after_millions)
+
+
+@rule("%")
+def percent_sign(match: re.Match[str], context: Context) -> str:
+    return LOCALES[context.language].percent
+
+
+@rule(r".*\d.*")
+def amount(match: re.Match[str], context: Context) -> str | None:
+    """As in "-12.5", "50%", "$7.2 million" and "48 210 €"."""
+    return _say_amount(match[0], context)
+
+
+RULES = [currency_sign, percent_sign, amount]
+
+
+def _say_amount(text: str, context: Context) -> str | None:
+    locale = LOCALES[context.language]
+    if locale.spaces_in_amounts and _FIRST_GROUP.fullmatch(text):
+        text = _with_later_groups(text, context)
+
+    match = _AMOUNT.fullmatch(text)
+    if match is None:
+        return None
+
+    sign = match["sign_before"] or match["sign_after"]
+    said = _say_figure(match["figure"], sign, context)
+    if said and match["minus"]:
+        return f"{locale.minus} {said}"
+    return said
+
+
+def _with_later_groups(text: str, context: Context) -> str:
+    while context.words_taken < _MAX_WORDS_TAKEN:
+        is_finished = "," in text or not text[-1].isdigit()
+        if is_finished or not _LATER_GROUP.fullmatch(context.adjacent_word()):
+            break
+        text += " " + context.take_word()
+    return text
+
+
+def _say_figure(figure: str, sign: str | None, context: Context) -> str | None:
+    """Says a number with its sign, which is a currency's or the percent sign."""
+    language = context.language
+    locale = LOCALES[language]
+    number = spell_number(figure, language)
+    if number is None:
+        return None
+
+    if not sign and locale.spaces_in_amounts and context.adjacent_word() in locale.currencies:
+        sign = context.take_word()
+    if not sign:
+        return number
+    if sign == "%":
+        return f"{number} {locale.percent}"
+    if sign not in locale.currencies:
+        return None
+
+    if _MAGNITUDE.fullmatch(context.adjacent_word()):
+        magnitude = context.take_word()
+        after_millions = magnitude.lower() not in _THOUSAND
+        return f"{number} {magnitude} {currency_plural(sign, language, after_millions)}"
+
+    in_units_and_cents = spell_money(figure, sign, language)
+    return in_units_and_cents or f"{number} {currency_plural(sign, language)}"

@@ -1,137 +1,123 @@
-"""Numbers and money in words, in English, French, German, Spanish and Portuguese."""
+"""Spells out numbers and sums of money, in any language that has a locale."""
 
 import re
+from enum import Enum
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-_MOST_DIGITS = 15  # a longer number is read digit by digit
-_RULES = {
-    "plain": "numbering",
-    "year": "numbering-year",
-    "ordinal": "ordinal",
-}  # as Unicode's CLDR names them
-_RULES |= {gender: f"cardinal-{gender}" for gender in ("masculine", "feminine")}
+from .locales import LOCALES
+
+_MAX_DIGITS = 15  # A longer number is read digit by digit.
+
+
+class Form(Enum):
+    """A way to spell a whole number. Each value names a set of rules in Unicode's CLDR."""
+
+    PLAIN = "spellout-numbering"
+    YEAR = "spellout-numbering-year"
+    ORDINAL = "spellout-ordinal"
+    MASCULINE = "spellout-cardinal-masculine"
+    FEMININE = "spellout-cardinal-feminine"
+
+
+class Digits(NamedTuple):
+    """A number's digits before and after its decimal point. Either can be empty."""
+
+    whole: str
+    decimals: str
+
+
+@lru_cache(maxsize=4096)
+def spell(number: int | str, language: str = "en", form: Form = Form.PLAIN) -> str:
+    """A whole number in words."""
+    return _speller(language).format_number(int(number), ruleset_names=[form.value]).text
+
+
+def spell_digits(text: str, language: str = "en") -> str:
+    """Each digit of the text in turn. Other characters are left out."""
+    return " ".join(spell(char, language) for char in text if char.isdecimal())
+
+
+def parse_number(text: str, language: str) -> Digits | None:
+    match = LOCALES[language].number.fullmatch(text)
+    if match is None:
+        return None
+    return Digits(re.sub(r"\D", "", match["whole"]), match["decimals"] or "")
+
+
+def spell_number(text: str, language: str = "en") -> str | None:
+    """A written number, with any separators and decimals. It is None if the text is no number."""
+    digits = parse_number(text, language)
+    if digits is None:
+        return None
+
+    words = []
+    has_leading_zero = len(digits.whole) > 1 and digits.whole.startswith("0")
+    if has_leading_zero or len(digits.whole) > _MAX_DIGITS:
+        words.append(spell_digits(digits.whole, language))
+    elif digits.whole:
+        words.append(spell(digits.whole, language))
+
+    if digits.decimals:
+        words.append(LOCALES[language].point)
+        words.append(spell_digits(digits.decimals, language))
+    return " ".join(words)
+
+
+def currency_plural(sign: str, language: str, after_millions: bool = False) -> str:
+    """A currency's name after an amount: "euros", but in French "d'euros" after "millions"."""
+    locale = LOCALES[language]
+    currency = locale.currencies[sign]
+    if after_millions and currency.after_millions:
+        return currency.after_millions
+    if after_millions and locale.of:
+        return f"{locale.of} {currency.unit.several}"
+    return currency.unit.several
+
+
+def spell_money(text: str, sign: str, language: str) -> str | None:
+    """A sum as units and cents. It is None if the text cannot be said so, as "1.005" cannot."""
+    digits = parse_number(text, language)
+    if digits is None or len(digits.whole) > _MAX_DIGITS or len(digits.decimals) > 2:
+        return None
+
+    locale = LOCALES[language]
+    cent = locale.currencies[sign].cent
+    units = int(digits.whole or 0)
+    if cent is None:
+        return None if digits.decimals else _spell_units(units, sign, language)
+
+    cents = int(digits.decimals.ljust(2, "0"))
+    if cents == 0:
+        return _spell_units(units, sign, language)
+
+    said_cents = f"{_spell_count(cents, language)} {cent.form(cents == 1)}"
+    if units == 0:
+        return said_cents
+    return f"{_spell_units(units, sign, language)} {locale.cents_joiner} {said_cents}"
+
+
+def _spell_units(units: int, sign: str, language: str) -> str:
+    currency = LOCALES[language].currencies[sign]
+    count = _spell_count(units, language, currency.feminine)
+    if units == 1:
+        return f"{count} {currency.unit.one}"
+
+    round_millions = units > 0 and units % 1_000_000 == 0
+    return f"{count} {currency_plural(sign, language, round_millions)}"
+
+
+def _spell_count(count: int, language: str, feminine: bool = False) -> str:
+    """A number that stands before a noun."""
+    if not LOCALES[language].has_genders:
+        return spell(count, language)
+    form = Form.FEMININE if feminine else Form.MASCULINE
+    return spell(count, language, form)
 
 
 @cache
-def _engine(language: str) -> Any:
-    from unicode_rbnf import (
-        RbnfEngine,  # the GPU check runs where this is missing, on text with no numbers
-    )
+def _speller(language: str) -> Any:
+    # The GPU check runs where this package is missing, on text that has no numbers.
+    from unicode_rbnf import RbnfEngine
 
     return RbnfEngine.for_language(language)
-
-
-class _Language(NamedTuple):
-    number: str  # a pattern, whose groups are the whole part and the decimals
-    point: str
-    minus: str
-    percent: str
-    plus: str  # between a sum's two parts
-    of: str  # between round millions and a currency
-    money: dict[str, str]  # for each symbol: one, several, one hundredth, several hundredths
-
-
-_EUROPEAN = r"(\d{1,3}(?:[. ]\d{3})+|\d+)(?:[.,](\d+))?"
-LANGUAGES = {
-    "en": _Language(
-        *(r"(\d{1,3}(?:,\d{3})+|\d+|(?=\.\d))(?:\.(\d+))?", "point", "minus", "percent", "and", ""),
-        {
-            "$": "dollar dollars cent cents",
-            "€": "euro euros cent cents",
-            "£": "pound pounds penny pence",
-        }
-        | {"¥": "yen yen", "₹": "rupee rupees paisa paise"},
-    ),
-    "fr": _Language(
-        *(_EUROPEAN, "virgule", "moins", "pour cent", "et", "de"),
-        {
-            "$": "dollar dollars cent cents",
-            "€": "euro euros centime centimes",
-            "£": "livre livres penny pence",
-        },
-    ),
-    "de": _Language(
-        *(_EUROPEAN, "Komma", "minus", "Prozent", "und", ""),
-        {
-            "$": "Dollar Dollar Cent Cent",
-            "€": "Euro Euro Cent Cent",
-            "£": "Pfund Pfund Penny Pence",
-        },
-    ),
-    "es": _Language(
-        *(_EUROPEAN, "coma", "menos", "por ciento", "con", "de"),
-        {
-            "$": "dólar dólares centavo centavos",
-            "€": "euro euros céntimo céntimos",
-            "£": "libra libras penique peniques",
-        },
-    ),
-    "pt": _Language(
-        *(_EUROPEAN, "vírgula", "menos", "por cento", "e", "de"),
-        {
-            "$": "dólar dólares centavo centavos",
-            "€": "euro euros cêntimo cêntimos",
-            "£": "libra libras pêni pence",
-        }
-        | {"R$": "real reais centavo centavos"},
-    ),
-}
-
-
-@lru_cache(4096)
-def whole(number: int | str, language: str = "en", kind: str = "plain") -> str:
-    return (
-        _engine(language)
-        .format_number(int(number), ruleset_names=[f"spellout-{_RULES[kind]}"])
-        .text
-    )
-
-
-def digits(text: str, language: str = "en") -> str:
-    return " ".join(whole(digit, language) for digit in text if digit.isdecimal())
-
-
-def parts(text: str, language: str) -> tuple[str, str] | None:
-    """The digits before and after the point, if the text is a number."""
-    match = text and re.fullmatch(LANGUAGES[language].number, text, re.ASCII)
-    return (re.sub(r"\D", "", match[1]), match[2] or "") if match else None
-
-
-def number(text: str, language: str = "en") -> str | None:
-    if not (found := parts(text, language)):
-        return None
-    before, after = found
-    spelled = (
-        len(before) > _MOST_DIGITS or (len(before) > 1 and before.startswith("0")) or not before
-    )
-    words = digits(before, language) if spelled else whole(before, language)
-    return (
-        f"{words} {LANGUAGES[language].point} {digits(after, language)}".strip() if after else words
-    )
-
-
-def currency(symbol: str, language: str, round_millions: bool = False) -> str:
-    """Its name after an amount of several."""
-    table = LANGUAGES[language]
-    name = table.money[symbol].split()[1]
-    if round_millions and (language, symbol) == ("fr", "€"):
-        return f"d'{name}"
-    return f"{table.of * round_millions} {name}".strip()
-
-
-def money(text: str, symbol: str, language: str) -> str | None:
-    if not (found := parts(text, language)) or len(found[0]) > _MOST_DIGITS:
-        return None
-    table, (units, cents) = LANGUAGES[language], (int(found[0] or 0), found[1])
-    one, _, *small = table.money[symbol].split()
-    if len(cents) > 2 or (cents and not small):
-        return f"{number(text, language)} {currency(symbol, language)}"
-    name = one if units == 1 else currency(symbol, language, units > 0 == units % 10**6)
-    hundredths = int(cents.ljust(2, "0"))
-    masculine = "plain" if language == "en" else "masculine"
-    gender = "feminine" if symbol == "£" and language in ("fr", "es", "pt") else masculine
-    said = [f"{whole(units, language, gender)} {name}"] * bool(units or not hundredths)
-    if hundredths:
-        said.append(f"{whole(hundredths, language, masculine)} {small[hundredths != 1]}")
-    return f" {table.plus} ".join(said)
