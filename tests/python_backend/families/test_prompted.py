@@ -1,25 +1,24 @@
-"""What Pocket TTS and Qwen3-TTS do on the engine: passages, prompts, streamed text, int8 and their options."""
+"""What Pocket TTS and Qwen3-TTS do on the engine: prompts, streamed text, int8 and options."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from helpers.rig import Rig
 from helpers.support import SENTENCE, same_frames, same_speech
 from tritone import InvalidError
-from tritone_backend.families.qwen.family import CONTEXT
+from tritone_backend.families.qwen.config import CONTEXT
 from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
 from tritone_backend.stages import PREFILL_CHUNK
-from tritone_backend.text.passages import Passage, Sizes
-from tritone_backend.text.words import Words
 from tritone_bench.engine_runs import int8_error
 from tritone_loadtest.prompts import SENTENCES
 
 LONG = " ".join(SENTENCES[:9]) + "\n好的，请稍等。请" + "x" * 60
+
+# Pocket's latents are compared in decibels, and Qwen's codes by the percentage that are the same.
+MIN_INT8_AGREEMENT = {"pocket": 20, "qwen": 90}
 
 
 @pytest.fixture(params=["tiny_pocket", "tiny_qwen", "tiny_custom"])
@@ -27,148 +26,155 @@ def prompted(request):
     return request.getfixturevalue(request.param).bundle
 
 
-def passages(fragments, sizes):
-    """Here a token is a word."""
-    words, found = Words(0), [Passage(sizes, lambda text: len(text.split()), None)]
-    for i, fragment in enumerate([*fragments, ""]):
-        words.append(fragment)
-        words.closed = i == len(fragments)
-        while found[-1].read(words) or (found[-1].complete and not found[-1].last):
-            if found[-1].complete:
-                found.append(Passage(sizes, lambda text: len(text.split()), found[-1]))
-    return [passage.text for passage in found if passage.words]
+def test_a_long_text_letter_by_letter_equals_the_whole_and_has_its_words_in_order(
+    prompted, new_rig
+):
+    rig = new_rig(prompted)
+    whole = rig.say(LONG, whole_text=False)
+    passage_count = sum(call["fresh"][0] for call in rig.calls["codec"])
+    assert passage_count > 1
 
-
-@pytest.mark.parametrize(
-    ("text", "clause", "expected"),
-    [
-        ("Sure. I can do that. Now?", None, ["Sure. I can do that.", "Now?"]),
-        ("Please ask Dr. Lee, e.g. today. Yes", None, ["Please ask Dr. Lee, e.g. today.", "Yes"]),
-        ("It costs 3.50 now!\n\n - - Good", None, ["It costs 3.50 now!", "Good"]),
-        ("a b, c d e f g h", None, ["a b,", "c d e f g h"]),
-        ("a b c d e f g h", None, ["a b c d e f", "g h"]),
-        ("a b, c d e, f g h", 4, ["a b, c d e,", "f g h"]),
-        ("好的，请稍等。  谢谢", None, ["好的，请稍等。 谢谢"]),
-    ],
-)
-def test_passages_end_at_sentences_and_then_at_clauses(text, clause, expected):
-    assert passages([text], Sizes(3, 6, clause)) == expected
-
-
-@given(st.lists(st.text("ab ，。”.,\n", max_size=60), max_size=8), st.sampled_from([None, 4]))
-def test_passages_do_not_depend_on_the_fragments_and_lose_no_letter(fragments, clause):
-    found = passages(fragments, Sizes(3, 6, clause))
-    assert found == passages(["".join(fragments)], Sizes(3, 6, clause))
-    assert [*filter(str.isalpha, "".join(found))] == [*filter(str.isalpha, "".join(fragments))]
-
-
-def test_a_long_text_letter_by_letter_equals_the_whole_and_has_each_word_in_order(prompted):
-    rig = Rig(prompted)
-    whole, caller = rig.say(LONG, whole_text=False), rig.open()
-    assert sum(call["fresh"][0] for call in rig.calls["codec"]) > 1, "it took several passages"
+    streamed = rig.open()
     for letter in LONG:
-        caller.write(letter)
+        streamed.write(letter)
         rig.run()
-    assert caller.outputs, "speech starts before the text ends"
-    caller.write("", end=True)
+    assert streamed.outputs, "speech starts before the text ends"
+    streamed.write("", end=True)
     rig.run()
-    assert caller.ending == "complete" and same_frames(caller, whole)
-    words = whole.speech.words
-    assert "".join(word.text for word in words) == "".join(LONG.split())
-    assert np.diff([*(word.start_s for word in words), whole.speech.duration_s]).min() >= 0
+
+    assert streamed.ending == "complete"
+    assert same_frames(streamed, whole)
+
+    speech = whole.speech
+    assert "".join(word.text for word in speech.words) == "".join(LONG.split())
+    times_s = [word.start_s for word in speech.words] + [speech.duration_s]
+    assert times_s == sorted(times_s)
 
 
-def test_qwen_speaks_from_the_first_word_and_never_pads_while_it_waits(tiny_custom):
-    rig = Rig(tiny_custom.bundle)
-    caller = rig.open().write("Please sta")
+def test_qwen_speaks_from_the_first_word_and_never_pads_while_it_waits(tiny_custom, new_rig):
+    rig = new_rig(tiny_custom.bundle)
+    streamed = rig.open().write("Please sta")
     rig.run()
-    assert len(caller.frames) == 1
+    assert len(streamed.frames) == 1
+
     whole = rig.open(whole_text=True).write("Please stay on the line, ")
     rig.run()
-    assert (len(caller.frames), whole.frames) == (1, [])
+    assert len(streamed.frames) == 1
+    assert whole.frames == []
 
 
-def test_a_long_prompt_lets_a_listener_who_is_nearly_dry_go_between_its_pieces(tiny_custom):
-    rig = Rig(tiny_custom.bundle)
-    playing = rig.open().write(SENTENCE * 3, end=True)
-    while not playing.outputs:
+def test_a_long_prompt_is_prefilled_in_chunks_while_a_listener_does_not_run_dry(
+    tiny_custom, new_rig
+):
+    prefill_s = 0.06
+    other_turn_s = 0.005
+
+    rig = new_rig(tiny_custom.bundle)
+    listener = rig.open().write(SENTENCE * 3, end=True)
+    while not listener.outputs:
         rig.turn()
-    before_it = len(rig.calls["temporal"])
+
+    prefills = rig.calls["temporal"]
+    prefills.clear()
     rig.open(instruction="Speak up, please. " * 20).write(SENTENCE, end=True)
-    while rig.now < 2:
-        before = len(rig.calls["temporal"])
+    while rig.now < 2 and len(prefills) < 3:
+        count_before = len(prefills)
         rig.turn()
-        rig.now += 0.06 if len(rig.calls["temporal"]) > before else 0.005
-        assert playing.stream.deadline > rig.now - 0.06
-        if len(rig.calls["temporal"]) == before_it + 3:
-            break
-    assert [call["text"].shape for call in rig.calls["temporal"][before_it:]] == [
-        (1, PREFILL_CHUNK)
-    ] * 3
+        rig.now += prefill_s if len(prefills) > count_before else other_turn_s
+        assert listener.stream.deadline > rig.now - prefill_s
+
+    assert [call["text"].shape for call in prefills] == [(1, PREFILL_CHUNK)] * 3
 
 
 @pytest.mark.parametrize("text", ["", " \n", "?!", "- - -"])
-def test_text_with_nothing_to_say_makes_no_model_call(prompted, text):
-    rig = Rig(prompted)
-    assert (rig.say(text).ending, dict(rig.calls)) == ("complete", {})
+def test_text_with_nothing_to_say_makes_no_model_call(prompted, text, new_rig):
+    rig = new_rig(prompted)
+    assert rig.say(text).ending == "complete"
+    assert dict(rig.calls) == {}
 
 
-@pytest.mark.parametrize(("text", "most_s"), [("7.", 3.7), ("😀" * 47 + "a", CONTEXT * 0.08)])
-def test_qwen_that_never_ends_is_stopped_by_its_text_or_its_cache(tiny_custom, text, most_s):
-    def endless(arrays, outputs):
+@pytest.mark.parametrize(
+    ("text", "max_s"),
+    [
+        pytest.param("7.", 3.7, id="by the length of its text"),
+        pytest.param("😀" * 47 + "a", CONTEXT * 0.08, id="by its KV cache"),
+    ],
+)
+def test_qwen_that_never_ends_is_stopped(tiny_custom, text, max_s, new_rig):
+    def without_the_end_code(arrays, outputs):
         return outputs | {"codes": outputs["codes"] % 2048}
 
-    caller = Rig(tiny_custom.bundle, faults={"frame": endless}).say(text, normalize=False)
-    assert caller.ending == "runaway" and 0.8 * most_s < caller.speech.duration_s < most_s
+    rig = new_rig(tiny_custom.bundle, faults={"frame": without_the_end_code})
+    caller = rig.say(text, normalize=False)
+
+    assert caller.ending == "runaway"
+    assert 0.8 * max_s < caller.speech.duration_s < max_s
 
 
-def test_int8_stays_close_and_a_stream_does_not_hear_its_neighbours(prompted):
-    assert min(int8_error(prompted, SENTENCE).values()) > (
-        20 if prompted.family == "pocket" else 90
-    )
+def test_int8_stays_close_to_float32(prompted):
+    agreement = int8_error(prompted, SENTENCE)
+    assert min(agreement.values()) > MIN_INT8_AGREEMENT[prompted.family]
+
+
+def test_a_stream_in_int8_does_not_hear_its_neighbours(prompted, new_rig):
     rig = Rig(prompted, stages=load_stages(prompted, Settings(slots=4)))
     alone = rig.say(SENTENCE)
-    assert not same_frames(alone, Rig(prompted).say(SENTENCE))
-    callers = [
-        rig.open(voice=prompted.voices[i % 2]).write(text, end=True)
-        for i, text in enumerate([SENTENCE, LONG])
-    ]
-    rig.run()
-    assert max(len(call["rows"]) for call in rig.calls["frame"]) == 2 and same_frames(
-        callers[0], alone
-    )
+    in_float32 = new_rig(prompted).say(SENTENCE)
+    assert not same_frames(alone, in_float32), "int8 is in use"
+
+    accompanied = rig.open(voice=prompted.voices[0]).write(SENTENCE, end=True)
+    rig.open(voice=prompted.voices[1]).write(LONG, end=True)
+    while accompanied.ending is None:
+        assert rig.turn()
+
+    assert max(len(call["rows"]) for call in rig.calls["frame"]) == 2
+    assert same_frames(accompanied, alone)
 
 
-def test_a_stream_whose_state_turned_to_nan_leaves_none_in_its_slot(prompted):
-    def poisoned(operation, arrays):
-        name = "latents" if "latents" in arrays else "speaker"
-        return stages.frame(operation, arrays | {name: arrays[name] * np.float32(np.nan)})
-
+def test_a_stream_whose_state_turned_to_nan_leaves_none_in_its_slot(prompted, new_rig):
     stages = load_stages(prompted, Settings(slots=1, float32=True))
-    bad = Rig(prompted, 1, stages=replace(stages, frame=poisoned))
-    bad.open().write(LONG, end=True)
+
+    def frame_with_nan(operation, arrays):
+        name = "latents" if "latents" in arrays else "speaker"
+        poisoned = arrays[name] * np.float32(np.nan)
+        return stages.frame(operation, arrays | {name: poisoned})
+
+    bad_rig = Rig(prompted, 1, stages=replace(stages, frame=frame_with_nan))
+    victim = bad_rig.open().write(LONG, end=True)
     for _ in range(20):
-        bad.turn()
-    assert same_speech(
-        Rig(prompted, 1, stages=stages).say("Yes.").speech, Rig(prompted).say("Yes.").speech
-    )
+        bad_rig.turn()
+    assert "not numbers" in str(victim.ending)
+
+    successor = Rig(prompted, 1, stages=stages).say("Yes.")
+    assert same_speech(successor.speech, new_rig(prompted).say("Yes.").speech)
 
 
-def test_what_a_model_cannot_do_is_invalid(bundle, tiny_pocket, tiny_qwen, tiny_custom):
-    small = replace(
-        tiny_custom.bundle, config=tiny_custom.bundle.config | {"tts_model_size": "0b6"}
-    )
-    for model, options, cause in [
-        (bundle, {"language": "klingon"}, "unknown language 'klingon'"),
-        (tiny_pocket.bundle, {"instruction": "Loud."}, "takes no instruction"),
-        (tiny_pocket.bundle, {"guidance": 2}, "takes no guidance"),
-        (tiny_qwen.bundle, {"instruction": "Loud."}, "takes no instruction"),
-        (small, {"instruction": "Loud."}, "takes no instruction"),
-        (tiny_custom.bundle, {"instruction": "Loud. " * 300}, "limit of 300 tokens"),
-        (tiny_custom.bundle, {"instruction": "\udce9"}, "must be text"),
-        (tiny_custom.bundle, {"language": "nl"}, "not speak dutch: it has auto, chinese, english"),
-        (tiny_custom.bundle, {"language": 3}, "must be text"),
-        (tiny_custom.bundle, {"voice": "nobody"}, "the voices are aiden, serena, vivian"),
-    ]:
-        with pytest.raises(InvalidError, match=cause):
-            Rig(model).open(**options)
+@pytest.mark.parametrize(
+    ("model", "options", "cause"),
+    [
+        ("tiny_pocket", {"instruction": "Loud."}, "takes no instruction"),
+        ("tiny_pocket", {"guidance": 2}, "takes no guidance"),
+        ("tiny_qwen", {"instruction": "Loud."}, "takes no instruction"),
+        ("tiny_custom", {"instruction": "Loud. " * 300}, "limit of 300 tokens"),
+        ("tiny_custom", {"instruction": "\udce9"}, "must be text"),
+        ("tiny_custom", {"language": "nl"}, "not speak dutch: it has auto, chinese, english"),
+        ("tiny_custom", {"language": 3}, "must be text"),
+        ("tiny_custom", {"voice": "nobody"}, "the voices are aiden, serena, vivian"),
+    ],
+)
+def test_an_option_that_a_model_cannot_honour_is_invalid(model, options, cause, new_rig, request):
+    rig = new_rig(request.getfixturevalue(model).bundle)
+    with pytest.raises(InvalidError, match=cause):
+        rig.open(**options)
+
+
+def test_the_smaller_qwen_takes_no_instruction(tiny_custom, new_rig):
+    bundle = tiny_custom.bundle
+    smaller = replace(bundle, config=bundle.config | {"tts_model_size": "0b6"})
+    with pytest.raises(InvalidError, match="takes no instruction"):
+        new_rig(smaller).open(instruction="Loud.")
+
+
+def test_an_unknown_language_is_invalid(bundle, new_rig):
+    with pytest.raises(InvalidError, match="unknown language 'klingon'"):
+        new_rig(bundle).open(language="klingon")

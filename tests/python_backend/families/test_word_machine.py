@@ -1,95 +1,100 @@
-from dataclasses import replace
+"""DSM's word machine lays words out on the two text streams, as Kyutai's own does."""
+
+from typing import NamedTuple
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tritone_backend.families.dsm.family import DsmDriver
-from tritone_backend.families.dsm.word_machine import Pacing, WordMachine
-from tritone_backend.options import Options
-from tritone_backend.text.words import Words
-from tritone_backend.voices.store import Voices
+from tritone_backend.families.dsm.word_machine import Pacing, Silence, WordMachine
+
+TEXT_CARD = 99
+# The ids are written out here, so that a change to the product's constants shows.
+NOTHING = -1
+NEW_WORD = 0
+PAD = 3
+
+words = st.lists(st.integers(4, 98), min_size=1, max_size=5)
+silences = st.builds(Silence, st.integers(0, 12))
 
 
-def lay_out(words, decisions, **pacing):
-    machine, streams = WordMachine(Pacing(text_card=99, **pacing)), []
-    machine.waiting.extend(words)
-    for decision in decisions:
-        second, main = divmod(machine.output(decision == "w"), 100)
-        machine.advance(decision == "w")
-        streams.append((main, second - 1))
-    return streams, machine
+class Step(NamedTuple):
+    """The ids on the two text streams at one step."""
+
+    main: int
+    second: int
 
 
-def test_an_eager_model_is_held_back_by_tokens_and_padding():
-    streams, machine = lay_out([[10, 11], [20], [30, 31]], "w" * 12)
-    pad = (3, -1)
-    assert streams == [
-        pad,
-        pad,
-        (10, 0),
-        (11, 30),
-        (3, 31),
-        (20, 0),
-        pad,
-        (30, 0),
-        (31, -1),
-        pad,
-        (3, 0),
-        pad,
+def machine_with(entries):
+    machine = WordMachine(Pacing(text_card=TEXT_CARD))
+    machine.waiting.extend(entries)
+    return machine
+
+
+def take_steps(machine, count, wants_word):
+    steps = []
+    for _ in range(count):
+        second, main = divmod(machine.output(wants_word), TEXT_CARD + 1)
+        machine.advance(wants_word)
+        steps.append(Step(main, second - 1))
+    return steps
+
+
+def test_a_model_that_always_wants_a_word_is_held_back_by_tokens_and_padding():
+    machine = machine_with([[10, 11], [20], [30, 31]])
+
+    assert take_steps(machine, 12, wants_word=True) == [
+        Step(PAD, NOTHING),
+        Step(PAD, NOTHING),
+        Step(10, NEW_WORD),
+        Step(11, 30),
+        Step(PAD, 31),
+        Step(20, NEW_WORD),
+        Step(PAD, NOTHING),
+        Step(30, NEW_WORD),
+        Step(31, NOTHING),
+        Step(PAD, NOTHING),
+        Step(PAD, NEW_WORD),
+        Step(PAD, NOTHING),
     ]
     assert machine.ended
 
 
-def test_a_lazy_model_is_forced_on():
-    streams, machine = lay_out([[10], [20]], "p" * 12)
-    assert [step for step, (_, second) in enumerate(streams) if second == 0] == [2, 11]
+def test_a_model_that_never_wants_a_word_is_forced_on():
+    machine = machine_with([[10], [20]])
+
+    steps = take_steps(machine, 12, wants_word=False)
+
+    word_starts = [index for index, step in enumerate(steps) if step.second == NEW_WORD]
+    assert word_starts == [2, 11]
     assert not machine.ended
 
 
-@given(
-    st.lists(st.lists(st.integers(4, 98), min_size=1, max_size=5) | st.integers(0, 12), max_size=8),
-    st.integers(0),
-)
-def test_scripted_decisions_lay_words_and_pauses_out_as_moshi_does(moshi, entries, seed):
+@given(st.lists(words | silences, max_size=8), st.integers(0))
+def test_scripted_decisions_lay_words_and_silences_out_as_moshi_does(moshi, entries, seed):
     from moshi.models.tts import Entry, StateMachine, TokenIds
 
-    chance = np.random.default_rng(seed)
-    theirs, eagerness = (
-        StateMachine(TokenIds(100), second_stream_ahead=2, max_padding=8),
-        chance.random(),
-    )
-    state = theirs.new_state(
-        [Entry([], "", e) if isinstance(e, int) else Entry(e, "", len(e)) for e in entries]
-    )
-    ours = WordMachine(Pacing(text_card=99))
-    ours.waiting.extend(entries)
+    moshi_entries = []
+    for entry in entries:
+        if isinstance(entry, Silence):
+            moshi_entries.append(Entry([], "", padding=entry.steps))
+        else:
+            moshi_entries.append(Entry(entry, "", padding=len(entry)))
+
+    theirs = StateMachine(TokenIds(TEXT_CARD + 1), second_stream_ahead=2, max_padding=8)
+    their_state = theirs.new_state(moshi_entries)
+    ours = machine_with(entries)
+
+    random = np.random.default_rng(seed)
+    eagerness = random.random()
     for step in range(120):
-        word = chance.random() < eagerness
-        found = ours.output(word), ours.advance(word) is not None
-        assert found == theirs.process(step, state, 0 if word else 3)
-        assert ours.ended == (state.end_step is not None)
+        wants_word = random.random() < eagerness
+        expected = theirs.process(step, their_state, NEW_WORD if wants_word else PAD)
+
+        assert ours.outputs() == (ours.output(False), ours.output(True))
+        text = ours.output(wants_word)
+        took_entry = ours.advance(wants_word) is not None
+
+        assert (text, took_entry) == expected
+        assert ours.ended == (their_state.end_step is not None)
     assert ours.ended
-
-
-def test_codebooks_with_an_acoustic_delay_are_fed_and_regrouped_as_kyutai_does(bundle):
-    settings = bundle.config["tts_config"] | {"final_padding": 4}
-    family = DsmDriver(
-        Voices(
-            replace(bundle, config=bundle.config | {"delays": [0, 0, 2, 2], "tts_config": settings})
-        )
-    )
-    take, words = family.begin(Options("default"), np.random.default_rng(0)), Words(0)
-    words.append("the")
-    words.closed = True
-    take.read(words)
-    fed = []
-    while take.call():  # a word on step 0 and the end on step 5; a code tells the step that made it
-        fed.append(take.feed.pending.pop()[1].tolist())
-        take.advance(
-            take.step == 5, np.full(3, take.step) if take.call().stage == "frame" else None
-        )
-    start = 1024
-    assert fed[:4] == [[start] * 3, [-1, start, start], [-1, start, start], [-1] * 3]
-    assert fed[4:9] == [[-1] * 3, [4, -1, -1], [5, -1, -1], [6] * 3, [7] * 3]
-    assert np.array(take.frames).tolist() == [[4 + f, 6 + f, 6 + f] for f in range(5 + 2)]

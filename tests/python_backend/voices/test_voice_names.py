@@ -1,80 +1,85 @@
 """A voice's name matches in any letter case, by every way in."""
 
 import asyncio
+import shutil
 
 import numpy as np
 import pytest
 
-from helpers.rig import Rig
-from helpers.support import SENTENCE, clip_samples, same_frames, tritone
+from helpers.support import SENTENCE, same_frames, tritone
 from tritone import InvalidError
 from tritone_backend import LocalEngine
 from tritone_backend.bundles.manifest import BundleError
 from tritone_backend.local.async_engine import AsyncLocalEngine
+from tritone_backend.voices.catalog import Voices
 from tritone_backend.voices.cloning import add_voice
-from tritone_backend.voices.store import Voices
 from tritone_build.bundler import build
 from tritone_gateway.core import Speaker
 
 
 @pytest.fixture
-def clip(tmp_path):
-    clip_samples(tmp_path / "clip.wav", 2)
-    return (tmp_path / "clip.wav").read_bytes()
-
-
-@pytest.fixture
-def voices(tiny_pocket, clip, tmp_path, monkeypatch):
+def voices(tiny_pocket, clip):
     """The presets alba and jean, and the stored voice Nova."""
-    monkeypatch.setenv("TRITONE_VOICES", str(tmp_path / "voices"))
     voices = Voices(tiny_pocket.bundle)
     add_voice(voices, "Nova", clip)
     return voices
 
 
-def copy_nova(voices, name):
-    voices.store.path(name).write_bytes(voices.store.path("Nova").read_bytes())
+@pytest.mark.parametrize(
+    ("asked", "name"), [("Jean", "jean"), ("nOVA", "Nova"), ("Default", "alba")]
+)
+def test_a_request_may_spell_a_voice_in_any_case(voices, asked, name, new_rig):
+    rig = new_rig(voices.bundle)
+    assert same_frames(rig.say(SENTENCE, voice=asked), rig.say(SENTENCE, voice=name))
 
 
-def test_a_request_may_spell_a_voice_in_any_case(voices):
-    rig = Rig(voices.bundle)
-    for asked, name in (("Jean", "jean"), ("nOVA", "Nova"), ("Default", "alba")):
-        assert same_frames(rig.say(SENTENCE, voice=asked), rig.say(SENTENCE, voice=name))
+def test_an_unknown_voice_is_named_as_the_caller_spelled_it(voices, new_rig):
     with pytest.raises(InvalidError, match="unknown voice 'Nobody'"):
-        rig.open(voice="Nobody")
+        new_rig(voices.bundle).open(voice="Nobody")
 
 
 def test_an_exact_match_wins_then_a_preset_and_a_tie_is_refused(voices):
-    copy_nova(voices, "Jean")
-    copy_nova(voices, "nova")
+    for name in ("Jean", "nova"):
+        shutil.copy(voices.store.path("Nova"), voices.store.path(name))
+
     for name in ("Jean", "Nova", "nova"):
         assert voices.key(name) == voices.store.key(name)
-    assert voices.key("JEAN") == voices.key("jean") == 1
-    for use in (voices.key, voices.remove):
-        with pytest.raises(InvalidError, match="unknown voice 'NOVA'"):
-            use("NOVA")
+
+    assert voices.key("jean") == 1
+    assert voices.key("JEAN") == 1
+
+    with pytest.raises(InvalidError, match="unknown voice 'NOVA'"):
+        voices.key("NOVA")
+    with pytest.raises(InvalidError, match="unknown voice 'NOVA'"):
+        voices.remove("NOVA")
     with pytest.raises(InvalidError, match="cannot be removed"):
         voices.remove("jean")
     assert voices.store.names() == ["Jean", "Nova", "nova"]
 
 
-def test_a_new_voice_cannot_differ_from_another_by_case_alone(voices, clip):
-    for name, cause in (
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
         ("Jean", "jean is the name of"),
         ("DEFAULT", "default is the name of"),
         ("nova", "named Nova"),
-    ):
-        with pytest.raises(InvalidError, match=cause):
-            add_voice(voices, name, clip)
-    with pytest.raises(
-        InvalidError, match="named Nova"
-    ):  # as when both passed the first check at once
+    ],
+)
+def test_a_new_voice_cannot_differ_from_another_by_case_alone(voices, clip, name, cause):
+    with pytest.raises(InvalidError, match=cause):
+        add_voice(voices, name, clip)
+
+
+def test_the_store_checks_the_case_again_as_it_saves(voices):
+    """Two callers can both pass the check that comes before the cloning."""
+    with pytest.raises(InvalidError, match="named Nova"):
         voices.store.add("NOVA", {"keys": np.ones(1)}, "pocket")
 
 
 def test_removing_takes_any_case(voices):
     with pytest.raises(InvalidError, match="cannot be removed"):
         voices.remove("Jean")
+
     voices.remove("nova")
     assert voices.store.names() == []
 
@@ -87,16 +92,18 @@ def test_a_build_takes_any_case_and_keeps_each_voices_own_spelling(voices, tiny_
 
 
 def test_the_commands_take_any_case(tiny_pocket, tmp_path):
-    flags = "--model", tiny_pocket.bundle.folder, "--local", "-o", tmp_path / "out.wav"
+    flags = ["--model", tiny_pocket.bundle.folder, "--local", "-o", tmp_path / "out.wav"]
     assert tritone("say", "Hello.", "--voice=Jean", *flags).stderr == b""
     assert tritone("build", "builtin", "--voice=Default").stderr == b""
 
 
 def test_the_gateway_does_not_take_our_voice_for_another_services(voices):
+    """Both names are those of OpenAI's voices, and only the first is also ours."""
+
     async def translations(engine):
         speaker = Speaker(AsyncLocalEngine(engine), "model")
         await speaker.start()
-        return [speaker.translated(name) for name in ("nova", "alloy")]  # both are OpenAI's
+        return [speaker.translated("nova"), speaker.translated("alloy")]
 
     with LocalEngine(voices.bundle) as engine:
         assert asyncio.run(translations(engine)) == [{"voice": "nova"}, {}]

@@ -16,7 +16,6 @@ from tritone_backend.voices.starts import StartState, decoding
 
 from .config import CLIP_CODES, QwenConfig
 from .config import CONTEXT as CONTEXT  # ALIAS
-from .tokenizer import load_tokenizer as tokenizer  # noqa: F401  # ALIAS
 
 
 class QwenFamily(Family):
@@ -57,3 +56,6 @@ class QwenFamily(Family):
         from .cloning import clone_voice
 
         return clone_voice(self.bundle, samples, transcript, self.config.codebooks)
+
+
+tokenizer = lambda bundle: QwenFamily(bundle).driver(Voices(bundle)).tokenizer  # type: ignore[attr-defined]  # noqa: E731  # ALIAS
