@@ -19,44 +19,54 @@ if sys.platform != "win32":
     import fcntl
 
 _LOCK_WAIT_S = 3600
-_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+_DISK_FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_SHA256_BYTES = 32
 
 
 def home() -> Path:
-    if os.environ.get("TRITONE_HOME"):
-        return Path(os.environ["TRITONE_HOME"]).resolve()
-    from platformdirs import user_cache_path  # the GPU check runs where this is missing
+    chosen = os.environ.get("TRITONE_HOME")
+    if chosen:
+        return Path(chosen).resolve()
+
+    from platformdirs import user_cache_path  # the GPU check runs where this package is missing
 
     return user_cache_path("tritone").resolve()
 
 
 def entry(kind: str, *key: Any) -> Path:
-    """Where a thing is kept. `key` is all that it depends on, as JSON values."""
-    return home() / kind / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]
+    """Where a thing of this kind is kept. `key` is all that it depends on, as JSON values."""
+    name = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]
+    return home() / kind / name
+
+
+# Making an entry
 
 
 @contextmanager
 def making(target: Path) -> Iterator[Path]:
-    """Holds an entry's lock, and gives the side path to make it at. What failed makers left there is removed."""
+    """Holds an entry's lock, and gives a temporary path to make it at.
+
+    The caller renames that path to `target`. Whatever is left there afterwards is removed.
+    """
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
-        for leftover in target.parent.glob("*.partial"):
-            with suppress(Timeout, PermissionError), FileLock(leftover.with_suffix(".lock"), 0):
-                _remove(leftover)
+        _remove_abandoned_partials(target.parent)
+
         with locked(target):
-            _remove(side := target.with_suffix(".partial"))
+            partial = target.with_suffix(".partial")
+            _remove(partial)
             try:
-                yield side
+                yield partial
             finally:
-                _remove(side)  # it may hold gigabytes
+                _remove(partial)  # it may hold gigabytes
 
 
 @contextmanager
 def locked(target: Path) -> Iterator[None]:
-    """One process at a time. The system frees the lock of one that dies."""
+    """Lets in one process at a time. The system frees the lock of one that dies."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(target.with_suffix(".lock"), _LOCK_WAIT_S):
+        with FileLock(target.with_suffix(".lock"), timeout=_LOCK_WAIT_S):
             yield
     except Timeout as error:
         raise BundleError(
@@ -66,55 +76,23 @@ def locked(target: Path) -> Iterator[None]:
 
 @contextmanager
 def writing(target: Path) -> Iterator[None]:
-    """Names a full disk, for which the system's own error gives no path."""
+    """Turns a full disk into an error that names `target`. The system's own error gives no path."""
     try:
         yield
     except OSError as error:
-        if error.errno not in _FULL:
+        if error.errno not in _DISK_FULL_ERRORS:
             raise
         raise BundleError(
             f"the disk is full: there is no room for {target} ({error.strerror})"
         ) from error
 
 
-def hold(folder: Path) -> int | None:
-    """Makes a folder if need be, and keeps `remove_unheld` off it until the descriptor closes or the process ends."""
-    while True:
-        folder.mkdir(parents=True, exist_ok=True)
-        if sys.platform == "win32":
-            return None
-        with suppress(FileNotFoundError):
-            fcntl.flock(descriptor := os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
-            if folder.exists() and os.path.samestat(os.fstat(descriptor), folder.stat()):
-                return descriptor
-            os.close(descriptor)  # it was removed while this waited
-
-
-def remove_unheld(folder: Path) -> None:
-    """Removes nothing where it cannot tell, as on Windows."""
-    if sys.platform != "win32":
-        with suppress(OSError):
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(folder)
-            finally:
-                os.close(descriptor)
-
-
-@contextmanager
-def scratch_in(parent: Path) -> Iterator[Path]:
-    """A folder to prepare things in, outside the cache. The next one removes that of a process that was killed."""
-    for leftover in parent.glob(".tritone-*.partial"):
-        remove_unheld(leftover)
-    with writing(parent):
-        descriptor = hold(scratch := parent / f".tritone-{os.urandom(8).hex()}.partial")
-        try:
-            yield scratch
-        finally:
-            _remove(scratch)
-            if descriptor is not None:
-                os.close(descriptor)
+def _remove_abandoned_partials(folder: Path) -> None:
+    """An unfinished entry whose lock is free was left by a process that died."""
+    for partial in folder.glob("*.partial"):
+        lock = FileLock(partial.with_suffix(".lock"), timeout=0)
+        with suppress(Timeout, PermissionError), lock:
+            _remove(partial)
 
 
 def _remove(path: Path) -> None:
@@ -124,33 +102,103 @@ def _remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+# Folders that are in use
+
+
+def hold(folder: Path) -> int | None:
+    """Makes a folder if need be, and keeps `remove_unheld` from removing it.
+
+    The hold lasts until the descriptor that this returns is closed, or the process ends. On Windows
+    there is no descriptor.
+    """
+    while True:
+        folder.mkdir(parents=True, exist_ok=True)
+        if sys.platform == "win32":
+            return None
+
+        with suppress(FileNotFoundError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            if folder.exists() and os.path.samestat(os.fstat(descriptor), folder.stat()):
+                return descriptor
+            os.close(descriptor)  # the folder was removed while this waited for its lock
+
+
+def remove_unheld(folder: Path) -> None:
+    """Removes a folder that no process holds. Where it cannot tell, as on Windows, it leaves it."""
+    if sys.platform == "win32":
+        return
+
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(folder)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def scratch_in(parent: Path) -> Iterator[Path]:
+    """A temporary folder in `parent`, for what is prepared outside the cache.
+
+    It first removes any such folder that a killed process left there.
+    """
+    for leftover in parent.glob(".tritone-*.partial"):
+        remove_unheld(leftover)
+
+    scratch = parent / f".tritone-{os.urandom(8).hex()}.partial"
+    with writing(parent):
+        descriptor = hold(scratch)
+        try:
+            yield scratch
+        finally:
+            _remove(scratch)
+            if descriptor is not None:
+                os.close(descriptor)
+
+
+# Entries that are one file, which holds a SHA-256 and then the content that it checks
+
+
 def cached_bytes(target: Path, make: Callable[[], Any]) -> bytes:
-    """The entry's content, made again if it is missing or damaged. On disk it follows its SHA-256."""
-    if (content := read_checked(target)) is not None:
+    """The entry's content, which is made again if it is missing or damaged."""
+    content = read_checked(target)
+    if content is not None:
         return content
+
     with making(target) as partial:
-        if (content := read_checked(target)) is None:  # whoever held the lock may have made it
+        content = read_checked(target)  # whoever held the lock may have made it
+        if content is None:
             content = bytes(make())
             _write_checked(partial, target, content)
         return content
 
 
 def store_checked(target: Path, content: bytes) -> None:
-    """Replaces an entry, as `cached_bytes` would store it."""
+    """Makes or replaces an entry."""
     with making(target) as partial:
         _write_checked(partial, target, content)
 
 
+def read_checked(path: Path) -> bytes | None:
+    """The entry's content, or None if it is missing or damaged."""
+    try:
+        with path.open("rb") as file:
+            sha256 = file.read(_SHA256_BYTES)
+            # Reading to the end with no size would hold gigabytes of content twice.
+            content_bytes = max(path.stat().st_size - _SHA256_BYTES, 0)
+            content = file.read(content_bytes)
+    except FileNotFoundError:
+        return None
+
+    if hashlib.sha256(content).digest() != sha256:
+        return None
+    return content
+
+
 def _write_checked(partial: Path, target: Path, content: bytes) -> None:
     with partial.open("wb") as file:
-        file.writelines([hashlib.sha256(content).digest(), content])
+        file.write(hashlib.sha256(content).digest())
+        file.write(content)
     partial.replace(target)
-
-
-def read_checked(path: Path) -> bytes | None:
-    """What `cached_bytes` stored, unless it is missing or damaged."""
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        sha256, content = file.read(32), file.read(max(path.stat().st_size - 32, 0))
-        if hashlib.sha256(content).digest() == sha256:
-            return content
-    return None

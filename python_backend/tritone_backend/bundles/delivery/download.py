@@ -1,132 +1,141 @@
-"""Fetches a file in parallel ranges, from the cluster cache while that works, and otherwise from the origin."""
+"""Fetches a file in parallel ranges, from the cluster cache or else from the origin."""
 
 import hashlib
-import http.client
 import logging
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from tritone_backend.bundles.manifest import BundleError
 
 from .layout import FILE, File
-from .origin import TRIES, NoRangesError, Origin, UnreachableError, retried
+from .origin import TRIES, NoRangesError, Origin, retried
 
-RANGE_BYTES = (
-    8 << 20
-)  # the cluster cache keeps each range as it was asked for, so all pulls must ask alike
+# The cluster cache keeps each range as it was asked for, so all pulls must ask for the same ones.
+RANGE_BYTES = 8 << 20
 CONNECTIONS = 8
 _CLUSTER_TRIES = 3
-_CLUSTER_CONNECT_S = 3
-_CLUSTER_READ_S = 30  # longer than nginx lets a reader wait for another's miss
 
-_Blocks = Generator[Any, None, None]
+_Blocks = Generator[Any, None, None]  # buffers of a file's bytes, in order
+_ReadRange = Callable[[int, int], Any]
+
 _log = logging.getLogger(__name__)
 
 
 class Downloader:
+    """The fetcher of one pull's files. Once the cluster cache has failed, it uses the origin."""
+
     def __init__(self, origin: Origin) -> None:
-        self._origin, self._cluster = origin, os.environ.get("TRITONE_CLUSTER_CACHE", "")
+        self._origin = origin
+        self._cluster_address = os.environ.get("TRITONE_CLUSTER_CACHE", "")
 
     def fetch(self, file: File, part: Path) -> None:
-        """Leaves the right content at `part`, going on from what is there, or raises."""
-        if self._cluster:
+        """Leaves the file's content at `part`, going on from what is there, or raises."""
+        if self._cluster_address:
             try:
-                if link := self._origin.link(file):
-                    read = partial(self._from_cluster, link)
-                    if not _append(file, part, partial(_ranges, read, _CLUSTER_TRIES, file.size)):
-                        raise BundleError(f"{file.sha256} came with another hash")
+                link = self._origin.link(file)
+                if link:
+                    self._fetch_from_cluster(file, part, link)
                     return
             except BundleError as error:
                 _log.warning(
                     "the cluster cache %s failed, so this pull goes to the origin: %s",
-                    self._cluster,
+                    self._cluster_address,
                     error,
                 )
-                self._cluster = ""
-        # The first try may have gone on from bytes that were wrong.
-        if not any(_append(file, part, partial(self._from_origin, file)) for _ in range(2)):
-            where = f"{self._origin.root}/{FILE.format(file.sha256)}"
-            raise BundleError(
-                f"{where} is damaged: its SHA-256 is not its name. Delete it, and push again"
-            )
+                self._cluster_address = ""
+        self._fetch_from_origin(file, part)
 
-    def _from_origin(self, file: File, offset: int) -> _Blocks:
+    def _fetch_from_cluster(self, file: File, part: Path, link: str) -> None:
+        from .cluster import ClusterCache  # httpx is slow to import, and nothing else here needs it
+
+        with closing(ClusterCache(self._cluster_address)) as cluster:
+            read = partial(cluster.read_range, link)
+            blocks_from = partial(_read_in_ranges, read, _CLUSTER_TRIES, file.size)
+            if not _complete(file, part, blocks_from):
+                raise BundleError(f"{file.sha256} came with another hash")
+
+    def _fetch_from_origin(self, file: File, part: Path) -> None:
+        # There are two tries, because the first may have gone on from bytes that were wrong.
+        for _ in range(2):
+            if _complete(file, part, partial(self._origin_blocks, file)):
+                return
+
+        url = self._origin.url_of(FILE.format(file.sha256))
+        raise BundleError(
+            f"{url} is damaged: its SHA-256 is not its name. Delete it, and push again"
+        )
+
+    def _origin_blocks(self, file: File, offset: int) -> _Blocks:
+        read = partial(self._origin.read_range, file)
         try:
-            yield from _ranges(partial(self._origin.read, file), TRIES, file.size, offset)
+            yield from _read_in_ranges(read, TRIES, file.size, offset)
         except NoRangesError:  # as from Python's own http.server
+            to_skip = offset
             for block in self._origin.stream(FILE.format(file.sha256)):
-                yield block[offset:]
-                offset = max(offset - len(block), 0)
-
-    def _from_cluster(self, link: str, start: int, end: int) -> bytes:
-        try:
-            cluster, url = urlsplit(self._cluster), urlsplit(link)
-            if cluster.scheme != "http" or not cluster.hostname:
-                raise BundleError("TRITONE_CLUSTER_CACHE must be http://HOST:PORT")
-            with closing(
-                http.client.HTTPConnection(cluster.netloc, timeout=_CLUSTER_CONNECT_S)
-            ) as connection:
-                connection.request(
-                    "GET", f"{url.path}?{url.query}", headers={"Range": f"bytes={start}-{end - 1}"}
-                )
-                connection.sock.settimeout(_CLUSTER_READ_S)
-                response = connection.getresponse()
-                if (
-                    response.status != 206
-                    or len(content := response.read(end - start)) != end - start
-                ):
-                    raise UnreachableError(
-                        f"it answered {response.status}, without the bytes that were asked for"
-                    )
-                return content
-        except (
-            OSError,
-            ValueError,
-            http.client.HTTPException,
-        ) as error:  # not to be taken for the disk's
-            raise BundleError(str(error)) from error
+                yield block[to_skip:]
+                to_skip = max(to_skip - len(block), 0)
 
 
-def _ranges(read: Callable[[int, int], Any], tries: int, size: int, offset: int) -> _Blocks:
-    """Reads ahead in parallel and yields in order, so a partial file's length is all that resuming needs."""
-    ahead: deque[Future[Any]] = deque()
+def _read_in_ranges(read: _ReadRange, tries: int, size: int, offset: int) -> _Blocks:
+    """Reads ahead in parallel, and yields in order.
+
+    So a partial file has no holes, and its length is all that is needed to resume it.
+    """
+    reads_ahead: deque[Future[Any]] = deque()
     given_up = threading.Event()
 
-    def patiently(start: int, end: int) -> Any:
-        return retried(lambda: None if given_up.is_set() else read(start, end), tries)
+    def try_once(start: int, end: int) -> Any:
+        if given_up.is_set():
+            return None
+        return read(start, end)
 
     with ThreadPoolExecutor(CONNECTIONS) as threads:
         try:
-            while offset < size or ahead:
-                while offset < size and len(ahead) < CONNECTIONS:
-                    end = min(offset - offset % RANGE_BYTES + RANGE_BYTES, size)
-                    ahead.append(threads.submit(patiently, offset, end))
-                    offset = end
-                yield ahead.popleft().result()
+            for start, end in _ranges(offset, size):
+                if len(reads_ahead) == CONNECTIONS:
+                    yield reads_ahead.popleft().result()
+                reads_ahead.append(threads.submit(retried, partial(try_once, start, end), tries))
+            while reads_ahead:
+                yield reads_ahead.popleft().result()
         finally:
             given_up.set()  # or Ctrl-C would wait for every retry
 
 
-def _append(file: File, part: Path, blocks_from: Callable[[int], _Blocks]) -> bool:
-    """Whether it ended with the right hash. A wrong file is removed."""
+def _ranges(start: int, size: int) -> Iterator[tuple[int, int]]:
+    """Each but the last ends on a multiple of RANGE_BYTES, wherever the first starts."""
+    while start < size:
+        next_multiple = (start // RANGE_BYTES + 1) * RANGE_BYTES
+        end = min(next_multiple, size)
+        yield start, end
+        start = end
+
+
+def _complete(file: File, part: Path, blocks_from: Callable[[int], _Blocks]) -> bool:
+    """Appends the rest of the file to `part`, and returns whether the whole has the right hash.
+
+    If it does not, `part` is removed.
+    """
     with part.open("a+b") as out:
         out.seek(0)
         sha256 = hashlib.file_digest(out, "sha256")
-        with closing(blocks_from(out.tell())) as blocks, ThreadPoolExecutor(1) as beside:
+
+        with closing(blocks_from(out.tell())) as blocks, ThreadPoolExecutor(1) as hasher:
             for block in blocks:
-                hashed = beside.submit(sha256.update, block)  # it takes as long as the write
+                # Hashing takes as long as writing, so the two run side by side.
+                hashed = hasher.submit(sha256.update, block)
                 out.write(block)
                 hashed.result()
                 if out.tell() > file.size:
                     break
-    if sha256.hexdigest() != file.sha256:
-        part.unlink()
-    return part.exists()
+
+    if sha256.hexdigest() == file.sha256:
+        return True
+    part.unlink()
+    return False

@@ -1,4 +1,4 @@
-"""What a pushed root holds. It is a stored format: other names or keys take a new FORMAT."""
+"""What a pushed root holds. This is a stored format, so other paths or keys take a new FORMAT."""
 
 import json
 import os
@@ -8,117 +8,158 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from tritone_backend.bundles.manifest import (
-    Bundle,
-    BundleError,
-    check_files,
-    check_format,
-    expect,
-    parse_manifest,
-)
+from tritone_backend.bundles.manifest import Bundle, BundleError
+from tritone_backend.bundles.validation import check_files, check_format, expect, parse_manifest
 
 FORMAT = 1
-FILE = "files/{}"  # by its SHA-256
-BUNDLE = "bundles/{}.json"  # by `Bundle.sha256`
-NAME = "names/{}.json"  # a copy of the last bundle's manifest that was pushed under this name
-ENGINES = "engines/{}/{}.json"  # by bundle and GPU, so that no two kinds of GPU write the same file
 MAX_FILE_BYTES = 10**12
 
-_SCHEMES = "file", "s3", "gs", "az", "http", "https"
-_URL = re.compile(r"(.*?)(?:#(\w[\w.-]{0,63}))?(?:@([0-9a-f]{64}))?\Z", re.ASCII | re.DOTALL)
+# The paths within a root.
+FILE = "files/{}"  # by its SHA-256
+BUNDLE = "bundles/{}.json"  # a pushed manifest, by `Bundle.sha256`
+NAME = "names/{}.json"  # a copy of the last manifest that was pushed under this name
+# A list of TensorRT engines, by bundle and GPU, so that no two kinds of GPU write the same file.
+ENGINES = "engines/{}/{}.json"
+
+_SCHEMES = ("file", "s3", "gs", "az", "http", "https")
+_URL = re.compile(
+    r"""
+    (?P<root> .*? )
+    (?: \# (?P<name> \w [\w.-]{0,63} ) )?
+    (?: @ (?P<pin> [0-9a-f]{64} ) )?
+    """,
+    re.ASCII | re.DOTALL | re.VERBOSE,
+)
 
 
 class File(NamedTuple):
+    """A file in a root, which is known there by its content alone."""
+
     sha256: str
     size: int
 
 
-Files = dict[str, File]  # by name
+Files = dict[str, File]  # by the name that each has on a node
+
+
+class PushedBundle(NamedTuple):
+    """What a pushed manifest says. The bundle has no folder yet."""
+
+    bundle: Bundle
+    files: Files
 
 
 @dataclass(frozen=True)
 class Location:
-    """ROOT[#NAME][@SHA256]."""
+    """A place to push to or pull from, which is written ROOT[#NAME][@SHA256]."""
 
     root: str  # a URL, or a folder's absolute path
     name: str
-    pin: str | None
+    pin: str | None  # the hash of one exact bundle
 
     @classmethod
     def parse(cls, url: str) -> "Location":
-        root, name, pin = _URL.findall(url)[0]
-        scheme, is_url, rest = root.partition("://")
-        if is_url and scheme not in _SCHEMES:
-            raise BundleError(
-                f"unknown scheme {scheme}://: give a folder, or one of {'://, '.join(_SCHEMES)}://"
-            )
-        if not root or (
-            is_url and scheme != "file" and re.search("[?#@]", rest)
-        ):  # not shown: it may hold a secret
-            raise BundleError(
-                "a URL is ROOT[#NAME][@SHA256], with all 64 digits of the hash, and no query or password"
-            )
-        if is_url and scheme == "file":
-            root, is_url = (
-                unquote(rest.removeprefix("localhost")).lstrip("/" * (os.name == "nt")),
-                "",
-            )
-        return cls(
-            root.rstrip("/") if is_url else str(Path(root).resolve()),
-            name or "default",
-            pin or None,
-        )
+        parts = _split(url)
+        return cls(_checked_root(parts["root"]), parts["name"] or "default", parts["pin"])
 
     @property
     def manifest(self) -> str:
-        return BUNDLE.format(self.pin) if self.pin else NAME.format(self.name)
+        """The path of its pushed manifest, within the root."""
+        if self.pin:
+            return BUNDLE.format(self.pin)
+        return NAME.format(self.name)
 
 
 def is_pushed(model: str) -> bool:
-    root = _URL.findall(model)[0][0]
-    return "://" in root or all(Path(root, part).is_dir() for part in ("files", "bundles"))
+    """Whether this name of a model is a URL, or a folder that was pushed to."""
+    root = _split(model)["root"]
+    if "://" in root:
+        return True
+    return Path(root, "files").is_dir() and Path(root, "bundles").is_dir()
 
 
-def encode(files: Files, bundle: Bundle | None = None) -> bytes:
-    """A bundle's manifest, or without one a list of engines."""
-    hashes, sizes = ({name: file[i] for name, file in files.items()} for i in range(2))
-    content = (
-        {"sha256": bundle.sha256, "bundle": bundle.manifest} if bundle else {"engines": hashes}
-    )
-    return json.dumps({"format": FORMAT, **content, "sizes": sizes}).encode()
+def encode_bundle(bundle: Bundle, files: Files) -> bytes:
+    pushed = {
+        "format": FORMAT,
+        "sha256": bundle.sha256,
+        "bundle": bundle.manifest,
+        "sizes": {name: file.size for name, file in files.items()},
+    }
+    return json.dumps(pushed).encode()
 
 
-def decode_bundle(content: bytes, source: str) -> tuple[Bundle, Files]:
-    """The bundle has no folder yet."""
-    check_format(pushed := parse_manifest(content, source), FORMAT, source)
+def decode_bundle(content: bytes, source: str) -> PushedBundle:
+    pushed = parse_manifest(content, source)
+    check_format(pushed, FORMAT, source)
     bundle = Bundle.of(Path(), pushed.get("bundle"), f"the bundle in {source}")
+
     for graphs in bundle.stages.values():
         for graph in graphs.values():
             expect(graph in bundle.files, source, "a stage's graph", "one of the files", graph)
-    if (
-        pushed.get("sha256") != bundle.sha256
-    ):  # the files' hashes do not cover a setting that was changed
+
+    # The files' own hashes would not show that a setting was changed.
+    if pushed.get("sha256") != bundle.sha256:
         raise BundleError(
             f"{source} is damaged: its sha256 is not that of its bundle. Push it again"
         )
-    return bundle, _sized(bundle.files, pushed.get("sizes"), source)
+    return PushedBundle(bundle, _with_sizes(bundle.files, pushed.get("sizes"), source))
+
+
+def encode_engines(engines: Files) -> bytes:
+    listed = {
+        "format": FORMAT,
+        "engines": {name: file.sha256 for name, file in engines.items()},
+        "sizes": {name: file.size for name, file in engines.items()},
+    }
+    return json.dumps(listed).encode()
 
 
 def decode_engines(content: bytes, source: str) -> Files:
-    check_format(pushed := parse_manifest(content, source), FORMAT, source)
-    check_files(pushed.get("engines"), source, "engines")
-    return _sized(pushed["engines"], pushed.get("sizes"), source)
+    listed = parse_manifest(content, source)
+    check_format(listed, FORMAT, source)
+    check_files(listed.get("engines"), source, "engines")
+    return _with_sizes(listed["engines"], listed.get("sizes"), source)
 
 
-def _sized(hashes: dict[str, str], sizes: Any, source: str) -> Files:
+def _with_sizes(hashes: dict[str, str], sizes: Any, source: str) -> Files:
     expect(isinstance(sizes, dict), source, "sizes", "a map", sizes)
-    for name in hashes:
+    files = {}
+    for name, sha256 in hashes.items():
         size = sizes.get(name)
-        expect(
-            type(size) is int and 0 <= size <= MAX_FILE_BYTES,
-            source,
-            f"the size of {name}",
-            "0 to 1 TB",
-            size,
-        )
-    return {name: File(sha256, sizes[name]) for name, sha256 in hashes.items()}
+        is_in_range = type(size) is int and 0 <= size <= MAX_FILE_BYTES
+        expect(is_in_range, source, f"the size of {name}", "0 to 1 TB", size)
+        files[name] = File(sha256, size)
+    return files
+
+
+def _split(url: str) -> re.Match[str]:
+    parts = _URL.fullmatch(url)
+    assert parts  # any text matches, as a root at least
+    return parts
+
+
+def _checked_root(root: str) -> str:
+    """A URL with no final slash, or a folder's absolute path."""
+    # This error does not repeat the URL, which may hold a secret.
+    malformed = BundleError(
+        "a URL is ROOT[#NAME][@SHA256], with all 64 digits of the hash, and no query or password"
+    )
+    if not root:
+        raise malformed
+    if "://" not in root:
+        return str(Path(root).resolve())
+
+    scheme, _, rest = root.partition("://")
+    if scheme not in _SCHEMES:
+        known = ", ".join(f"{name}://" for name in _SCHEMES)
+        raise BundleError(f"unknown scheme {scheme}://: give a folder, or one of {known}")
+
+    if scheme == "file":
+        path = unquote(rest.removeprefix("localhost"))
+        if os.name == "nt":
+            path = path.lstrip("/")  # which comes before the drive's letter
+        return str(Path(path).resolve())
+
+    if re.search("[?#@]", rest):
+        raise malformed
+    return root.rstrip("/")

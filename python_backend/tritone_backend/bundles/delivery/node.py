@@ -1,7 +1,8 @@
-"""The node cache: an entry for each pulled bundle, at TRITONE_HOME/pulled/SHA256.
+"""The node cache, which has an entry for each pulled bundle at TRITONE_HOME/pulled/SHA256.
 
-An entry holds `bundle/`, `engines/GPU/`, unfinished `parts/`, the pushed manifest, and stamps of the files that were
-hashed. Entries share files by hard links, so any one can be removed without harm to another.
+An entry holds `bundle/`, `engines/GPU/`, unfinished `parts/`, the pushed manifest, and the stamps
+of the files that were hashed. Entries share files by hard links, so any one can be removed without
+harm to another.
 """
 
 import json
@@ -12,193 +13,238 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 from tritone_backend.bundles.cache import hold, home, locked, remove_unheld, writing
 from tritone_backend.bundles.manifest import Bundle, BundleError, digest
 
 from .layout import File
+from .stamps import Stamp
 
 DEFAULT_GB = 50
 _STAMPS = "stamps.json"
 
-Wanted = dict[Path, File]
-_held: dict[Path, int | None] = {}
+Wanted = dict[Path, File]  # the content that each path should have
+Fetch = Callable[[File, Path], None]  # leaves a file's content at a path, going on from its end
+
+_held_descriptors: dict[Path, int | None] = {}
 _log = logging.getLogger(__name__)
 
 
 def entry(sha256: str) -> Path:
-    return home() / "pulled" / sha256
+    return _cache_folder() / sha256
 
 
 def entries() -> list[Path]:
-    return list(home().glob("pulled/" + "[0-9a-f]" * 64))
+    any_sha256 = "[0-9a-f]" * 64
+    return list(_cache_folder().glob(any_sha256))
 
 
 def keep(folder: Path) -> None:
-    """Marks an entry as used just now, and as in use until this process ends."""
-    earlier, _held[folder] = _held.get(folder), hold(folder)
-    if earlier is not None:
-        os.close(earlier)
-    with suppress(OSError):  # a cache that is only read
+    """Records that an entry was used just now, and protects it until this process ends."""
+    earlier_descriptor = _held_descriptors.get(folder)
+    _held_descriptors[folder] = hold(folder)
+    if earlier_descriptor is not None:
+        os.close(earlier_descriptor)
+
+    with suppress(OSError):  # the cache may be read-only
         os.utime(folder)
 
 
 def write(path: Path, content: bytes) -> None:
-    """Whole or not at all, and only if it differs."""
-    if not (path.exists() and path.read_bytes() == content):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with locked(home() / "pulled" / "writing"):
-            (side := home() / "pulled" / "writing.partial").write_bytes(content)
-            side.replace(path)
+    """Writes a small file whole or not at all, and only if its content differs."""
+    if path.exists() and path.read_bytes() == content:
+        return
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with locked(_cache_folder() / "writing"):
+        partial = _cache_folder() / "writing.partial"
+        partial.write_bytes(content)
+        partial.replace(path)
 
 
-def fill(folder: Path, wanted: Wanted, fetch: Callable[[File, Path], None]) -> None:
-    """Puts the right content at each path, all of them inside one entry. One process at a time downloads."""
+def fill(folder: Path, wanted: Wanted, fetch: Fetch) -> None:
+    """Puts the right content at each path, all of which are inside the entry `folder`.
+
+    Only one process on the node downloads at a time.
+    """
     if not _lacking(folder, wanted):
         return
-    with locked(home() / "pulled" / "downloading"):
-        lacking, known = (
-            _lacking(folder, wanted),
-            _known(),
-        )  # whoever held the lock may have fetched them
-        (parts := folder / "parts").mkdir(exist_ok=True)
-        for path in lacking:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if path.exists():
-                _log.warning("%s is damaged, so it is fetched again", path)
-                path.unlink()
-        absent = {path: file for path, file in lacking.items() if not _link(known, file, path)}
-        done = sum(
-            part.stat().st_size
-            for file in set(absent.values())
-            if (part := parts / file.sha256).exists()
-        )
-        _make_room(sum(file.size for file in set(absent.values())) - done)
-        for path, file in absent.items():
-            if not _link(known, file, path):  # two names can have one content
-                with writing(path):
-                    fetch(file, parts / file.sha256)
-                known[file.sha256].append((parts / file.sha256).replace(path))
+
+    with locked(_cache_folder() / "downloading"):
+        lacking = _lacking(folder, wanted)  # whoever held the lock may have fetched them
+        copies = _Copies()
+        parts = folder / "parts"
+        parts.mkdir(exist_ok=True)
+
+        to_download = {}
+        for path, file in lacking.items():
+            _clear_place(path)
+            if not copies.link(file, path):
+                to_download[path] = file
+        _make_room(_bytes_to_download(set(to_download.values()), parts))
+
+        for path, file in to_download.items():
+            if copies.link(file, path):  # it was just downloaded under another name
+                continue
+            part = parts / file.sha256
+            with writing(path):
+                fetch(file, part)
+            part.replace(path)
+            copies.add(file.sha256, path)
+
         shutil.rmtree(parts)
-        _record(folder, {path: _stamp(path, file) for path, file in lacking.items()})
+        _record_stamps(folder, _current_stamps(lacking))
+
+
+def _cache_folder() -> Path:
+    return home() / "pulled"
+
+
+def _clear_place(path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.exists():
+        _log.warning("%s is damaged, so it is fetched again", path)
+        path.unlink()
+
+
+def _bytes_to_download(files: set[File], parts: Path) -> int:
+    total = 0
+    for file in files:
+        part = parts / file.sha256
+        already_here = part.stat().st_size if part.exists() else 0
+        total += file.size - already_here
+    return total
+
+
+# Which files are right already
 
 
 def _lacking(folder: Path, wanted: Wanted) -> Wanted:
-    """Hashes only the files that have changed since they were last hashed."""
-    stamps = _stamps(folder)
-    now = {path: stamp for path, file in wanted.items() if (stamp := _stamp(path, file))}
-    doubtful = [path for path in now if not _boot() or stamps.get(path) != now[path]]
-    with ThreadPoolExecutor() as threads:
-        hashes = dict(zip(doubtful, threads.map(_digest, doubtful), strict=True))
-    if right := {path: now[path] for path in doubtful if hashes[path] == wanted[path].sha256}:
-        _record(folder, right)
-    return {
-        path: file
-        for path, file in wanted.items()
-        if path not in now or (path in hashes and path not in right)
+    """Those that are missing or damaged. It hashes only files that changed since they last were."""
+    recorded = _read_stamps(folder)
+    present = _current_stamps(wanted)
+    unchanged = {
+        path for path, stamp in present.items() if stamp.is_vouched_for_by(recorded.get(path))
     }
+    doubtful = [path for path in present if path not in unchanged]
+
+    confirmed = {}
+    with ThreadPoolExecutor() as threads:
+        for path, sha256 in zip(doubtful, threads.map(_digest_if_there, doubtful), strict=True):
+            if sha256 == wanted[path].sha256:
+                confirmed[path] = present[path]
+    if confirmed:
+        _record_stamps(folder, confirmed)
+
+    right = unchanged | confirmed.keys()
+    return {path: file for path, file in wanted.items() if path not in right}
 
 
-def _digest(path: Path) -> str | None:
-    with suppress(FileNotFoundError):  # another process is replacing it
+def _digest_if_there(path: Path) -> str | None:
+    try:
         return digest(path)
-    return None
+    except FileNotFoundError:  # another process is replacing it
+        return None
 
 
-def _stamp(path: Path, file: File) -> list[Any]:
-    with suppress(FileNotFoundError):
-        status = path.stat()
-        return [
-            file.sha256,
-            _boot(),
-            status.st_ino,
-            status.st_size,
-            status.st_mtime_ns,
-            status.st_ctime_ns,
-        ]
-    return []
+def _current_stamps(wanted: Wanted) -> dict[Path, Stamp]:
+    """For each of these files that is there, the stamp that it has if its content is right."""
+    stamps = {}
+    for path, file in wanted.items():
+        stamp = Stamp.of(path, file.sha256)
+        if stamp is not None:
+            stamps[path] = stamp
+    return stamps
 
 
-@cache
-def _boot() -> str:
-    """A stamp is good for one boot: a power cut can lose a file's content and keep its times."""
-    path = Path("/proc/sys/kernel/random/boot_id")
-    return path.read_text("ascii").strip() if path.exists() else ""
+def _read_stamps(folder: Path) -> dict[Path, Stamp]:
+    """The file has a row for each stamp, after the path. A damaged file counts as empty."""
+    try:
+        rows = json.loads((folder / _STAMPS).read_bytes())
+        return {folder / name: Stamp(*values) for name, *values in rows}
+    except (OSError, ValueError, TypeError):
+        return {}
 
 
-def _stamps(folder: Path) -> dict[Path, list[Any]]:
-    with suppress(OSError, ValueError, TypeError):
-        return {
-            folder / name: stamp
-            for name, *stamp in json.loads((folder / _STAMPS).read_bytes())
-            if stamp
-        }
-    return {}
-
-
-def _record(folder: Path, stamps: dict[Path, list[Any]]) -> None:
-    rows = [
-        [str(path.relative_to(folder)), *stamp]
-        for path, stamp in (_stamps(folder) | stamps).items()
-    ]
+def _record_stamps(folder: Path, new_stamps: dict[Path, Stamp]) -> None:
+    stamps = _read_stamps(folder) | new_stamps
+    rows = [[str(path.relative_to(folder)), *stamp] for path, stamp in stamps.items()]
     with suppress(OSError):  # a stamp only saves time
         write(folder / _STAMPS, json.dumps(rows).encode())
 
 
-def _known() -> dict[str, list[Path]]:
-    """Where each content was last seen on this node, among what was pulled or built."""
-    known: dict[str, list[Path]] = defaultdict(list)
-    for folder in entries():
-        for path, (sha256, *_) in _stamps(folder).items():
-            known[sha256].append(path)
-    for folder in home().glob("bundles/*/"):
-        with suppress(BundleError):
-            for name, sha256 in Bundle.open(folder).files.items():
-                known[sha256].append(folder / name)
-    return known
+class _Copies:
+    """Where each content was last seen on this node, among the bundles pulled or built here."""
+
+    def __init__(self) -> None:
+        self._paths: dict[str, list[Path]] = defaultdict(list)
+        for folder in entries():
+            for path, stamp in _read_stamps(folder).items():
+                self.add(stamp.sha256, path)
+
+        for folder in home().glob("bundles/*/"):
+            with suppress(BundleError):
+                for name, sha256 in Bundle.open(folder).files.items():
+                    self.add(sha256, folder / name)
+
+    def add(self, sha256: str, path: Path) -> None:
+        self._paths[sha256].append(path)
+
+    def link(self, file: File, path: Path) -> bool:
+        """Makes `path` a hard link to a copy that is still right. Returns whether there was one."""
+        engines_compiled_here = home().glob(f"engines/*/{path.name}")
+        for copy in [*self._paths[file.sha256], *engines_compiled_here]:
+            with suppress(OSError):
+                if digest(copy) == file.sha256:
+                    os.link(copy, path)
+                    return True
+        return False
 
 
-def _link(known: dict[str, list[Path]], file: File, path: Path) -> bool:
-    for source in [
-        *known[file.sha256],
-        *home().glob(f"engines/*/{path.name}"),
-    ]:  # an engine that was compiled here
-        with suppress(OSError):
-            if digest(source) == file.sha256:
-                os.link(source, path)
-                return True
-    return False
+# Eviction
 
 
-def _make_room(needed: int) -> None:
-    """Evicts the least recently used, to the limit and to what the disk has. Entries in use may exceed the limit."""
+def _make_room(needed_bytes: int) -> None:
+    """Evicts the least recently used entries, until the new bytes fit the limit and the disk.
 
-    def used() -> int:
-        return sum(
-            {s.st_ino: s.st_size for e in entries() for s in map(Path.lstat, e.rglob("*"))}.values()
-        )
-
-    def free() -> int:
-        return shutil.disk_usage(home() / "pulled").free
-
-    if needed <= free() + used():  # or evicting them all would not help
-        for folder in sorted(entries(), key=lambda folder: folder.stat().st_mtime):
-            if used() + needed > _limit_bytes() or needed > free():
+    An entry that is in use is never evicted, so such entries can exceed the limit.
+    """
+    evicting_can_help = needed_bytes <= _free_bytes() + _used_bytes()
+    if evicting_can_help:
+        oldest_first = sorted(entries(), key=lambda folder: folder.stat().st_mtime)
+        for folder in oldest_first:
+            is_over_limit = _used_bytes() + needed_bytes > _limit_bytes()
+            if is_over_limit or needed_bytes > _free_bytes():
                 remove_unheld(folder)
-    if needed > free():
+
+    if needed_bytes > _free_bytes():
         raise BundleError(
-            f"the disk is full: {home()} needs {needed / 1e6:,.0f} MB, and has {free() / 1e6:,.0f} MB"
+            f"the disk is full: {home()} needs {needed_bytes / 1e6:,.0f} MB, "
+            f"and has {_free_bytes() / 1e6:,.0f} MB"
         )
+
+
+def _used_bytes() -> int:
+    """A file that several entries link to counts once."""
+    size_by_inode = {}
+    for folder in entries():
+        for path in folder.rglob("*"):
+            status = path.lstat()
+            size_by_inode[status.st_ino] = status.st_size
+    return sum(size_by_inode.values())
+
+
+def _free_bytes() -> int:
+    return shutil.disk_usage(_cache_folder()).free
 
 
 def _limit_bytes() -> float:
-    text = os.environ.get("TRITONE_CACHE_GB") or DEFAULT_GB
+    setting = os.environ.get("TRITONE_CACHE_GB") or DEFAULT_GB
     with suppress(ValueError):
-        if float(text) >= 0:
-            return float(text) * 1e9
+        gigabytes = float(setting)
+        if gigabytes >= 0:
+            return gigabytes * 1e9
     raise BundleError(
-        f"TRITONE_CACHE_GB must be a number of gigabytes, such as {DEFAULT_GB}, not {text!r}"
+        f"TRITONE_CACHE_GB must be a number of gigabytes, such as {DEFAULT_GB}, not {setting!r}"
     )

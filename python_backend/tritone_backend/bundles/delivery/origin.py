@@ -1,4 +1,4 @@
-"""A pushed root, through obstore. Its errors become ours here."""
+"""Reads and writes a pushed root through obstore, and turns obstore's errors into ours."""
 
 import random
 import re
@@ -18,76 +18,79 @@ from .layout import FILE, File
 
 TRIES = 8
 _FIRST_WAIT_S = 0.1
-_T = TypeVar("_T")
+_STREAM_BLOCK_BYTES = 1 << 20
+_UPLOAD_PART_BYTES = 16 << 20
+_UPLOAD_CONNECTIONS = 4
+_MAX_CAUSE_CHARACTERS = 300
+
+_Result = TypeVar("_Result")
 
 
 class UnreachableError(BundleError):
-    """Trying again may help."""
+    """A failure to read or write, which another try may not meet."""
 
 
 class MissingError(BundleError):
-    pass
+    """The origin's answer that it has no such file."""
 
 
 class NoRangesError(BundleError):
-    pass
+    """The origin's refusal to serve a part of a file."""
 
 
-def retried(read: Callable[[], _T], tries: int = TRIES) -> _T:
+def retried(read: Callable[[], _Result], tries: int = TRIES) -> _Result:
+    """Calls `read` again after an UnreachableError. Each wait is about twice the last."""
     for attempt in range(tries - 1):
         with suppress(UnreachableError):
             return read()
-        time.sleep(_FIRST_WAIT_S * 2**attempt * random.uniform(0.5, 1))
+        jitter = random.uniform(0.5, 1)
+        time.sleep(_FIRST_WAIT_S * 2**attempt * jitter)
     return read()
 
 
 class Origin:
+    """The folder, bucket or web server that bundles were pushed to. Paths are within its root.
+
+    Each read is one try. A caller wraps it in `retried`, which unlike obstore's own retries also
+    covers a body that breaks off.
+    """
+
     def __init__(self, root: str, *, writes: bool = False) -> None:
         self.root = root
-        # An endpoint is plain HTTP only where its user wrote http://.
-        client: Any = {"allow_http": True, "connect_timeout": "5s", "timeout": "1h"}
-        client |= {
-            "read_timeout": "5m" if writes else "15s"
-        }  # it also runs while a part is being sent
-        if root.startswith("http"):
-            client["default_headers"] = {
-                "Cache-Control": "no-cache"
-            }  # or a proxy may keep an old name
-        retry: Any = {
-            "max_retries": TRIES - 1 if writes else 0
-        }  # `retried` also covers a body that breaks off
-        with self._errors(""):
-            if "://" in root:
-                self._store: Any = store.from_url(root, client_options=client, retry_config=retry)
-            elif writes or Path(root).is_dir():
-                self._store = store.LocalStore(root, mkdir=writes)
-            else:
-                raise MissingError(
-                    f"there is no folder {root}: give the folder or URL that a bundle was pushed to"
-                )
+        with self._translating_errors(""):
+            self._store = _open_store(root, writes)
 
-    def manifest(self, path: str) -> bytes:
-        """One try. It stops reading once it has too much to be a manifest."""
+    def url_of(self, path: str) -> str:
+        return f"{self.root}/{path}"
+
+    def read_manifest(self, path: str) -> bytes:
+        """Reads a JSON file, and stops once it has too much for a manifest."""
         content = b""
         for block in self.stream(path):
-            if len(content := content + block) > MAX_MANIFEST_BYTES:
+            content += block
+            if len(content) > MAX_MANIFEST_BYTES:
                 break
         return content
 
     def stream(self, path: str) -> Iterator[bytes]:
-        with self._errors(path):
-            yield from obstore.get(self._store, path).stream(1 << 20)
+        with self._translating_errors(path):
+            yield from obstore.get(self._store, path).stream(_STREAM_BLOCK_BYTES)
 
-    def read(self, file: File, start: int, end: int) -> Any:
-        """One try. Gives a buffer."""
-        with self._errors(path := FILE.format(file.sha256)):
-            result = obstore.get(self._store, path, options={"range": (start, end)})
-            if (size := result.meta["size"]) != file.size:
+    def read_range(self, file: File, start: int, end: int) -> Any:
+        """A buffer with the file's bytes from `start` to just before `end`."""
+        path = FILE.format(file.sha256)
+        with self._translating_errors(path):
+            response = obstore.get(self._store, path, options={"range": (start, end)})
+            size = response.meta["size"]
+            if size != file.size:
                 raise BundleError(
-                    f"{self.root}/{path} is damaged: it has {size} bytes, not {file.size}. Push it again"
+                    f"{self.url_of(path)} is damaged: it has {size} bytes, not {file.size}. "
+                    "Push it again"
                 )
-            if len(content := result.bytes()) != end - start:
-                raise UnreachableError(f"{self.root}/{path} broke off")
+
+            content = response.bytes()
+            if len(content) != end - start:
+                raise UnreachableError(f"{self.url_of(path)} broke off")
             return content
 
     def link(self, file: File) -> str | None:
@@ -96,43 +99,74 @@ class Origin:
         if isinstance(self._store, store.LocalStore):
             return None
         if isinstance(self._store, store.HTTPStore):
-            return f"{self.root}/{path}"
-        with self._errors(path):
+            return self.url_of(path)
+        with self._translating_errors(path):
             return obstore.sign(self._store, "GET", path, timedelta(hours=1))
 
     def has(self, file: File) -> bool:
-        with suppress(MissingError), self._errors(path := FILE.format(file.sha256)):
-            return obstore.head(self._store, path)["size"] == file.size
-        return False
+        path = FILE.format(file.sha256)
+        try:
+            with self._translating_errors(path):
+                return obstore.head(self._store, path)["size"] == file.size
+        except MissingError:
+            return False
 
     def put(self, path: str, content: Path | bytes) -> None:
-        """Whole or not at all."""
-        with self._errors(path):
-            obstore.put(self._store, path, content, chunk_size=16 << 20, max_concurrency=4)
+        """Writes a file whole, or not at all."""
+        with self._translating_errors(path):
+            obstore.put(
+                self._store,
+                path,
+                content,
+                chunk_size=_UPLOAD_PART_BYTES,
+                max_concurrency=_UPLOAD_CONNECTIONS,
+            )
 
     @contextmanager
-    def _errors(self, path: str) -> Iterator[None]:
-        where = f"{self.root}/{path}"
+    def _translating_errors(self, path: str) -> Iterator[None]:
+        url = self.url_of(path)
         try:
             yield
         except FileNotFoundError as error:
-            raise MissingError(f"there is no {where}: check the URL, or push it") from error
+            raise MissingError(f"there is no {url}: check the URL, or push it") from error
         except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError) as error:
             raise BundleError(
-                f"access to {where} was refused: check the URL and the credentials"
+                f"access to {url} was refused: check the URL and the credentials"
             ) from error
         except exceptions.NotSupportedError as error:
-            raise NoRangesError(f"cannot use {where}: {_cause(error)}") from error
+            raise NoRangesError(f"cannot use {url}: {_cause(error)}") from error
         except (exceptions.BaseError, OSError, ValueError) as error:
-            raise UnreachableError(f"cannot use {where}: {_cause(error)}") from error
+            raise UnreachableError(f"cannot use {url}: {_cause(error)}") from error
+
+
+def _open_store(root: str, writes: bool) -> Any:
+    if "://" not in root:
+        if not writes and not Path(root).is_dir():
+            raise MissingError(
+                f"there is no folder {root}: give the folder or URL that a bundle was pushed to"
+            )
+        return store.LocalStore(root, mkdir=writes)
+
+    client_options: Any = {
+        "allow_http": True,  # an endpoint is plain HTTP only where its user wrote http://
+        "connect_timeout": "5s",
+        "read_timeout": "5m" if writes else "15s",  # it also runs while a part is being sent
+        "timeout": "1h",
+    }
+    if root.startswith("http"):
+        # A proxy could otherwise answer with the manifest that a name used to have.
+        client_options["default_headers"] = {"Cache-Control": "no-cache"}
+
+    retry_config: Any = {"max_retries": TRIES - 1 if writes else 0}
+    return store.from_url(root, client_options=client_options, retry_config=retry_config)
 
 
 def _cause(error: Exception) -> str:
-    """obstore's message is a line, and then a dump that ends with the system's own words."""
-    line, _, dump = str(error).partition("\n")
-    return ": ".join(
-        [
-            line[:300].strip(),
-            *(m for m in re.findall(r'message: "(.*)"', dump)[-1:] if m not in line),
-        ]
-    )
+    """obstore's message is one line, and then a dump that ends with the system's own words."""
+    first_line, _, dump = str(error).partition("\n")
+    cause = first_line[:_MAX_CAUSE_CHARACTERS].strip()
+
+    inner_messages = re.findall(r'message: "(.*)"', dump)
+    if inner_messages and inner_messages[-1] not in first_line:
+        return f"{cause}: {inner_messages[-1]}"
+    return cause

@@ -1,85 +1,133 @@
-"""From a URL to a verified bundle in the node cache."""
+"""Pulls a bundle: from a URL to a verified copy in the node cache."""
 
-import json
 import logging
-from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 
-from tritone_backend.bundles.cache import entry, writing
+from tritone_backend.bundles import cache
 from tritone_backend.bundles.manifest import MANIFEST, Bundle, BundleError
 
 from . import node, tensorrt_engines
 from .download import Downloader
-from .layout import ENGINES, File, Files, Location, decode_bundle, decode_engines, encode
+from .layout import (
+    ENGINES,
+    File,
+    Location,
+    PushedBundle,
+    decode_bundle,
+    decode_engines,
+    encode_bundle,
+)
 from .origin import TRIES, MissingError, Origin, UnreachableError, retried
 
-_PUSHED = "pushed.json"
+_PUSHED_MANIFEST = "pushed.json"  # an entry's copy of it, which is written once the bundle is whole
 _TRIES_WITH_A_FALLBACK = 3
+
 _log = logging.getLogger(__name__)
 
 
 def pull(url: str, gpu: str | None = None) -> Bundle:
-    """With the engines of `gpu`, or else of this machine's GPUs. It is not evicted while this process lives."""
-    location = Location.parse(url)
-    origin = cache(lambda: Origin(location.root))  # a pinned bundle that is here needs none
-    downloader = cache(lambda: Downloader(origin()))
-    name = entry("pulled/names", location.root, location.name)
-    last, reached = _last(location, name), True
+    """Pulls a bundle, with its TensorRT engines for `gpu`, or else for this machine's GPUs.
 
-    def fetch(file: File, part: Path) -> None:
-        downloader().fetch(file, part)
-
-    def read(path: str) -> tuple[bytes, str]:
-        tries = _TRIES_WITH_A_FALLBACK if last else TRIES
-        return retried(lambda: origin().manifest(path), tries), f"{location.root}/{path}"
-
+    The bundle is not evicted while this process lives.
+    """
+    puller = _Puller(Location.parse(url))
     try:
-        bundle, files = last if last and location.pin else decode_bundle(*read(location.manifest))
+        pushed = puller.find_bundle()
     except UnreachableError as error:
-        if not last:
+        last_pulled = puller.last_pulled
+        if last_pulled is None:
             raise
-        (bundle, files), reached = last, False
-        _log.warning("using the bundle that was last pulled, %s: %s", bundle.sha256, error)
-    if location.pin not in (None, bundle.sha256):
-        raise BundleError(
-            f"{location.root}/{location.manifest} is damaged: it holds the bundle {bundle.sha256}"
+        _log.warning(
+            "using the bundle that was last pulled, %s: %s", last_pulled.bundle.sha256, error
         )
+        return puller.fetch_bundle(last_pulled)
 
-    with writing(folder := node.entry(bundle.sha256)):
-        node.keep(folder)
-        bundle = replace(bundle, folder=folder / "bundle")
-        node.fill(folder, {bundle.folder / name: file for name, file in files.items()}, fetch)
-        node.write(bundle.folder / MANIFEST, json.dumps(bundle.manifest, indent=1).encode())
-        node.write(folder / _PUSHED, encode(files, bundle))
-        if not location.pin:
-            node.write(name, bundle.sha256.encode())
-
-    for kind in (
-        {*map(tensorrt_engines.slug, [gpu] if gpu else tensorrt_engines.gpus_here())}
-        if reached
-        else ()
-    ):
-        try:
-            listed = decode_engines(*read(ENGINES.format(bundle.sha256, kind)))
-            with writing(folder):
-                node.fill(
-                    folder,
-                    {folder / "engines" / kind / name: file for name, file in listed.items()},
-                    fetch,
-                )
-        except BundleError as error:  # a replica can still compile its own
-            cause = "none were pushed" if isinstance(error, MissingError) else error
-            _log.warning("no engines were pulled for the GPU %s: %s", kind, cause)
+    bundle = puller.fetch_bundle(pushed)
+    gpus = [gpu] if gpu else tensorrt_engines.gpus_here()
+    for slug in {tensorrt_engines.gpu_slug(name) for name in gpus}:
+        puller.fetch_engines(bundle, slug)
     return bundle
 
 
-def _last(location: Location, name: Path) -> tuple[Bundle, Files] | None:
-    """What this node last had whole from there, unless it was evicted."""
-    with suppress(OSError, ValueError, BundleError):
-        sha256 = location.pin or name.read_text("ascii")
-        bundle, files = decode_bundle((node.entry(sha256) / _PUSHED).read_bytes(), _PUSHED)
-        if bundle.sha256 == sha256:
-            return bundle, files
-    return None
+class _Puller:
+    """The steps of one pull from a location.
+
+    It opens the origin only when a step needs it, so a pinned bundle that is here needs none.
+    """
+
+    def __init__(self, location: Location) -> None:
+        self._location = location
+        # This file holds the hash of the bundle that the location's name last gave.
+        self._name_record = cache.entry("pulled/names", location.root, location.name)
+        self.last_pulled = self._read_last_pulled()
+
+    def find_bundle(self) -> PushedBundle:
+        """The manifest of the bundle that the location stands for now."""
+        location = self._location
+        if location.pin and self.last_pulled:
+            return self.last_pulled
+
+        url = f"{location.root}/{location.manifest}"
+        pushed = decode_bundle(self._read_manifest(location.manifest), url)
+        if location.pin and location.pin != pushed.bundle.sha256:
+            raise BundleError(f"{url} is damaged: it holds the bundle {pushed.bundle.sha256}")
+        return pushed
+
+    def fetch_bundle(self, pushed: PushedBundle) -> Bundle:
+        """Makes the bundle's entry whole. The manifests go last, so half a bundle never opens."""
+        sha256 = pushed.bundle.sha256
+        folder = node.entry(sha256)
+        bundle = replace(pushed.bundle, folder=folder / "bundle")
+        wanted = {bundle.folder / name: file for name, file in pushed.files.items()}
+
+        with cache.writing(folder):
+            node.keep(folder)
+            node.fill(folder, wanted, self._fetch)
+            node.write(bundle.folder / MANIFEST, bundle.manifest_json().encode())
+            node.write(folder / _PUSHED_MANIFEST, encode_bundle(bundle, pushed.files))
+            if not self._location.pin:
+                node.write(self._name_record, sha256.encode())
+        return bundle
+
+    def fetch_engines(self, bundle: Bundle, gpu_slug: str) -> None:
+        """A failure is only a warning, because a replica can still compile its own engines."""
+        folder = node.entry(bundle.sha256)
+        path = ENGINES.format(bundle.sha256, gpu_slug)
+        try:
+            listed = decode_engines(self._read_manifest(path), f"{self._location.root}/{path}")
+            wanted = {folder / "engines" / gpu_slug / name: file for name, file in listed.items()}
+            with cache.writing(folder):
+                node.fill(folder, wanted, self._fetch)
+        except BundleError as error:
+            cause = "none were pushed" if isinstance(error, MissingError) else error
+            _log.warning("no engines were pulled for the GPU %s: %s", gpu_slug, cause)
+
+    @cached_property
+    def _origin(self) -> Origin:
+        return Origin(self._location.root)
+
+    @cached_property
+    def _downloader(self) -> Downloader:
+        return Downloader(self._origin)
+
+    def _fetch(self, file: File, part: Path) -> None:
+        self._downloader.fetch(file, part)
+
+    def _read_manifest(self, path: str) -> bytes:
+        tries = _TRIES_WITH_A_FALLBACK if self.last_pulled else TRIES
+        return retried(lambda: self._origin.read_manifest(path), tries)
+
+    def _read_last_pulled(self) -> PushedBundle | None:
+        """The bundle that this node last had whole from the location, unless it was evicted."""
+        try:
+            sha256 = self._location.pin or self._name_record.read_text("ascii")
+            content = (node.entry(sha256) / _PUSHED_MANIFEST).read_bytes()
+            pushed = decode_bundle(content, _PUSHED_MANIFEST)
+        except (OSError, ValueError, BundleError):
+            return None
+
+        if pushed.bundle.sha256 != sha256:
+            return None
+        return pushed

@@ -1,7 +1,11 @@
-"""Where compiled engines lie, so that they can be found with no GPU and no TensorRT."""
+"""Where compiled TensorRT engines lie. It finds them with no GPU and no TensorRT.
+
+An engine's path is engines/GPU/GRAPH-KEY, either in TRITONE_HOME or in a pulled bundle's entry.
+"""
 
 import hashlib
 import re
+from collections import defaultdict
 from pathlib import Path
 
 from tritone_backend.bundles.cache import home
@@ -11,41 +15,50 @@ from tritone_backend.runtimes.gpu import driver
 from . import node
 
 
-def slug(gpu: str) -> str:
-    """The same for the driver's `NVIDIA H100 80GB HBM3` and a node label's `NVIDIA-H100-80GB-HBM3`."""
+def gpu_slug(gpu: str) -> str:
+    """A GPU's name as a folder's.
+
+    It is the same for the driver's `NVIDIA H100 80GB HBM3` and a node's `NVIDIA-H100-80GB-HBM3`.
+    """
     return "-".join(re.findall("[a-z0-9]+", gpu.lower()))
 
 
-def engine_path(bundle: Bundle, graph: str, gpu: str, key: str) -> Path:
-    """Where the engine is, pulled or compiled, or else where to compile it to."""
-    name = Path("engines", slug(gpu), f"{_prefix(bundle, graph)}-{key}")
-    return next(
-        (folder / name for folder in _folders(bundle) if (folder / name).exists()), home() / name
-    )
-
-
-def cached(bundle: Bundle) -> dict[str, dict[str, Path]]:
-    """The bundle's engines on this machine, by GPU and name."""
-    found: dict[str, dict[str, Path]] = {}
-    for folder in reversed(_folders(bundle)):
-        for graph in (graph for graphs in bundle.stages.values() for graph in graphs.values()):
-            for path in folder.glob(f"engines/*/{_prefix(bundle, graph)}-*"):
-                if not path.suffix:  # not a lock, or half of one
-                    found.setdefault(path.parent.name, {})[path.name] = path
-    return found
-
-
 def gpus_here() -> list[str]:
-    """The names that torch gives too, without the seconds that it takes to import."""
+    """The names that torch gives this machine's GPUs, without the seconds of importing torch."""
     return [gpu.name for gpu in driver.gpus()]
 
 
-def _folders(bundle: Bundle) -> list[Path]:
-    """Those that cannot be evicted meanwhile come first."""
+def engine_path(bundle: Bundle, graph: str, gpu: str, key: str) -> Path:
+    """Where the engine is, whether pulled or compiled, or else where to compile it to."""
+    relative = Path("engines", gpu_slug(gpu), f"{_graph_id(bundle, graph)}-{key}")
+    for folder in _search_folders(bundle):
+        if (folder / relative).exists():
+            return folder / relative
+    return home() / relative
+
+
+def cached_engines(bundle: Bundle) -> dict[str, dict[str, Path]]:
+    """The bundle's engines on this machine, by the GPU's slug and then by the file's name."""
+    patterns = []
+    for graphs in bundle.stages.values():
+        patterns += [f"engines/*/{_graph_id(bundle, graph)}-*" for graph in graphs.values()]
+
+    found: dict[str, dict[str, Path]] = defaultdict(dict)
+    for folder in _search_folders(bundle):
+        for pattern in patterns:
+            for path in folder.glob(pattern):
+                if not path.suffix:  # a lock has one, and so does an unfinished engine
+                    found[path.parent.name].setdefault(path.name, path)
+    return dict(found)
+
+
+def _search_folders(bundle: Bundle) -> list[Path]:
+    """Those that cannot be evicted while the bundle is in use come first."""
     return [node.entry(bundle.sha256), home(), *node.entries()]
 
 
-def _prefix(bundle: Bundle, graph: str) -> str:
-    """Bundles that differ only in other files, such as voices, share the graph's engines."""
-    hashes = [bundle.files.get(name) for name in (graph, Path(graph).with_suffix(".weights").name)]
+def _graph_id(bundle: Bundle, graph: str) -> str:
+    """Names a graph and its weights, so bundles that differ only in voices share their engines."""
+    weights = Path(graph).with_suffix(".weights").name
+    hashes = [bundle.files.get(graph), bundle.files.get(weights)]
     return hashlib.sha256(str(hashes).encode()).hexdigest()[:16]
