@@ -1,6 +1,5 @@
-"""Runs a command. A command's own imports wait until it runs: a bare install has only the client."""
+"""Runs a command, and turns the failures that a user can put right into one line."""
 
-import importlib
 import os
 import signal
 import sys
@@ -9,46 +8,63 @@ from tritone import TritoneError
 from tritone_backend.bundles.manifest import BundleError
 from tritone_backend.launcher.binary import LaunchError
 from tritone_loadtest.errors import MeasurementError
+from tritone_serve.config import ConfigError
 
-from .arguments import parser
 from .errors import UsageError
+from .extras import hint_for_module
+from .parser import COMMANDS, build_parser
 
-_EXTRAS = {
-    "locust": "locust",
-    "matplotlib": "locust",
-    "torch": "build",
-    "tensorrt": "tensorrt",
-    "tensorrt_rtx": "tensorrt-rtx",
-}
+_EXPECTED_ERRORS = (
+    BundleError,
+    ConfigError,
+    LaunchError,
+    MeasurementError,
+    OSError,
+    TritoneError,
+    UsageError,
+)
+
+# A shell reports these statuses for a process that SIGINT or SIGPIPE has ended.
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
 
 
 def main() -> int:
-    args = parser().parse_args()
-    for name in ("SIGTERM", "SIGHUP"):  # so that these clean up as Ctrl-C does
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
-            signal.signal(getattr(signal, name), signal.default_int_handler)
-    signal.signal(
-        signal.SIGINT, signal.default_int_handler
-    )  # a shell starts background jobs deaf to it
+    args = build_parser().parse_args()
+    _interrupt_on_signals()
+
     try:
-        importlib.import_module(f".commands.{args.command}", __package__).run(args)
+        COMMANDS[args.command].run(args)
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
     except BrokenPipeError:
-        os.dup2(
-            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-        )  # or the exit flush fails again
-        return 141
+        _discard_standard_output()
+        return _BROKEN_PIPE
     except ModuleNotFoundError as error:
-        scoring = args.command == "score" or getattr(args, "wer", False)
-        extra = "loadtest" if scoring else _EXTRAS.get(error.name or "", "server")
-        package = "--no-deps resemblyzer" if error.name == "resemblyzer" else f"'tritone[{extra}]'"
-        print(f"tritone: this needs {error.name}: pip install {package}", file=sys.stderr)
+        module = error.name or ""
+        print(f"tritone: this needs {module}: {hint_for_module(module)}", file=sys.stderr)
         return 1
-    except (TritoneError, BundleError, LaunchError, MeasurementError, UsageError, OSError) as error:
+    except _EXPECTED_ERRORS as error:
         print(f"tritone: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def _interrupt_on_signals() -> None:
+    """Has SIGTERM and SIGHUP raise KeyboardInterrupt, so that they clean up as Ctrl-C does."""
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)  # Windows has no SIGHUP.
+        if number is not None and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+
+    # A shell starts its background jobs with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _discard_standard_output() -> None:
+    """Python flushes standard output as it exits, which would fail on the broken pipe again."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, sys.stdout.fileno())
 
 
 if __name__ == "__main__":

@@ -7,14 +7,17 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from tritone import Chunk
 from tritone._speech import join_chunks, wav_header
 
-from .errors import UsageError
+from .errors import UsageError, check_outputs
 
-# Each plays a WAV stream from its standard input.
+Output = Callable[[Iterable[Chunk]], None]
+"""A function that writes or plays a whole speech."""
+
+# Each of these commands plays a WAV stream from its standard input.
 _PLAYERS = (
     ["aplay", "-q"],
     ["ffplay", "-nodisp", "-autoexit", "-loglevel", "error", "-"],
@@ -24,65 +27,79 @@ _OTHER_FORMATS = (".mp3", ".flac", ".ogg", ".opus", ".m4a", ".aac")
 _USE_A_FILE = "write a file with -o hello.wav"
 
 
-def choose_output(target: str | None) -> Callable[[Iterable[Chunk]], None]:
-    """Raises now for what it can foresee, before any speech is made."""
+def choose_output(target: str | None) -> Output:
+    """The output for `-o`. It raises for each failure that it can foresee, before any speech."""
+    if target is None:
+        return _find_speakers()
+
     if target == "-":
         if sys.stdout.isatty():
             raise UsageError(f"standard output is a terminal: redirect it, or {_USE_A_FILE}")
-        return partial(_pipe, sys.stdout.buffer)
-    if target is None:
-        return _speakers()
+        return partial(_stream_wav, sys.stdout.buffer)
+
     path = Path(target)
     if path.suffix.lower() in _OTHER_FORMATS:
         raise UsageError(f"cannot write {path.suffix}: the output is WAV")
-    if path.is_dir() or not path.parent.is_dir():
-        raise UsageError(
-            f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}"
-        )
-    return lambda chunks: join_chunks(chunks).save(path)
+    check_outputs(path)
+    return partial(_save_wav, path)
 
 
-def _speakers() -> Callable[[Iterable[Chunk]], None]:
-    with suppress(ImportError, OSError):  # on Linux it needs the system's PortAudio
-        import sounddevice
-
-        with suppress(sounddevice.PortAudioError):
-            sounddevice.query_devices(kind="output")
-            return partial(_port_audio, sounddevice)
+def _find_speakers() -> Output:
+    if _sounddevice_has_speakers():
+        return _play_with_sounddevice
     for command in _PLAYERS:
         if shutil.which(command[0]):
-            return partial(_player, command)
+            return partial(_play_with_program, command)
     raise UsageError(
         f"found no speakers (through sounddevice, aplay, ffplay or play): {_USE_A_FILE}"
     )
 
 
-def _pipe(file: IO[bytes], chunks: Iterable[Chunk]) -> None:
-    for i, chunk in enumerate(chunks):
-        file.write(
-            (b"" if i else wav_header(chunk.sample_rate, None))
-            + chunk.audio.astype("<i2").tobytes()
-        )
+def _sounddevice_has_speakers() -> bool:
+    try:
+        import sounddevice
+    except (ImportError, OSError):  # On Linux it needs the system's PortAudio library.
+        return False
+
+    try:
+        sounddevice.query_devices(kind="output")
+    except (sounddevice.PortAudioError, OSError):
+        return False
+    return True
+
+
+def _save_wav(path: Path, chunks: Iterable[Chunk]) -> None:
+    join_chunks(chunks).save(path)
+
+
+def _stream_wav(file: IO[bytes], chunks: Iterable[Chunk]) -> None:
+    """Writes each chunk as it comes, after a header that gives no length."""
+    for index, chunk in enumerate(chunks):
+        if index == 0:
+            file.write(wav_header(chunk.sample_rate, None))
+        file.write(chunk.audio.astype("<i2").tobytes())
         file.flush()
 
 
-def _player(command: list[str], chunks: Iterable[Chunk]) -> None:
+def _play_with_program(command: list[str], chunks: Iterable[Chunk]) -> None:
     player = subprocess.Popen(command, stdin=subprocess.PIPE)
     with suppress(BrokenPipeError), player:
         assert player.stdin is not None
-        _pipe(player.stdin, chunks)
-    if player.wait():
+        _stream_wav(player.stdin, chunks)
+    if player.wait() != 0:
         raise UsageError(f"{command[0]} could not play the speech: {_USE_A_FILE}")
 
 
-def _port_audio(sounddevice: Any, chunks: Iterable[Chunk]) -> None:
+def _play_with_sounddevice(chunks: Iterable[Chunk]) -> None:
+    import sounddevice
+
     try:
         with ExitStack() as stack:
-            for i, chunk in enumerate(chunks):
-                if not i:
-                    device = stack.enter_context(
-                        sounddevice.OutputStream(chunk.sample_rate, channels=1, dtype="int16")
-                    )
-                device.write(chunk.audio)
+            speakers = None
+            for chunk in chunks:
+                if speakers is None:  # Only the first chunk tells us the sample rate.
+                    stream = sounddevice.OutputStream(chunk.sample_rate, channels=1, dtype="int16")
+                    speakers = stack.enter_context(stream)
+                speakers.write(chunk.audio)
     except sounddevice.PortAudioError as error:
         raise UsageError(f"could not play the speech ({error}): {_USE_A_FILE}") from None

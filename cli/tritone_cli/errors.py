@@ -1,4 +1,5 @@
-from argparse import Namespace
+"""The error for a user's mistake, and the checks of flags that several commands make."""
+
 from pathlib import Path
 
 from tritone_backend.settings import MAX_WAIT_S
@@ -9,18 +10,16 @@ class UsageError(Exception):
 
 
 def check_outputs(*paths: Path | None) -> None:
-    """Before the minutes that a measurement takes."""
-    for path in filter(None, paths):
-        if path.is_dir() or not path.parent.is_dir():
-            raise UsageError(
-                f"cannot write {path}: "
-                + ("it is a folder" if path.is_dir() else "its folder does not exist")
-            )
+    """Refuses a file that could not be written, before the minutes that it takes to fill one."""
+    for path in paths:
+        if path is None:
+            continue
+        if path.is_dir():
+            raise UsageError(f"cannot write {path}: it is a folder")
+        if not path.parent.is_dir():
+            raise UsageError(f"cannot write {path}: its folder does not exist")
 
 
-def check_seconds(args: Namespace, name: str) -> float:
-    if not 0 <= (seconds := getattr(args, name)) <= MAX_WAIT_S:
-        raise UsageError(
-            f"--{name.replace('_', '-')} must be from 0 to {MAX_WAIT_S:,} s, not {seconds:g}"
-        )
-    return seconds
+def check_seconds(flag: str, seconds: float) -> None:
+    if not 0 <= seconds <= MAX_WAIT_S:
+        raise UsageError(f"{flag} must be from 0 to {MAX_WAIT_S:,} s, not {seconds:g}")

@@ -20,13 +20,15 @@ from pathlib import Path
 from tritone_backend.launcher.install_hint import install_hint
 
 from .errors import UsageError
+from .model import settings_for_this_machine
 
 # `./run` sets these three variables.
 _RUN_SCRIPT = "TRITONE_RUN_SCRIPT"
 _RUN_PID = "TRITONE_RUN_PID"
 _RUN_EXTRAS = "TRITONE_RUN_EXTRAS"  # the extras that it has installed, with spaces between them
 
-# The modules that show whether an extra is installed. A module belongs to the first that lists it.
+# The modules that show whether each extra is installed. A hint for a missing module names the first
+# extra that lists it.
 _MODULES = {
     "build": ["torch"],
     "tensorrt": ["torch", "tensorrt"],
@@ -61,16 +63,18 @@ def prefer_for_model(model: str, *, runtime: str = "", device: str = "") -> None
     `runtime` and `device` are as the flags give them. A command that runs no model, or runs it only
     on the CPU, gives the device "cpu".
     """
+    if not _is_under_run():
+        return
+
+    demands_gpu = device.startswith("cuda") or runtime == "tensorrt"
+    if demands_gpu and not has_usable_gpu(runtime or "tensorrt"):
+        # This raises the reason, before gigabytes that could not be used are installed.
+        settings_for_this_machine(runtime=runtime, device=device)
+
     may_use_tensorrt = runtime in ("", "tensorrt") and device != "cpu"
     if may_use_tensorrt and _run_can_install("tensorrt") and has_usable_gpu("tensorrt"):
         prefer("tensorrt")
-
-    if not _run_can_install("build"):
-        return
-    demands_gpu = device.startswith("cuda") or runtime == "tensorrt"
-    if demands_gpu and not has_usable_gpu(runtime or "tensorrt"):
-        return  # The command is about to refuse, so gigabytes of torch would be of no use.
-    if runtime == "torch" or _needs_export(model):
+    if _run_can_install("build") and (runtime == "torch" or _needs_export(model)):
         prefer("build")
 
 
@@ -94,11 +98,13 @@ def hint_for_module(module: str) -> str:
     return install_hint("server")
 
 
+def _is_under_run() -> bool:
+    """Whether `./run` started this very process. A child inherits the variables, but not the id."""
+    return os.environ.get(_RUN_PID) == str(os.getpid())
+
+
 def _run_can_install(extra: str) -> bool:
-    """Whether `./run` started this very process, and has yet to install the extra."""
-    if os.environ.get(_RUN_PID) != str(os.getpid()):
-        return False
-    return extra not in os.environ[_RUN_EXTRAS].split()
+    return _is_under_run() and extra not in os.environ[_RUN_EXTRAS].split()
 
 
 def _needs_export(model: str) -> bool:

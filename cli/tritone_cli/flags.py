@@ -1,10 +1,14 @@
 """Flags that several commands share. Each function adds one to a command's parser."""
 
-from argparse import ArgumentParser
+from argparse import Action, ArgumentError, ArgumentParser, Namespace, _ArgumentGroup
 from pathlib import Path
+from typing import Any
 
 from tritone.wire import MODEL
 from tritone_backend.settings import PROFILES, RUNTIMES
+
+Parser = ArgumentParser | _ArgumentGroup
+"""A command's parser, or one section of its help."""
 
 MODEL_HELP = (
     "builtin, a hub id (@revision pins it), a pushed URL, or the folder of a checkpoint or a bundle"
@@ -12,11 +16,11 @@ MODEL_HELP = (
 TEXT_LIST_HELP = "a file with a text on each line, JSON Lines, or a Seed-TTS eval list"
 
 
-def add_model(parser: ArgumentParser) -> None:
+def add_model(parser: Parser) -> None:
     parser.add_argument("--model", default="builtin", help=f"{MODEL_HELP} (default: %(default)s)")
 
 
-def add_model_or_served_name(parser: ArgumentParser) -> None:
+def add_model_or_served_name(parser: Parser) -> None:
     """Adds --model to a command that can also speak to a running server, by --url."""
     parser.add_argument(
         "--model",
@@ -24,7 +28,7 @@ def add_model_or_served_name(parser: ArgumentParser) -> None:
     )
 
 
-def add_voices(parser: ArgumentParser) -> None:
+def add_voices(parser: Parser) -> None:
     parser.add_argument(
         "--voice",
         action="append",
@@ -34,7 +38,14 @@ def add_voices(parser: ArgumentParser) -> None:
     )
 
 
-def add_codebooks(parser: ArgumentParser) -> None:
+def add_one_voice(parser: Parser) -> None:
+    parser.add_argument(
+        "--voice",
+        help="a voice's name; without --url, also a clip to clone or a path in kyutai/tts-voices",
+    )
+
+
+def add_codebooks(parser: Parser) -> None:
     parser.add_argument(
         "--codebooks",
         type=int,
@@ -43,7 +54,7 @@ def add_codebooks(parser: ArgumentParser) -> None:
     )
 
 
-def add_runtime(parser: ArgumentParser) -> None:
+def add_runtime(parser: Parser) -> None:
     parser.add_argument(
         "--runtime",
         choices=RUNTIMES,
@@ -52,7 +63,7 @@ def add_runtime(parser: ArgumentParser) -> None:
     )
 
 
-def add_device(parser: ArgumentParser) -> None:
+def add_device(parser: Parser) -> None:
     parser.add_argument(
         "--device",
         default="",
@@ -60,7 +71,7 @@ def add_device(parser: ArgumentParser) -> None:
     )
 
 
-def add_float32(parser: ArgumentParser) -> None:
+def add_float32(parser: Parser) -> None:
     parser.add_argument(
         "--float32",
         action="store_true",
@@ -68,7 +79,7 @@ def add_float32(parser: ArgumentParser) -> None:
     )
 
 
-def add_profile(parser: ArgumentParser) -> None:
+def add_profile(parser: Parser) -> None:
     parser.add_argument(
         "--profile",
         choices=PROFILES,
@@ -76,7 +87,7 @@ def add_profile(parser: ArgumentParser) -> None:
     )
 
 
-def add_inline_stages(parser: ArgumentParser) -> None:
+def add_inline_stages(parser: Parser) -> None:
     either = parser.add_mutually_exclusive_group()
     either.add_argument(
         "--inline-stages",
@@ -90,7 +101,7 @@ def add_inline_stages(parser: ArgumentParser) -> None:
     )
 
 
-def add_json(parser: ArgumentParser) -> None:
+def add_json(parser: Parser) -> None:
     parser.add_argument(
         "--json",
         type=Path,
@@ -99,7 +110,7 @@ def add_json(parser: ArgumentParser) -> None:
     )
 
 
-def add_seed(parser: ArgumentParser) -> None:
+def add_seed(parser: Parser) -> None:
     parser.add_argument(
         "--seed",
         type=int,
@@ -108,7 +119,7 @@ def add_seed(parser: ArgumentParser) -> None:
     )
 
 
-def add_running_server(parser: ArgumentParser) -> None:
+def add_running_server(parser: Parser) -> None:
     """Adds --url and --model to a command that works only on a running server."""
     parser.add_argument(
         "--url",
@@ -121,3 +132,50 @@ def add_running_server(parser: ArgumentParser) -> None:
         default=MODEL,
         help="the Triton model's name (default: %(default)s)",
     )
+
+
+def add_text(parser: Parser, default_language: str) -> None:
+    """Adds the text, or the file that holds it, and the flags that say how to read it."""
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument(
+        "text",
+        nargs="?",
+        metavar="TEXT",
+        help="the text, or - to read standard input as it comes",
+    )
+    source.add_argument(
+        "--file",
+        type=Path,
+        metavar="F",
+        help="read the text from this file, in UTF-8 or UTF-16",
+    )
+    parser.add_argument(
+        "--language",
+        help=f"the text's language, such as german or de (default: {default_language})",
+    )
+    parser.add_argument(
+        "--pronounce",
+        action=_CollectPairs,
+        dest="pronunciations",
+        metavar="WORD=SAID",
+        help="how to say a word; repeat it for more words",
+    )
+
+
+class _CollectPairs(Action):
+    """An action that gathers a repeated KEY=VALUE flag into one dict."""
+
+    def __call__(
+        self,
+        parser: ArgumentParser,
+        namespace: Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        key, equals_sign, value = values.partition("=")
+        if not equals_sign:
+            raise ArgumentError(self, f"give {self.metavar}, not {values!r}")
+
+        pairs = getattr(namespace, self.dest) or {}
+        pairs[key] = value
+        setattr(namespace, self.dest, pairs)

@@ -1,47 +1,80 @@
-"""The server that a measurement speaks to: the one at --url, or one of its own."""
+"""The server that a measurement speaks to: the one at --url, or one that it starts for itself."""
 
-from argparse import Namespace
-from contextlib import ExitStack
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from tritone import Client
 from tritone.wire import MODEL
-from tritone_loadtest.gateway_client import client_for
 
+from . import extras, flags
 from .errors import UsageError
+from .model import bundle_with_voice, settings_for_this_machine
+
+_DEFAULT_VOICE = "default"
 
 
 class Target(NamedTuple):
+    """A server, a client of it, and the model and the voice to ask it for."""
+
     url: str
     model: str
     client: Client
     voice: str
 
 
-def reach(args: Namespace, stack: ExitStack) -> Target:
-    url, model, voice = args.url, args.model or MODEL, args.voice or "default"
-    if url and (args.profile or args.inline_stages or args.no_inline_stages):
+def add_target_flags(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("the server")
+    group.add_argument(
+        "--url",
+        help="a running server: HOST:PORT, or its gateway by http:// or ws:// (default: start one)",
+    )
+    flags.add_model_or_served_name(group)
+    flags.add_one_voice(group)
+    flags.add_profile(group)
+    flags.add_inline_stages(group)
+
+
+def prefer_extras_for_target(args: Namespace) -> None:
+    if not args.url:
+        extras.prefer_for_model(args.model or "builtin")
+
+
+@contextmanager
+def open_target(args: Namespace) -> Iterator[Target]:
+    if not args.url:
+        with _own_server(args) as target:
+            yield target
+        return
+
+    if args.profile or args.inline_stages or args.no_inline_stages:
         raise UsageError(
             "--profile, --inline-stages and --no-inline-stages are for a server of its own: "
             "give them to `tritone serve`"
         )
-    if not url:
-        from tritone_backend.launcher.server import launch
-        from tritone_build.bundler import build
+    with _connect(args.url, args.model or MODEL, args.voice) as target:
+        yield target
 
-        from .model import settings_for_this_machine
 
-        bundle = build(args.model or "builtin", voices=[args.voice] if args.voice else [])
-        settings = settings_for_this_machine(
-            bundle=str(bundle.folder),
-            profile=args.profile,
-            inline_stages=args.inline_stages,
-            no_inline_stages=args.no_inline_stages,
-        )
-        server = stack.enter_context(launch(settings))
-        url, model, voice = (
-            server.address(),
-            MODEL,
-            voice if bundle.family == "dsm" else bundle.voices[0],
-        )
-    return Target(url, model, stack.enter_context(client_for(url, model)), voice)
+@contextmanager
+def _own_server(args: Namespace) -> Iterator[Target]:
+    from tritone_backend.launcher.server import launch
+
+    bundle, voice = bundle_with_voice(args.model, args.voice)
+    settings = settings_for_this_machine(
+        bundle=str(bundle.folder),
+        profile=args.profile,
+        inline_stages=args.inline_stages,
+        no_inline_stages=args.no_inline_stages,
+    )
+    with launch(settings) as server, _connect(server.address(), MODEL, voice) as target:
+        yield target
+
+
+@contextmanager
+def _connect(url: str, model: str, voice: str | None) -> Iterator[Target]:
+    from tritone_loadtest.gateway_client import client_for
+
+    with client_for(url, model) as client:
+        yield Target(url, model, client, voice or _DEFAULT_VOICE)

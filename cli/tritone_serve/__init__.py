@@ -1,1 +1,1 @@
-"""The supervisor behind `tritone serve`."""
+"""The supervisor behind `tritone serve`. Start reading at `main.serve`."""

@@ -1,79 +1,110 @@
-"""From `serve`'s flags to who can reach what: the keys, and the addresses of the gateway and of Triton."""
+"""Decides who can reach what: the gateway's address and rules, and the address of Triton."""
 
-import errno
-import os
 import socket
 import sys
-from argparse import Namespace
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
 
-from tritone_cli.errors import UsageError, check_seconds
-from tritone_cli.text_in import read_file
+from tritone_backend.launcher.ports import PortInUseError, listen
 from tritone_gateway.rules import Rules, is_local
 
-DEFAULT_PORT = 8080
+from .config import DEFAULT_GATEWAY_PORT, AccessConfig, ConfigError
+
 _LOOPBACK = "127.0.0.1"
-_UNSENT_BYTES = (
-    1 << 17
-)  # in the kernel, whose own megabytes would hide minutes of a slow reader's progress
-_UNKEYED = "set TRITONE_API_KEYS or --api-key-file, or give --no-auth if anyone may call"
+_HOW_TO_OPEN = "set TRITONE_API_KEYS or --api-key-file, or give --no-auth if anyone may call"
+
+# The most that the kernel may hold for one caller. Its default of megabytes would hide minutes of
+# a slow reader's progress.
+_UNSENT_BYTES = 128 * 1024
 
 
-def exposure(args: Namespace) -> tuple[Rules, socket.socket, str]:
-    """The gateway's rules and its listening socket, and the address for Triton's ports."""
-    keys, host = _keys(args.api_key_file), args.host
-    if args.max_connections < 1 or args.max_requests < 1:
-        raise UsageError("--max-connections and --max-requests must be at least 1")
-    if not (keys or args.no_auth or is_local(host)):
-        if args.gateway_port is not None or args.local:
-            raise UsageError(f"the gateway will not listen on {host} with no key: {_UNKEYED}")
-        # A command line that does not mention the gateway asks for Triton's ports, and must not open more.
-        print(
-            f"tritone: the gateway listens on this machine alone. To open it, {_UNKEYED}",
-            file=sys.stderr,
-        )
-        host = _LOOPBACK
-    origins = [origin.rstrip("/") for origin in args.allow_origin]
-    rules = Rules(keys, origins, args.max_connections, args.max_requests, is_local(host))
-    listening = _listen(host, args.gateway_port)
-    options = {"TCP_NODELAY": 1, "TCP_NOTSENT_LOWAT": _UNSENT_BYTES}
-    options["TCP_USER_TIMEOUT"] = int(
-        1000 * check_seconds(args, "read_timeout")
-    )  # drops a caller that takes nothing
-    for name, value in options.items():  # its connections inherit them
-        with suppress(AttributeError, OSError):  # not every system has each
+@dataclass(frozen=True)
+class Exposure:
+    """The addresses to bind, and the rules that the gateway holds its callers to."""
+
+    gateway_host: str
+    triton_host: str
+    rules: Rules
+
+
+def choose_exposure(access: AccessConfig, *, local: bool) -> Exposure:
+    """Raises ConfigError if the gateway would be open to anyone, and nobody has said that it may.
+
+    `local` says that the gateway was asked for alone, with no Triton.
+    """
+    _check(access)
+    gateway_host = _gateway_host(access, local)
+    origins = [origin.rstrip("/") for origin in access.allowed_origins]
+    rules = Rules(
+        keys=access.keys,
+        origins=origins,
+        max_connections=access.max_connections,
+        max_requests=access.max_requests_per_minute,
+        only_local=is_local(gateway_host),
+    )
+    return Exposure(gateway_host, _triton_host(access), rules)
+
+
+def open_gateway_socket(host: str, port: int | None, read_timeout_s: float) -> socket.socket:
+    """The gateway's listening socket. Its connections inherit the options that are set here."""
+    listening = _listen(host, port)
+    options = {
+        "TCP_NODELAY": 1,
+        "TCP_NOTSENT_LOWAT": _UNSENT_BYTES,
+        "TCP_USER_TIMEOUT": int(1000 * read_timeout_s),  # This drops a caller that reads nothing.
+    }
+    for name, value in options.items():
+        with suppress(AttributeError, OSError):  # Not every system has each option.
             listening.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return rules, listening, args.triton_host or (_LOOPBACK if keys else args.host)
+    return listening
 
 
-def _keys(file: Path | None) -> list[str]:
-    keys = os.environ.get("TRITONE_API_KEYS", "").replace(",", " ").split()
-    if file:
-        listed = [line.strip() for line in read_file(file).splitlines()]
-        keys += (listed := [line for line in listed if line and not line.startswith("#")])
-        if not listed:
-            raise UsageError(f"{file} holds no key: write one on each line")
-    if not all(key.isascii() and key.isprintable() and " " not in key for key in keys):
-        raise UsageError(
-            "an API key must be printable ASCII with no spaces, so that a header can carry it"
+def _check(access: AccessConfig) -> None:
+    for key in access.keys:
+        if not key.isascii() or not key.isprintable() or " " in key:
+            raise ConfigError(
+                "an API key must be printable ASCII with no spaces, so that a header can carry it"
+            )
+    if access.max_connections < 1 or access.max_requests_per_minute < 1:
+        raise ConfigError("--max-connections and --max-requests must be at least 1")
+
+
+def _gateway_host(access: AccessConfig, local: bool) -> str:
+    if access.keys or access.no_auth or is_local(access.host):
+        return access.host
+
+    asked_for_gateway = access.gateway_port is not None or local
+    if asked_for_gateway:
+        raise ConfigError(
+            f"the gateway will not listen on {access.host} with no key: {_HOW_TO_OPEN}"
         )
-    return keys
+
+    # A command line that does not mention the gateway asks for Triton's ports, and for no more.
+    print(
+        f"tritone: the gateway listens on this machine alone. To open it, {_HOW_TO_OPEN}",
+        file=sys.stderr,
+    )
+    return _LOOPBACK
+
+
+def _triton_host(access: AccessConfig) -> str:
+    if access.triton_host:
+        return access.triton_host
+    if access.keys:
+        return _LOOPBACK  # Triton asks for no key, so its ports would be a way round them.
+    return access.host
 
 
 def _listen(host: str, port: int | None) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    flag = "--gateway-port"
+    if port is not None:
+        return listen(host, port, flag)
+
     try:
-        return socket.create_server((host, DEFAULT_PORT if port is None else port), family=family)
-    except (OSError, OverflowError) as error:
-        taken = getattr(error, "errno", None) == errno.EADDRINUSE
-        if not taken or port is not None:
-            why = "it is already in use" if taken else error
-            raise UsageError(
-                f"cannot listen on port {port or DEFAULT_PORT} of {host} (--gateway-port): {why}"
-            ) from None
+        return listen(host, DEFAULT_GATEWAY_PORT, flag)
+    except PortInUseError:
         print(
-            f"tritone: port {DEFAULT_PORT} is in use, so the gateway takes a free one",
+            f"tritone: port {DEFAULT_GATEWAY_PORT} is in use, so the gateway takes a free one",
             file=sys.stderr,
         )
-        return _listen(host, 0)
+        return listen(host, 0, flag)

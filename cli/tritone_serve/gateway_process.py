@@ -1,6 +1,8 @@
-"""The gateway as a process of its own, on a socket that `serve` holds, so that callers wait out a restart.
+"""Runs the gateway as a process of its own.
 
-It reads its settings from a pipe, because they hold the keys, and writes to another for as long as its loop turns.
+The supervisor holds the listening socket, so that callers wait out a restart and are not refused.
+The gateway reads its config from standard input, because that holds the keys, which a command line
+would show. It writes a heartbeat to standard output for as long as its event loop turns.
 """
 
 import json
@@ -12,85 +14,118 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from dataclasses import asdict, dataclass
 
+from tritone import AsyncClient
 from tritone_backend.launcher.binary import LaunchError
 from tritone_backend.launcher.process_group import process_group
 from tritone_backend.logs import log_as_json
+from tritone_gateway.rules import Rules
 
 _START_TIMEOUT_S = 120
+_POLL_S = 0.01
+
+
+@dataclass(frozen=True)
+class GatewayConfig:
+    """What the supervisor tells the gateway's process, once Triton is ready."""
+
+    triton_address: str
+    balancer_address: str | None
+    model_name: str
+    rules: Rules
+    drain_timeout_s: float
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "GatewayConfig":
+        fields = json.loads(text)
+        fields["rules"] = Rules(**fields["rules"])
+        return cls(**fields)
 
 
 class GatewayProcess:
-    def __init__(self, process: subprocess.Popen[bytes], timeout_s: float) -> None:
-        self.process, self._timeout_s = process, timeout_s
-        self._beat_at = 0.0
-        threading.Thread(target=self._listen, daemon=True).start()
+    """The supervisor's handle on the gateway's process."""
 
-    def open(self, settings: dict[str, Any]) -> "GatewayProcess":
-        """Has it serve, and waits until it does."""
-        assert self.process.stdin
-        with suppress(BrokenPipeError), self.process.stdin as pipe:
-            pipe.write(json.dumps(settings).encode())
+    def __init__(self, process: subprocess.Popen[bytes], hung_after_s: float) -> None:
+        self._process = process
+        self._hung_after_s = hung_after_s
+        self._heartbeat_at = 0.0  # This stays 0 until the gateway serves.
+        threading.Thread(target=self._read_heartbeats, daemon=True).start()
+
+    def start_serving(self, config: GatewayConfig) -> None:
+        """Sends the config, and waits for the first heartbeat."""
+        assert self._process.stdin
+        with suppress(BrokenPipeError), self._process.stdin as pipe:
+            pipe.write(config.to_json().encode())
+
         deadline = time.monotonic() + _START_TIMEOUT_S
-        while not self._beat_at:
-            if self.process.poll() is not None or time.monotonic() > deadline:
+        while not self._heartbeat_at:
+            if self._process.poll() is not None or time.monotonic() > deadline:
                 raise LaunchError("the gateway could not start, for the reason above")
-            time.sleep(0.01)
-        return self
+            time.sleep(_POLL_S)
 
     def problem(self) -> str | None:
-        if (status := self.process.poll()) is not None:
+        """Why the gateway must be started again, if it must."""
+        status = self._process.poll()
+        if status is not None:
             return f"it stopped with status {status}"
-        hung = time.monotonic() - self._beat_at > self._timeout_s
-        return f"it has not answered for {self._timeout_s:g} s" if hung else None
+        if time.monotonic() - self._heartbeat_at > self._hung_after_s:
+            return f"it has not answered for {self._hung_after_s:g} s"
+        return None
 
-    def stop(self, drain_s: float) -> None:
-        self.process.terminate()
+    def stop(self, grace_s: float) -> None:
+        """Gives the gateway this long to finish with its callers, and then kills it."""
+        self._process.terminate()
         with suppress(subprocess.TimeoutExpired):
-            self.process.wait(drain_s)
-        self.process.kill()
-        self.process.wait()
+            self._process.wait(grace_s)
+        self._process.kill()
+        self._process.wait()
 
-    def _listen(self) -> None:
-        assert self.process.stdout
-        with self.process.stdout as beats:
-            while beats.read(1):
-                self._beat_at = time.monotonic()
+    def _read_heartbeats(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as heartbeats:
+            while heartbeats.read(1):
+                self._heartbeat_at = time.monotonic()
 
 
 @contextmanager
-def gateway_process(listening: socket.socket, timeout_s: float) -> Iterator[GatewayProcess]:
-    """It loads its libraries, and waits for `open`."""
-    command = [sys.executable, "-P", "-m", __name__, str(listening.fileno())]
-    pipes: Any = {
-        "stdin": subprocess.PIPE,
-        "stdout": subprocess.PIPE,
-        "pass_fds": [listening.fileno()],
-    }
-    with process_group(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}, **pipes) as process:
-        yield GatewayProcess(process, timeout_s)
+def spawn_gateway(listening: socket.socket, hung_after_s: float) -> Iterator[GatewayProcess]:
+    """A gateway that loads its libraries, and then waits for `start_serving`."""
+    descriptor = listening.fileno()
+    with process_group(
+        [sys.executable, "-P", "-m", __name__, str(descriptor)],
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        pass_fds=[descriptor],
+    ) as process:
+        yield GatewayProcess(process, hung_after_s)
 
 
-def _main() -> None:
-    from tritone import AsyncClient
+def _run_gateway() -> None:
+    """The gateway's side. Only its process pays for these imports."""
     from tritone_gateway.app import application
-    from tritone_gateway.rules import Rules
     from tritone_gateway.server import Server
 
-    settings = json.load(sys.stdin)
+    listening = socket.socket(fileno=int(sys.argv[1]))
+    config = GatewayConfig.from_json(sys.stdin.read())
     log_as_json()
-    balancer = AsyncClient(settings["balancer"]) if settings["balancer"] else None
-    app = application(
-        AsyncClient(settings["url"], retries=0),
-        settings["model"],
-        Rules(**settings["rules"]),
-        balancer,
-    )
-    Server(app, settings["drain_s"], lambda: os.write(1, b".")).run(
-        [socket.socket(fileno=int(sys.argv[1]))]
-    )
+
+    triton = AsyncClient(config.triton_address, retries=0)
+    balancer = None
+    if config.balancer_address:
+        balancer = AsyncClient(config.balancer_address)
+
+    app = application(triton, config.model_name, config.rules, balancer)
+    Server(app, config.drain_timeout_s, _send_heartbeat).run([listening])
+
+
+def _send_heartbeat() -> None:
+    os.write(sys.stdout.fileno(), b".")
 
 
 if __name__ == "__main__":
-    _main()
+    _run_gateway()

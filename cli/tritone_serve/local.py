@@ -1,40 +1,59 @@
-"""`serve` in one process. Nothing can be restarted here, so an engine that cannot speak ends it."""
+"""Serves with the engine and the gateway in this one process, and no Triton."""
 
+import socket
 import time
-from argparse import Namespace
+from collections.abc import Callable
 from typing import Any
 
 from tritone import InternalError
-from tritone_backend.launcher.server import WARM_UP, LaunchError
+from tritone_backend.launcher.binary import LaunchError
+from tritone_backend.launcher.server import WARM_UP
 from tritone_backend.launcher.watch import FAILING_S
 from tritone_backend.local.async_engine import AsyncLocalEngine
 from tritone_backend.local.engine import LocalEngine
 from tritone_gateway.app import application
+from tritone_gateway.rules import Rules
 from tritone_gateway.server import Server
 
-from .start import Start
+from .config import ServeConfig
+from .startup import Startup
 
 
-def serve_local(args: Namespace, start: Start) -> None:
-    well_at = 0.0
-
-    def beat() -> None:
-        nonlocal well_at
-        if not well_at:
-            start.announce()
-        client.probe.refresh()
-        if not well_at or not isinstance(problem := client.probe.problem, InternalError):
-            well_at = time.monotonic()
-        elif time.monotonic() - well_at > FAILING_S:
-            raise problem
-
-    with LocalEngine(start.bundle, start.settings) as engine:
-        start.ends["load"] = time.monotonic()
+def serve_local(config: ServeConfig, rules: Rules, listening: socket.socket) -> None:
+    startup = Startup(config)
+    with LocalEngine(startup.bundle, startup.settings) as engine:
+        startup.end_phase("load", time.monotonic())
         engine.speak(WARM_UP, seed=0)
-        start.ends["warm_up"] = time.monotonic()
-        client: Any = AsyncLocalEngine(engine)
-        Server(application(client, start.model, start.rules), args.drain_timeout, beat).run(
-            [start.listening]
-        )
-    if not well_at:
+        startup.end_phase("warm_up", time.monotonic())
+
+        backend: Any = AsyncLocalEngine(engine)
+        watch = _EngineWatch(backend, on_ready=lambda: startup.announce(listening))
+        app = application(backend, config.model.name, rules)
+        Server(app, config.drain_timeout_s, watch.on_heartbeat).run([listening])
+
+    if not watch.has_started:
         raise LaunchError("the gateway could not start, for the reason above")
+
+
+class _EngineWatch:
+    """A watch that ends the server if the engine cannot speak, since nothing here can restart."""
+
+    def __init__(self, backend: AsyncLocalEngine, on_ready: Callable[[], None]) -> None:
+        self.has_started = False
+        self._backend = backend
+        self._on_ready = on_ready
+        self._healthy_at = 0.0
+
+    def on_heartbeat(self) -> None:
+        """The gateway calls this at intervals, from the moment that it takes callers."""
+        if not self.has_started:
+            self._on_ready()
+            self.has_started = True
+            self._healthy_at = time.monotonic()
+
+        probe = self._backend.probe
+        probe.refresh()
+        if not isinstance(probe.problem, InternalError):
+            self._healthy_at = time.monotonic()
+        elif time.monotonic() - self._healthy_at > FAILING_S:
+            raise probe.problem

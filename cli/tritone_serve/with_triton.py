@@ -1,88 +1,133 @@
-"""`serve` as the supervisor of Triton and the gateway: it keeps both running, and drains both on SIGTERM."""
+"""Serves with Triton and the gateway, each in processes of its own."""
 
-import math
 import os
 import secrets
 import signal
+import socket
 import time
-from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict
 
 from tritone.wire import CONTROL_KEY
-from tritone_backend.launcher.server import address, launch
+from tritone_backend.launcher.ports import address
+from tritone_backend.launcher.server import launch
 from tritone_backend.launcher.watch import Watch
 from tritone_backend.logs import log, pass_on
 from tritone_gateway.rules import is_local
 
-from .gateway_process import GatewayProcess, gateway_process
-from .start import Start
-from .supervisor import Supervised
+from .config import ServeConfig
+from .exposure import Exposure
+from .gateway_process import GatewayConfig, GatewayProcess, spawn_gateway
+from .startup import Startup
+from .supervised import Supervised, keep_running
 
-_TICK_S = 0.1
-_BALANCER_S = 2  # for which a draining replica's gateway goes on taking callers, until the balancer has noticed
+_DRAIN_POLL_S = 0.1
+_LEAST_GATEWAY_GRACE_S = 1
+
+# The gateway of a draining replica goes on taking callers for this long, until the balancer has
+# noticed the drain.
+_BALANCER_NOTICES_S = 2
 
 
-def serve_triton(
-    args: Namespace, start: Start, host: str, first: GatewayProcess, timeout_s: float
-) -> None:
-    """`first` is a gateway that has yet to be opened. A part has `timeout_s` to answer."""
-    ports = {"grpc": args.grpc_port, "http": args.http_port, "metrics": args.metrics_port}
-    loading, listening, stop_at = [first], start.listening, math.inf
-    if not (is_local(host) or os.environ.get(CONTROL_KEY)):  # or any caller could drain it
-        os.environ[CONTROL_KEY] = secrets.token_hex()
+class Supervisor:
+    """The owner of Triton and the gateway: it keeps both running, and drains both on SIGTERM."""
+
+    def __init__(
+        self,
+        config: ServeConfig,
+        exposure: Exposure,
+        listening: socket.socket,
+        first_gateway: GatewayProcess,
+    ) -> None:
+        """`first_gateway` has been spawned, and does not serve yet."""
+        self._config = config
+        self._exposure = exposure
+        self._listening = listening
+        self._unused_gateway: GatewayProcess | None = first_gateway
+        self._ports = config.triton_ports
+        self._drain_deadline: float | None = None  # SIGTERM sets it.
+        self._startup = Startup(config)
+
+    def run(self) -> None:
+        self._protect_control_calls()
+        with (
+            closing(Supervised("triton", self._start_triton)) as triton,
+            closing(Supervised("gateway", self._start_gateway)) as gateway,
+        ):
+            signal.signal(signal.SIGTERM, self._on_sigterm)
+            addresses = [f"{protocol} {self._address(protocol)}" for protocol in self._ports]
+            self._startup.announce(self._listening, addresses)
+
+            keep_running([triton, gateway], until=lambda: self._drain_deadline is not None)
+
+            assert self._drain_deadline is not None
+            self._drain_triton(triton, self._drain_deadline)
+            self._drain_gateway(gateway, self._drain_deadline)
+            log("stopped", in_time=time.monotonic() < self._drain_deadline)
+
+    def _protect_control_calls(self) -> None:
+        """With no control key, any caller of a public Triton could drain it."""
+        is_public = not is_local(self._exposure.triton_host)
+        if is_public and not os.environ.get(CONTROL_KEY):
+            os.environ[CONTROL_KEY] = secrets.token_hex()
 
     @contextmanager
-    def start_triton() -> Iterator[Watch]:
+    def _start_triton(self) -> Iterator[Watch]:
         with (
-            launch(start.settings, host, ports) as server,
-            closing(Watch(server, timeout_s)) as watch,
+            launch(self._startup.settings, self._exposure.triton_host, self._ports) as server,
+            closing(Watch(server, self._config.hung_after_s)) as watch,
         ):
-            ports.update(server.ports)  # a restart takes the same
+            self._ports = server.ports  # A restart must take the ports that callers now know.
             server.follow(pass_on)
-            start.ends.update(load=server.loaded_at, warm_up=time.monotonic())
+            self._startup.end_phase("load", server.loaded_at)
+            self._startup.end_phase("warm_up", time.monotonic())
             yield watch
 
     @contextmanager
-    def start_gateway() -> Iterator[GatewayProcess]:
-        given = {
-            "url": address(host, ports["grpc"]),
-            "balancer": args.balancer,
-            "model": start.model,
-        }
-        with ExitStack() as own:
-            process = (
-                loading.pop()
-                if loading
-                else own.enter_context(gateway_process(listening, timeout_s))
-            )
-            own.callback(process.stop, 0)
-            yield process.open(
-                given | {"rules": asdict(start.rules), "drain_s": args.drain_timeout}
-            )
+    def _start_gateway(self) -> Iterator[GatewayProcess]:
+        config = GatewayConfig(
+            triton_address=self._address("grpc"),
+            balancer_address=self._config.balancer,
+            model_name=self._config.model.name,
+            rules=self._exposure.rules,
+            drain_timeout_s=self._config.drain_timeout_s,
+        )
+        with ExitStack() as stack:
+            gateway = self._unused_gateway
+            self._unused_gateway = None
+            if gateway is None:
+                spawned = spawn_gateway(self._listening, self._config.hung_after_s)
+                gateway = stack.enter_context(spawned)
 
-    def on_sigterm(*_: object) -> None:
-        nonlocal stop_at
-        stop_at = min(stop_at, time.monotonic() + args.drain_timeout)
+            stack.callback(gateway.stop, grace_s=0)
+            gateway.start_serving(config)
+            yield gateway
 
-    with ExitStack() as stack:
-        triton = stack.enter_context(closing(Supervised("triton", start_triton)))
-        gateway = stack.enter_context(closing(Supervised("gateway", start_gateway)))
-        signal.signal(signal.SIGTERM, on_sigterm)
-        start.announce(*(f"{protocol} {address(host, port)}" for protocol, port in ports.items()))
-        while stop_at == math.inf:
-            triton.mend()
-            gateway.mend()
-            time.sleep(_TICK_S)
-        noticed_at = time.monotonic() + _BALANCER_S * bool(args.balancer)
-        while (now := time.monotonic()) < stop_at and (watch := triton.well()):
-            if watch.drained() and now > noticed_at:
-                break
-            time.sleep(_TICK_S)
-        listening.close()
-        if (
-            last := gateway.well()
-        ):  # it may have audio left for slow readers, or speech from other replicas
-            last.stop(max(stop_at - time.monotonic(), 1))
-        log("stopped", in_time=time.monotonic() < stop_at)
+    def _on_sigterm(self, *_: object) -> None:
+        if self._drain_deadline is None:
+            self._drain_deadline = time.monotonic() + self._config.drain_timeout_s
+
+    def _drain_triton(self, triton: Supervised[Watch], deadline: float) -> None:
+        earliest_end = time.monotonic()
+        if self._config.balancer:
+            earliest_end += _BALANCER_NOTICES_S
+
+        while time.monotonic() < deadline:
+            watch = triton.running()
+            if watch is None:
+                return
+            finished = watch.drain()
+            if finished and time.monotonic() > earliest_end:
+                return
+            time.sleep(_DRAIN_POLL_S)
+
+    def _drain_gateway(self, gateway: Supervised[GatewayProcess], deadline: float) -> None:
+        """The gateway may still hold audio for slow readers, or relay other replicas' speech."""
+        self._listening.close()
+        process = gateway.running()
+        if process:
+            time_left_s = deadline - time.monotonic()
+            process.stop(max(time_left_s, _LEAST_GATEWAY_GRACE_S))
+
+    def _address(self, protocol: str) -> str:
+        return address(self._exposure.triton_host, self._ports[protocol])

@@ -1,150 +1,197 @@
-"""`tritone loadtest`."""
+"""`tritone loadtest`: loads a server at one or more rates, and holds it to the given limits."""
 
-import json
 import math
-import sys
-from argparse import Namespace
-from contextlib import ExitStack
-from dataclasses import replace
-from typing import Any
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import NamedTuple
 
-from tritone import BusyError
+from tritone_cli import extras, flags
 from tritone_cli.errors import UsageError, check_outputs
-from tritone_cli.target import reach
-from tritone_loadtest.listener import Record
-from tritone_loadtest.load import LOCUSTFILE, MAX_RATE, Load, highest_rate
-from tritone_loadtest.prompts import read_prompts
-from tritone_loadtest.reports.pages import load_page
-from tritone_loadtest.reports.summary import (
-    COLUMNS,
-    Figures,
-    Thresholds,
-    generator_warning,
-    summarise,
-)
-from tritone_loadtest.reports.tables import as_text, table
+from tritone_cli.target import add_target_flags, prefer_extras_for_target
+from tritone_loadtest.traffic import KINDS
 
-_RANGES = {
-    "duration": (0.1, 86_400),
-    "warm_up": (0, 86_400),
-    "workers": (1, 256),
-    "words_a_second": (0.1, 10_000),
-    "retries": (0, 100),
-    "price": (0, 1e6),
-    "max_p95": (0, math.inf),
-    "max_underruns": (0, math.inf),
-    "max_refused": (0, 100),
-}
-_DEFAULTS: dict[str | None, dict[str, Any]] = {
-    None: {"rate": [1], "duration": 30, "warm_up": 5},
-    "gpu": {"rate": [1, 10, 20], "duration": 300, "warm_up": 30},
-}
+SUMMARY = "Load a server with Locust, and report what its listeners heard."
+
+
+class _Preset(NamedTuple):
+    """The values of --rate, --duration and --warm-up, where they are not given."""
+
+    rates: list[float]
+    duration_s: float
+    warm_up_s: float
+
+
+_NO_PRESET = _Preset(rates=[1], duration_s=30, warm_up_s=5)
+_PRESETS = {"gpu": _Preset(rates=[1, 10, 20], duration_s=300, warm_up_s=30)}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    _add_load_flags(parser.add_argument_group("the load"))
+    _add_caller_flags(parser.add_argument_group("the callers"))
+    _add_limit_flags(parser.add_argument_group("limits"))
+    _add_report_flags(parser.add_argument_group("the report"))
+    add_target_flags(parser)
+
+
+def _add_load_flags(group: flags.Parser) -> None:
+    group.add_argument(
+        "--rate",
+        type=float,
+        nargs="+",
+        help="the requests a second; each rate is one run (default: 1)",
+    )
+    group.add_argument(
+        "--find-rate",
+        action="store_true",
+        help="search from --rate for the highest rate that stays within the limits",
+    )
+    group.add_argument(
+        "--preset",
+        choices=list(_PRESETS),
+        help="run for five minutes each at 1, 10 and 20 requests a second",
+    )
+    group.add_argument(
+        "--duration",
+        type=float,
+        metavar="SECONDS",
+        help="how long each run is measured (default: 30)",
+    )
+    group.add_argument(
+        "--warm-up",
+        type=float,
+        metavar="SECONDS",
+        help="how long each run goes before it is measured (default: 5)",
+    )
+    group.add_argument(
+        "--workers",
+        type=int,
+        default=1,
+        help="how many processes make the load (default: %(default)s)",
+    )
+    group.add_argument(
+        "--locustfile",
+        action="store_true",
+        help="print the path to give plain `locust -f`, and stop",
+    )
+
+
+def _add_caller_flags(group: flags.Parser) -> None:
+    group.add_argument(
+        "--users",
+        choices=KINDS,
+        default=KINDS[0],
+        help="what the callers do (default: %(default)s)",
+    )
+    group.add_argument("--prompts", type=Path, metavar="FILE", help=flags.TEXT_LIST_HELP)
+    group.add_argument(
+        "--words-a-second",
+        type=float,
+        default=30,
+        metavar="N",
+        help="how fast a simulated LLM writes its text (default: %(default)s)",
+    )
+    group.add_argument(
+        "--retries",
+        type=int,
+        default=0,
+        metavar="N",
+        help="how often the gRPC client tries a request again (default: %(default)s)",
+    )
+    flags.add_seed(group)
+
+
+def _add_limit_flags(group: flags.Parser) -> None:
+    group.add_argument(
+        "--max-p95",
+        type=float,
+        metavar="MS",
+        help="fail if the p95 of first audible audio is over this",
+    )
+    group.add_argument(
+        "--max-underruns",
+        type=int,
+        metavar="N",
+        help="fail if there are more underruns than this",
+    )
+    group.add_argument(
+        "--max-refused",
+        type=float,
+        metavar="PERCENT",
+        help="fail if more than this share of the requests is refused",
+    )
+
+
+def _add_report_flags(group: flags.Parser) -> None:
+    group.add_argument(
+        "--price",
+        type=float,
+        metavar="DOLLARS",
+        help="what the server costs for an hour, from which the cost of its speech is worked out",
+    )
+    flags.add_json(group)
+    group.add_argument("--html", type=Path, metavar="FILE", help="write a page of plots")
+    group.add_argument(
+        "--save-audio",
+        type=Path,
+        metavar="DIR",
+        help="keep the speech here, with a list DIR/RATE/clips.jsonl for `tritone score`",
+    )
 
 
 def run(args: Namespace) -> None:
     if args.locustfile:
-        print(LOCUSTFILE)
+        _print_locustfile()
         return
+
+    _apply_preset(args)
     _check(args)
-    limits = Thresholds(
-        args.max_p95,
-        args.max_underruns,
-        None if args.max_refused is None else args.max_refused / 100,
-    )
-    if args.find_rate:
-        limits = replace(limits, underruns=limits.underruns or 0, refused=limits.refused or 0)
-    runs: dict[float, tuple[Figures, list[Record]]] = {}
-    with ExitStack() as stack:
-        url, model, client, voice = reach(args, stack)
-        try:
-            client.speak("", voice=voice)  # a wrong address, model or voice shows now
-        except BusyError:
-            print("tritone: the server is busy already", file=sys.stderr)
-        load = Load(
-            url,
-            args.users,
-            args.warm_up,
-            args.duration,
-            args.seed,
-            args.workers,
-            args.words_a_second,
-        )
-        load = replace(load, model=model, voice=voice, prompts=args.prompts, retries=args.retries)
+    extras.require("locust")  # Only the processes that make the load import Locust.
+    prefer_extras_for_target(args)
 
-        def holds(rate: float) -> bool:
-            print(
-                f"tritone: {rate:g} a second for {args.warm_up:g} + {args.duration:g} s",
-                file=sys.stderr,
-            )
-            records = load.run(rate, args.save_audio and args.save_audio / f"{rate:g}")
-            figures = {"rate": rate} | summarise(records, args.warm_up, args.duration, args.price)
-            figures |= {"breaches": limits.breaches(figures), "warning": generator_warning(figures)}
-            runs[rate] = figures, [record for record in records if record.due_s >= args.warm_up]
-            return not figures["breaches"]
+    from tritone_cli.load_runs import run_load_test
 
-        if args.find_rate:
-            highest = highest_rate(holds, args.rate[0])
-        else:
-            highest = max(filter(holds, dict.fromkeys(args.rate)), default=None)
-    _report(
-        args, [runs[rate] for rate in sorted(runs)], highest if limits != Thresholds() else None
-    )
-    if highest is None or (
-        not args.find_rate and any(figures["breaches"] for figures, _ in runs.values())
-    ):
-        raise UsageError("the load test failed, for the reasons above")
+    run_load_test(args)
+
+
+def _print_locustfile() -> None:
+    from tritone_loadtest.load import LOCUSTFILE
+
+    extras.prefer("locust")  # The user is about to run it.
+    print(LOCUSTFILE)
+
+
+def _apply_preset(args: Namespace) -> None:
+    preset = _PRESETS.get(args.preset, _NO_PRESET)
+    if args.rate is None:
+        args.rate = preset.rates
+    if args.duration is None:
+        args.duration = preset.duration_s
+    if args.warm_up is None:
+        args.warm_up = preset.warm_up_s
 
 
 def _check(args: Namespace) -> None:
-    vars(args).update(
-        {
-            name: value
-            for name, value in _DEFAULTS[args.preset].items()
-            if getattr(args, name) is None
-        }
-    )
-    checks = [(name, getattr(args, name), limits) for name, limits in _RANGES.items()]
-    for name, value, (low, high) in checks + [
-        ("rate", rate, (0.001, MAX_RATE)) for rate in args.rate
-    ]:
-        if value is not None and not low <= value <= high:
-            raise UsageError(
-                f"--{name.replace('_', '-')} must be from {low:g} to {high:g}, not {value:g}"
-            )
+    from tritone_loadtest.load import MAX_RATE
+
+    _check_range("--duration", args.duration, 0.1, 86_400)
+    _check_range("--warm-up", args.warm_up, 0, 86_400)
+    _check_range("--workers", args.workers, 1, 256)
+    _check_range("--words-a-second", args.words_a_second, 0.1, 10_000)
+    _check_range("--retries", args.retries, 0, 100)
+    _check_range("--price", args.price, 0, 1e6)
+    _check_range("--max-p95", args.max_p95, 0, math.inf)
+    _check_range("--max-underruns", args.max_underruns, 0, math.inf)
+    _check_range("--max-refused", args.max_refused, 0, 100)
+    for rate in args.rate:
+        _check_range("--rate", rate, 0.001, MAX_RATE)
+
     if args.find_rate and args.max_p95 is None:
         raise UsageError("--find-rate needs a latency target: give --max-p95")
-    if args.retries and "://" in (args.url or ""):
+    if args.retries and args.url and "://" in args.url:
         raise UsageError("--retries is the gRPC client's: give a --url with no scheme")
     check_outputs(args.json, args.html)
-    read_prompts(args.prompts)
 
 
-def _report(
-    args: Namespace, runs: list[tuple[Figures, list[Record]]], highest: float | None
-) -> None:
-    cells = table({f"{figures['rate']:g}": figures for figures, _ in runs}, COLUMNS)[1:]
-    notes = [
-        f"Users: {args.users}. Seed {args.seed}, {args.duration:g} s at each rate after {args.warm_up:g} s."
-    ]
-    for figures, _ in runs:
-        notes += [
-            f"At {figures['rate']:g} a second, {note}."
-            for note in (*figures["breaches"], figures["warning"])
-            if note
-        ]
-    if highest:
-        notes.append(f"The highest rate that held is {highest:g} a second.")
-    print(as_text(cells), "", *notes, sep="\n")
-    if args.json:
-        settings = {
-            name: getattr(args, name)
-            for name in ("users", "seed", "duration", "warm_up", "workers")
-        }
-        results = {
-            "settings": settings,
-            "runs": [figures for figures, _ in runs],
-            "highest_rate": highest,
-        }
-        args.json.write_text(json.dumps(results, indent=1), "utf-8")
-    if args.html:
-        args.html.write_text(load_page(notes, cells, runs), "utf-8")
+def _check_range(flag: str, value: float | None, least: float, most: float) -> None:
+    if value is not None and not least <= value <= most:
+        raise UsageError(f"{flag} must be from {least:g} to {most:g}, not {value:g}")

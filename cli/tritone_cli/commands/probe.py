@@ -1,13 +1,27 @@
-"""`tritone probe`."""
+"""`tritone probe`: a health check of a running server, for a script or an orchestrator."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
-from tritone import Client, wire
+from tritone import Client
+from tritone_cli import flags
 from tritone_cli.errors import check_seconds
+
+SUMMARY = "Succeed if a server can speak now, or is too busy speaking to others."
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_running_server(parser)
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        default=20,
+        metavar="SECONDS",
+        help="fail if the server has not answered after this long (default: %(default)s)",
+    )
 
 
 def run(args: Namespace) -> None:
-    with Client(args.url, model=args.model, timeout_s=check_seconds(args, "timeout")) as client:
-        print(
-            "ready: {streams} streams open, bundle {bundle}".format(**client._command(wire.PROBE))
-        )
+    check_seconds("--timeout", args.timeout)
+    with Client(args.url, model=args.model, timeout_s=args.timeout) as client:
+        status = client.probe()
+    print(f"ready: {status['streams']} streams open, bundle {status['bundle']}")

@@ -1,4 +1,4 @@
-"""A child with all its descendants, of which nothing outlives this process, however that ends."""
+"""Runs a child so that neither it nor its descendants outlive this process, however that ends."""
 
 import ctypes
 import os
@@ -10,34 +10,51 @@ from pathlib import Path
 from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
-# It leads the group. Its input ends when this process does, also by SIGKILL.
+
+# The janitor leads the group, and waits for the end of its input. That comes when this process
+# ends, even by SIGKILL. It then removes the leftovers and kills the whole group.
 _JANITOR = 'trap "" HUP TERM; read -r _; for start; do rm -rf -- "$start"*; done; kill -9 0'
 
 
 @contextmanager
 def process_group(
-    command: Sequence[str], leftovers: Sequence[Path] = (), **settings: Any
+    command: Sequence[str], leftovers: Sequence[Path] = (), **popen_options: Any
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Ctrl-C does not reach it. If this process is killed, what starts with one of `leftovers` is removed."""
-    ctypes.CDLL(None).prctl(
-        _PR_SET_CHILD_SUBREAPER, 1
-    )  # so that we can wait for the descendants too
-    quiet: Any = {
-        "stdout": subprocess.DEVNULL,
-        "stderr": subprocess.DEVNULL,
-        "env": {"PATH": os.defpath},
-    }
-    arguments = ["/bin/sh", "-c", _JANITOR, "tritone-janitor", *map(str, leftovers)]
-    with subprocess.Popen(arguments, stdin=subprocess.PIPE, process_group=0, **quiet) as janitor:
-        started = [janitor]
+    """Runs the command in a group of its own, which Ctrl-C does not reach, until the block ends.
+
+    If this process is killed, every path that starts with one of `leftovers` is removed.
+    """
+    # Orphaned descendants then become our children, so that we can wait for them too.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+    with _start_janitor(leftovers) as janitor:
+        children = [janitor]
         try:
-            started.append(subprocess.Popen(command, process_group=janitor.pid, **settings))
-            yield started[-1]
+            child = subprocess.Popen(command, process_group=janitor.pid, **popen_options)
+            children.append(child)
+            yield child
         finally:
-            with suppress(ProcessLookupError):
-                os.killpg(janitor.pid, signal.SIGKILL)
-            for process in started:
-                process.wait()
-            with suppress(ChildProcessError):
-                while True:
-                    os.waitpid(-janitor.pid, 0)
+            _kill_group(janitor.pid, children)
+
+
+def _start_janitor(leftovers: Sequence[Path]) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        ["/bin/sh", "-c", _JANITOR, "tritone-janitor", *leftovers],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={"PATH": os.defpath},
+        process_group=0,
+    )
+
+
+def _kill_group(group_id: int, children: list[subprocess.Popen[bytes]]) -> None:
+    """Kills every process of the group, and waits until all have gone."""
+    with suppress(ProcessLookupError):
+        os.killpg(group_id, signal.SIGKILL)
+
+    for child in children:
+        child.wait()
+    with suppress(ChildProcessError):  # This is raised when no descendant is left.
+        while True:
+            os.waitpid(-group_id, 0)

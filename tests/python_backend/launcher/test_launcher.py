@@ -1,3 +1,5 @@
+"""Finding and starting `tritonserver`, and what a user is told when that fails."""
+
 import os
 import platform
 import shlex
@@ -17,23 +19,34 @@ from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
 
 
+def assert_launch_fails(cause, settings, **options):
+    with pytest.raises(LaunchError, match=cause), launch(settings, **options):
+        pass
+
+
+def put_tritonserver_on_path(monkeypatch, folder, script):
+    """NVIDIA's container has its own `tritonserver` on PATH."""
+    fake_gpu.write_script(folder / "tritonserver", script)
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+
+
 def test_inline_stages_speak_the_same_from_one_model_with_the_triton_on_path(
     bundle, client, tmp_path, monkeypatch
 ):
-    command, environment = find_triton(tmp_path)
-    script = tmp_path / "tritonserver"  # stands where NVIDIA's container has its own
-    library_path = shlex.quote(environment["LD_LIBRARY_PATH"])
-    script.write_text(
-        f'#!/bin/sh\ntouch "$0.ran"\nLD_LIBRARY_PATH={library_path} exec {shlex.join(command)} "$@"\n'
-    )
-    script.chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    wheel = find_triton(tmp_path)
+    library_path = shlex.quote(wheel.environment["LD_LIBRARY_PATH"])
+    run_wheel = f'LD_LIBRARY_PATH={library_path} exec {shlex.join(wheel.command)} "$@"'
+    put_tritonserver_on_path(monkeypatch, tmp_path, f'touch "$0.ran"; {run_wheel}')
+
     with (
         launch(Settings(str(bundle.folder), inline_stages=True)) as server,
         Client(server.address()) as inline,
+        triton.InferenceServerClient(server.address()) as stock_client,
     ):
-        assert same_speech(inline.speak(SENTENCE, seed=3), client.speak(SENTENCE, seed=3))
-        models = triton.InferenceServerClient(server.address()).get_model_repository_index().models
+        speech = inline.speak(SENTENCE, seed=3)
+        models = stock_client.get_model_repository_index().models
+
+    assert same_speech(speech, client.speak(SENTENCE, seed=3))
     assert [model.name for model in models] == ["tts", "voices"]
     assert (tmp_path / "tritonserver.ran").exists()
 
@@ -42,49 +55,62 @@ def test_inline_stages_speak_the_same_from_one_model_with_the_triton_on_path(
 def test_a_port_that_is_taken_is_named(protocol):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        with pytest.raises(LaunchError, match=f"port {port} .*--{protocol}-port.*already in use"):
-            launch(Settings(), ports={"grpc": 0} | {protocol: port}).__enter__()
+        ports = {"grpc": 0}
+        ports[protocol] = port
+
+        cause = f"port {port} .*--{protocol}-port.*already in use"
+        assert_launch_fails(cause, Settings(), ports=ports)
 
 
 def test_a_model_that_fails_to_load_is_named(tmp_path):
-    with pytest.raises(LaunchError, match=r"failed to load 'tts'.*manifest\.json"):
-        launch(Settings(str(tmp_path), inline_stages=True)).__enter__()
+    empty_bundle = Settings(str(tmp_path), inline_stages=True)
+
+    assert_launch_fails(r"failed to load 'tts'.*manifest\.json", empty_bundle)
+
+
+def test_a_gpu_that_is_not_there_is_named_before_triton_starts():
+    assert_launch_fails("^tensorrt on cuda:99 needs an NVIDIA GPU", Settings(device="cuda:99"))
 
 
 @pytest.mark.parametrize(
-    ("patches", "why"),
+    ("fact", "value", "cause"),
     [
-        ([(platform, "system", lambda: "Darwin")], "Linux only, and this is Darwin"),
-        (
-            [(platform, "libc_ver", lambda: ("glibc", "2.31"))],
-            "glibc 2.35 or newer, and this system has glibc 2.31",
-        ),
-        ([(platform, "libc_ver", lambda: ("", ""))], "another C library"),
-        (
-            [(sysconfig, "get_config_var", lambda name: None), (sys, "base_prefix", "/none")],
-            "shared libpython",
-        ),
+        ("system", "Darwin", "Linux only, and this is Darwin"),
+        ("libc_ver", ("glibc", "2.31"), "glibc 2.35 or newer, and this system has glibc 2.31"),
+        ("libc_ver", ("", ""), "another C library"),
     ],
 )
-def test_where_the_wheel_cannot_run_it_says_why(monkeypatch, tmp_path, patches, why):
-    for patch in patches:
-        monkeypatch.setattr(*patch)
-    with pytest.raises(LaunchError, match=why):
+def test_on_a_system_that_the_wheel_is_not_for_it_says_why(
+    monkeypatch, tmp_path, fact, value, cause
+):
+    monkeypatch.setattr(platform, fact, lambda: value)
+
+    with pytest.raises(LaunchError, match=cause):
+        find_triton(tmp_path)
+
+
+def test_a_python_with_no_shared_library_is_named(monkeypatch, tmp_path):
+    monkeypatch.setattr(sysconfig, "get_config_var", lambda name: None)
+    monkeypatch.setattr(sys, "base_prefix", "/none")
+
+    with pytest.raises(LaunchError, match="shared libpython"):
         find_triton(tmp_path)
 
 
 def test_settings_reach_a_model_by_environment_and_its_parameters_win(monkeypatch):
-    settings = Settings("/some/bundle", 7, 1.5, inline_stages=True)
+    settings = Settings("/some/bundle", slots=7, idle_timeout_s=1.5, inline_stages=True)
     for name, value in settings.environment().items():
         monkeypatch.setenv(name, value)
+
     assert Settings.read({"slots": "9"}) == replace(settings, slots=9)
+
     monkeypatch.delenv("TRITONE_BUNDLE")
     with pytest.raises(ValueError, match="tritone build builtin"):
         Settings.read({})
 
 
 @pytest.mark.parametrize(
-    ("users", "device", "expected"),
+    ("users_visible_gpus", "device", "expected"),
     [
         (None, "", "'0' as cuda:0"),
         (None, "cuda:1", "'1' as cuda:0"),
@@ -95,20 +121,14 @@ def test_settings_reach_a_model_by_environment_and_its_parameters_win(monkeypatc
         ("3,2", "cpu", "'' as cpu"),
     ],
 )
-def test_triton_sees_the_chosen_gpu_and_no_other(monkeypatch, tmp_path, users, device, expected):
+def test_triton_sees_the_chosen_gpu_and_no_other(
+    monkeypatch, tmp_path, users_visible_gpus, device, expected
+):
     fake_gpu.pretend(monkeypatch, tmp_path, capabilities=[90, 90])
-    fake_gpu.write_script(
-        tmp_path / "tritonserver",
-        """echo "sees '${CUDA_VISIBLE_DEVICES-all}' as $TRITONE_DEVICE" """,
-    )
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    report_and_exit = """echo "sees '${CUDA_VISIBLE_DEVICES-all}' as $TRITONE_DEVICE" """
+    put_tritonserver_on_path(monkeypatch, tmp_path, report_and_exit)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    if users:
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", users)
-    with pytest.raises(LaunchError, match=f"sees {expected}"):
-        launch(Settings(runtime="torch", device=device)).__enter__()
+    if users_visible_gpus:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", users_visible_gpus)
 
-
-def test_a_gpu_that_is_not_there_is_named_before_triton_starts():
-    with pytest.raises(LaunchError, match=r"^tensorrt on cuda:99 needs an NVIDIA GPU"):
-        launch(Settings(device="cuda:99")).__enter__()
+    assert_launch_fails(f"sees {expected}", Settings(runtime="torch", device=device))

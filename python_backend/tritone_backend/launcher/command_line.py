@@ -1,0 +1,70 @@
+"""The flags and the environment that `tritonserver` is started with."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from tritone_backend.settings import Settings
+
+from .ports import bracket_ipv6
+
+_PROTOCOLS = "grpc", "http", "metrics"
+_PING_MS = 20_000  # A caller that has vanished is dropped after twice this time.
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+
+
+def server_flags(repository: Path, shared_memory_prefix: str) -> list[str]:
+    return [
+        f"--model-repository={repository}",
+        f"--backend-config=python,shm-region-prefix-name={shared_memory_prefix}",
+        "--allow-gpu-metrics=false",
+        "--log-info=false",
+        "--disable-auto-complete-config",  # Completing would start each model's process twice.
+        "--model-load-thread-count=8",
+        f"--grpc-keepalive-time={_PING_MS}",
+        f"--grpc-keepalive-timeout={_PING_MS}",
+        "--grpc-http2-max-pings-without-data=0",
+    ]
+
+
+def port_flags(host: str, ports: dict[str, int]) -> list[str]:
+    """Opens a port for each protocol in `ports`, and turns the other protocols off."""
+    flags = []
+    for protocol in _PROTOCOLS:
+        if protocol not in ports:
+            flags.append(f"--allow-{protocol}=false")
+            continue
+
+        bound_host = bracket_ipv6(host) if protocol == "grpc" else host
+        flags.append(f"--allow-{protocol}=true")
+        flags.append(f"--{protocol}-address={bound_host}")
+        flags.append(f"--{protocol}-port={ports[protocol]}")
+    return flags
+
+
+def models_environment(settings: Settings) -> dict[str, str]:
+    """The variables that carry the settings to our models inside Triton.
+
+    Triton takes a CUDA context on every GPU that it sees. So it is shown only the chosen GPU, which
+    is then cuda:0, or none at all.
+    """
+    visible_gpu = ""
+    if settings.on_gpu:
+        visible_gpu = _visible_name(settings.device)
+        settings = replace(settings, device="cuda:0")
+
+    environment = settings.environment()
+    environment[_VISIBLE_GPUS] = visible_gpu
+    environment["OPENBLAS_NUM_THREADS"] = "1"
+    return environment
+
+
+def _visible_name(device: str) -> str:
+    """What CUDA_VISIBLE_DEVICES must say to show only the device cuda:N."""
+    index = device.removeprefix("cuda:")
+    if _VISIBLE_GPUS not in os.environ:
+        return index
+
+    # N counts along the user's own list, which holds indices or UUIDs.
+    names = os.environ[_VISIBLE_GPUS].split(",")
+    return names[int(index)].strip()
