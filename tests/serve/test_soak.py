@@ -1,0 +1,37 @@
+"""`tritone soak`, for twelve seconds, on a real server."""
+
+import json
+
+import pytest
+
+from helpers.support import tritone
+from tritone_loadtest.soak.run import breaches
+
+
+@pytest.fixture(scope="module")
+def soak(bundle, tmp_path_factory):
+    """The command's result, and its figures."""
+    output = tmp_path_factory.mktemp("soak") / "figures.json"
+    result = tritone("soak", "--minutes=0.2", "--seed=3", "--json", output, text=True)
+    assert output.exists(), result.stderr
+    return result, json.loads(output.read_text())
+
+
+def test_a_short_soak_accounts_for_every_stream_and_finds_no_leak(soak):
+    result, figures = soak
+
+    assert figures["callers"]["complete"] > 0
+    assert figures["breaches"] == [], result.stdout
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_leaked_thread_a_leaked_slot_and_a_lost_stream_would_each_show(soak):
+    _, figures = soak
+    early = figures["early"]
+
+    leaking = dict(figures)
+    leaking["late"] = early | {"threads": early["threads"] * 1.06}
+    leaking["slots_in_use"] = 1
+    leaking["server"] = figures["server"] | {"endings_total": -1}
+
+    assert len(breaches(leaking)) == 3
