@@ -4,19 +4,24 @@ This file holds the flags and chooses a tool. The tools are in `tritone_bench.to
 imported only when it runs, because a bare install lacks its packages.
 """
 
-import importlib
 import json
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tritone import Client
-from tritone_backend.settings import PROFILES, Settings
+from tritone_backend.launcher.install_hint import install_hint
+from tritone_backend.settings import Settings
+from tritone_cli import extras, flags
 from tritone_cli.errors import UsageError, check_outputs
-from tritone_loadtest.errors import MeasurementError
+
+if TYPE_CHECKING:
+    from tritone_bench.own_server import ServeFlags
+    from tritone_loadtest.scoring.score import Scorer
+
+Results = dict[str, Any]
 
 SUMMARY = "Measure speed: against other engines, under load, from a cold start, and more."
 
@@ -75,8 +80,8 @@ def _add_tool_flags(parser: ArgumentParser) -> None:
 
 
 def _add_shared_flags(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("for several tools")
-    group.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    group: Any = parser.add_argument_group("for several tools")
+    flags.add_json(group)
     group.add_argument(
         "--runs",
         type=int,
@@ -139,294 +144,172 @@ def _add_simulation_flags(parser: ArgumentParser) -> None:
 
 
 def _add_runtimes_flags(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("for --runtimes")
-    group.add_argument(
-        "--codebooks",
-        type=int,
-        metavar="N",
-        help="for Kyutai's models: fewer are faster, and rougher",
-    )
+    group: Any = parser.add_argument_group("for --runtimes")
+    flags.add_codebooks(group)
 
 
 def _add_server_flags(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("for the server that a tool starts")
+    group: Any = parser.add_argument_group("for the server that a tool starts")
     group.add_argument(
         "--device",
         default="",
-        help="cpu, cuda or cuda:N; --runtimes takes it too (default: the first GPU for "
-        "--cold-start and --runtimes, if there is one, and otherwise the CPU)",
+        help="cpu, cuda or cuda:N; also for --runtimes (default: the CPU, but --gateway, "
+        "--cold-start and --runtimes take the first GPU if there is one)",
     )
-    group.add_argument(
-        "--profile", choices=PROFILES, help="first audio against streams (default: balanced)"
-    )
-
-    stages = group.add_mutually_exclusive_group()
-    stages.add_argument(
-        "--inline-stages", action="store_true", help="host the three stages inside the tts model"
-    )
-    stages.add_argument(
-        "--no-inline-stages",
-        action="store_true",
-        help="keep each stage a Triton model, whatever the profile",
-    )
+    flags.add_profile(group)
+    flags.add_inline_stages(group)
 
 
 def run(args: Namespace) -> None:
-    limits = [("runs", args.runs, 1, 1000), ("seconds", args.seconds, 1, 3600)]
-    for name, value, low, high in limits + [
-        ("lengths", chars, 5, 50_000) for chars in args.lengths
-    ]:
-        if not low <= value <= high:
-            raise UsageError(f"--{name} must be from {low} to {high}, not {value}")
-    check_outputs(args.json)
-    if args.costs and not args.simulate:
-        raise UsageError("--costs is for --simulate: give that too")
-    modes = {
-        _runtimes: args.runtimes is not None,
-        _capacity: args.capacity,
-        _overhead: args.overhead,
-    }
-    modes |= {_gateway: args.gateway, _simulate: args.simulate, _cold_start: args.cold_start}
-    mode = next((mode for mode, asked in modes.items() if asked), _peers)
-    if args.model != "builtin" and mode not in (_peers, _runtimes, _cold_start):
-        raise UsageError("this measurement is for the built-in voice: use `tritone loadtest`")
-    results = (_maker if mode is _peers and args.model != "builtin" else mode)(args)
+    _check_flags(args)
+    tool = _chosen_tool(args)
+    results = tool(args)
     if args.json:
         args.json.write_text(json.dumps(results, indent=1), "utf-8")
 
 
-def _peers(args: Namespace) -> dict[str, Any]:
-    from tritone_bench import against_peers as bench
-    from tritone_loadtest.reports.tables import as_text
+def _check_flags(args: Namespace) -> None:
+    _check_range("--runs", args.runs, 1, 1000)
+    _check_range("--seconds", args.seconds, 1, 3600)
+    for chars in args.lengths:
+        _check_range("--lengths", chars, 5, 50_000)
+    check_outputs(args.json)
 
-    scorer, folder = _scorer(args), args.output
-    if folder:
-        from tritone_loadtest.reports.pages import bench_page
+    if args.costs and not args.simulate:
+        raise UsageError("--costs is for --simulate: give that too")
 
-        folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        others, notes = _start_peers(args.peers, stack)
-        server = stack.enter_context(_served(args))
-        served = bench.Served(stack.enter_context(Client(server.address())), server.process.pid)
-        results = bench.bench(served, others, args.lengths, args.runs, folder, scorer)
-        for name, engine in {"tritone": served, "piper": others.get("piper")}.items():
-            if args.wer and engine:
-                results["engines"][name] |= bench.error_rates(engine, scorer())
-    if "first_audio_ratio" in results:
-        notes.append(
-            f"Tritone's median first audio is {results['first_audio_ratio']:.2f} of Piper's."
-        )
-    notes.append(
-        f"On {results['cores']} cores. The server's processes hold {results['server_memory_mb']:.0f} MB."
+    takes_no_model = args.capacity or args.overhead or args.gateway or args.simulate
+    if takes_no_model and args.model != "builtin":
+        raise UsageError("this measurement is for the built-in voice: use `tritone loadtest`")
+
+
+def _check_range(flag: str, value: float, least: int, most: int) -> None:
+    if not least <= value <= most:
+        raise UsageError(f"{flag} must be from {least} to {most}, not {value}")
+
+
+def _chosen_tool(args: Namespace) -> Callable[[Namespace], Results]:
+    if args.capacity:
+        return _capacity
+    if args.overhead:
+        return _overhead
+    if args.gateway:
+        return _gateway
+    if args.cold_start:
+        return _cold_start
+    if args.simulate:
+        return _simulate
+    if args.runtimes is not None:
+        return _runtimes
+    if args.model != "builtin":
+        return _against_reference
+    return _against_peers
+
+
+# Each tool below names the extras that it needs before it does anything else.
+
+
+def _against_peers(args: Namespace) -> Results:
+    _ask_for_scoring_extra(args)
+    if args.output:
+        extras.require("locust")  # It has matplotlib, which draws the page.
+    extras.prefer_for_model("builtin", device=args.device or "cpu")
+    from tritone_bench.tools import against_peers
+
+    comparison = against_peers.Comparison(
+        peers=args.peers,
+        lengths_chars=args.lengths,
+        runs=args.runs,
+        folder=args.output,
+        make_scorer=_scorer_class(args),
+        word_errors=args.wer,
     )
-    tables = bench.tables(results)
-    print(*(f"{title}\n{as_text(cells)}\n" for title, cells in tables.items()), *notes, sep="\n")
-    if folder:
-        (folder / "index.html").write_text(bench_page(notes, tables, results["engines"]), "utf-8")
-    return results | {"notes": notes}
+    return against_peers.run(_settings_with_bundle(args), comparison)
 
 
-def _maker(args: Namespace) -> dict[str, Any]:
-    from tritone_bench import against_reference
+def _against_reference(args: Namespace) -> Results:
+    extras.require("makers")
+    from tritone_bench.tools import against_reference
 
-    results = against_reference.against_maker(args.model, args.runs)
-    print(against_reference.report(results))
-    return results
-
-
-def _cold_start(args: Namespace) -> dict[str, Any]:
-    from tritone_bench import cold_start
-    from tritone_loadtest.reports.tables import as_text, table
-
-    results = cold_start.cold_start(args)
-    print(
-        as_text(
-            table(results, {phase: (label, "{:.2f} s") for phase, label in cold_start.ROWS.items()})
-        )
-    )
-    return results
+    return against_reference.run(args.model, args.runs)
 
 
-def _start_peers(asked: list[str] | None, stack: ExitStack) -> tuple[dict[str, Any], list[str]]:
-    """Each has spoken once. One that nobody named is left out if it cannot."""
-    from tritone_bench import peers
+def _capacity(args: Namespace) -> Results:
+    _ask_for_scoring_extra(args)
+    extras.require("locust")
+    extras.prefer_for_model("builtin", device=args.device or "cpu")
+    from tritone_bench.tools import capacity
 
-    started: dict[str, Any] = {}
-    notes = []
-    for name, is_command, command in (
-        peer.partition("=") for peer in (["piper", "kokoro"] if asked is None else asked)
-    ):
-        if name in ("", "tritone", *started) or not (
-            command.strip() if is_command else name in ("piper", "kokoro")
-        ):
-            raise UsageError(
-                f"a peer is piper, kokoro or NAME=COMMAND, each with a name of its own: not {name!r}"
-            )
-        adapter: Any = (peers.piper, *_piper_files()) if name == "piper" else (peers.kokoro,)
-        peer: Any = stack.enter_context(
-            closing(peers.Command(command) if is_command else peers.Adapted(*adapter))
-        )
-        try:
-            peer.listen("Hello.", 0)
-        except MeasurementError as error:
-            if asked:
-                raise
-            notes.append(f"Left out: {error}")
-            continue
-        started[name] = peer
-        notes += (
-            [f"{name}'s times include its start."]
-            if is_command
-            else [peers.KOKORO_NOTE] * (name == "kokoro")
-        )
-    return started, notes
+    return capacity.run(_settings_with_bundle(args), args.seconds, _scorer_class(args))
 
 
-def _capacity(args: Namespace) -> dict[str, Any]:
-    from tritone_bench.capacity import capacity
-    from tritone_loadtest.reports.summary import COLUMNS
-    from tritone_loadtest.reports.tables import as_text, table
+def _overhead(args: Namespace) -> Results:
+    extras.prefer_for_model("builtin", device=args.device or "cpu")
+    from tritone_bench.tools import overhead
 
-    importlib.import_module(
-        "tritone_loadtest.reports.pages"
-    )  # a missing extra shows now, not after the timing
-    scorer = _scorer(args)
-    with _served(args) as server:
-        results = capacity(server.address(), _piper_files(), args.seconds, scorer)
-    runs, piper, idle_ms = (
-        results["runs"],
-        results["piper_audio_s_per_s"],
-        results["idle_first_audio_median_ms"],
-    )
-    print(
-        as_text(
-            table(
-                runs,
-                {"offered_audio_s_per_s": ("Audio seconds a second, offered", "{:.1f}")} | COLUMNS,
-            )
-        )
-    )
-    print(
-        f"\nPiper offline makes {piper:.1f} a second; Tritone sustains {runs['full']['audio_s_per_s'] / piper:.2f}x."
-    )
-    if p95_ms := runs["half"]["first_audio_p95_ms"]:
-        print(
-            f"Idle, the median first audio is {idle_ms:.1f} ms; p95 at half the load is {p95_ms / idle_ms:.2f}x."
-        )
-    if scorer:
-        from tritone_loadtest.scoring import score
-
-        print("", as_text(table(results["scores"], score.COLUMNS)), sep="\n")
-    return results
+    return overhead.run(_settings(args), args.seconds)
 
 
-def _gateway(args: Namespace) -> dict[str, Any]:
-    from tritone_bench import gateway_times
+def _gateway(args: Namespace) -> Results:
+    extras.prefer("locust")
+    extras.prefer_for_model("builtin", device=args.device or "cpu")
+    from tritone_bench.tools import gateway
 
-    medians = gateway_times.median_ms(args)
-    for way, ms in medians.items():
-        print(f"{way:10} median first audible audio {ms:5.1f} ms ({ms - medians['gRPC']:+.1f})")
-    return {"first_audio_median_ms": medians}
-
-
-def _overhead(args: Namespace) -> dict[str, Any]:
-    from tritone_bench import overhead
-    from tritone_loadtest.reports.summary import COLUMNS
-    from tritone_loadtest.reports.tables import as_text, table
-
-    results = overhead.overhead(_settings(args), args.seconds)
-    for count, ms in results["own_work_ms"].items():
-        print(
-            f"The engine's own work at {count} streams: {ms:.2f} ms a step, {1000 * ms / int(count):.1f} µs a stream"
-        )
-    print(
-        "",
-        as_text(
-            table(
-                {"Through Triton": results["triton"]},
-                {"together": ("Streams at once", "{}")} | COLUMNS,
-            )
-        ),
-        sep="\n",
-    )
-    return results
+    return gateway.run(_serve_flags(args), args.device, args.runs)
 
 
-def _simulate(args: Namespace) -> dict[str, Any]:
-    from tritone_bench import loads, simulation
-    from tritone_bench.costs import ESTIMATES
-    from tritone_bench.stand_ins import KYUTAI
-    from tritone_loadtest.reports.tables import as_text, table
+def _cold_start(args: Namespace) -> Results:
+    extras.prefer("locust")
+    extras.prefer_for_model(args.model, device=args.device)
+    from tritone_bench.tools import cold_start
 
-    results = simulation.simulations(args.seconds, args.costs)
-    for model in results.values():
-        for profile, runs in model["runs"].items():
-            print(
-                f"{model['simulation']}, with --profile {profile}",
-                as_text(table(runs, loads.ROWS)),
-                "",
-                sep="\n",
-            )
-    summary = {
-        "simulation": "A SIMULATION of a GPU server",
-        "host_ms": simulation.HOST_MS,
-        "models": results,
-    }
-    if args.costs:
-        return summary
-    # Scripts read Kyutai's figures under these two keys.
-    kyutai = results[KYUTAI]["runs"]
-    flat = {
-        f"{profile} {load}": figures
-        for profile in kyutai
-        for load, figures in kyutai[profile].items()
-    }
-    steps = {stage: operations["step"] for stage, operations in ESTIMATES[KYUTAI].items()}
-    costs_ms = {stage: (step.call_ms, step.row_ms) for stage, step in steps.items()}
-    return summary | {"runs": flat, "costs_ms": costs_ms}
+    return cold_start.run(_serve_flags(args), args.device, args.runs)
 
 
-def _runtimes(args: Namespace) -> dict[str, Any]:
-    from tritone_backend.runtimes.hardware import has_tensorrt
-    from tritone_bench import step_times
+def _simulate(args: Namespace) -> Results:
+    from tritone_bench.tools import simulate
+
+    return simulate.run(args.seconds, args.costs)
+
+
+def _runtimes(args: Namespace) -> Results:
+    extras.prefer_for_model(args.model, device=args.device)
+    extras.prefer_for_model(args.model, runtime="torch", device=args.device)
+    from tritone_bench.tools import runtimes
     from tritone_cli.model import bundle_of, settings_for_this_machine
 
-    settings = settings_for_this_machine(runtime="torch", device=args.device)
-    suited = [
-        "eager",
-        "fused",
-        *(["graphed"] + ["tensorrt"] * has_tensorrt() if settings.on_gpu else ["onnx"]),
-    ]
-    if others := [way for way in args.runtimes if way not in suited]:
-        raise UsageError(
-            f"{others[0]} cannot run on {settings.device} here; these can: {', '.join(suited)}"
-        )
-    results = step_times.step_times(
-        bundle_of(args), [*dict.fromkeys(args.runtimes or suited)], settings.device, args.runs
-    )
-    print(step_times.report(results))
-    return results
+    device = settings_for_this_machine(runtime="torch", device=args.device).device
+    ways = runtimes.choose_ways(args.runtimes, device)
+    return runtimes.run(bundle_of(args), ways, device, args.runs)
 
 
-def _scorer(args: Namespace) -> Any:
-    """What makes a scorer. Without its extra that is None, unless --wer needs it."""
+def _ask_for_scoring_extra(args: Namespace) -> None:
+    if args.wer:
+        extras.require("loadtest")
+    elif not args.no_score:
+        extras.prefer("loadtest")
+
+
+def _scorer_class(args: Namespace) -> "type[Scorer] | None":
+    """None if the speech is not to be scored, or if the extra for that is missing."""
     if args.no_score and not args.wer:
         return None
+
     try:
         from tritone_loadtest.scoring.score import Scorer
     except ModuleNotFoundError:
         if args.wer:
             raise
-        print("tritone: to score the speech too: pip install 'tritone[loadtest]'", file=sys.stderr)
+        print(f"tritone: to score the speech too: {install_hint('loadtest')}", file=sys.stderr)
         return None
     return Scorer
 
 
-def _settings(args: Namespace, bundle: str = "") -> Settings:
+def _settings(args: Namespace) -> Settings:
+    """The settings of a Triton that a tool starts itself."""
     from tritone_cli.model import settings_for_this_machine
 
     return settings_for_this_machine(
-        bundle=bundle,
         device=args.device or "cpu",
         profile=args.profile,
         inline_stages=args.inline_stages,
@@ -434,17 +317,19 @@ def _settings(args: Namespace, bundle: str = "") -> Settings:
     )
 
 
-@contextmanager
-def _served(args: Namespace) -> Iterator[Any]:
-    from tritone_backend.launcher.server import launch
+def _settings_with_bundle(args: Namespace) -> Settings:
     from tritone_cli.model import bundle_of
 
-    with launch(_settings(args, str(bundle_of(args).folder))) as server:
-        yield server
+    return replace(_settings(args), bundle=str(bundle_of(args).folder))
 
 
-def _piper_files() -> tuple[Path, Path]:
-    from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint, piper_settings, piper_voice
+def _serve_flags(args: Namespace) -> "ServeFlags":
+    """The flags of a whole `tritone serve` that a tool starts."""
+    from tritone_bench.own_server import ServeFlags
 
-    codec = Checkpoint.open(BUILTIN).codec
-    return piper_voice(codec), piper_settings(codec)
+    return ServeFlags(
+        model=args.model,
+        profile=args.profile,
+        inline_stages=args.inline_stages,
+        no_inline_stages=args.no_inline_stages,
+    )

@@ -1,72 +1,91 @@
-"""Runs each part in a process of its own, so that one which fails or hangs does not stop the next."""
+"""The command: it runs the parts in turn, and saves and prints what each finds as it comes."""
 
 import argparse
 import json
 import os
 import platform
-import signal
-import subprocess
 import sys
-import threading
 import time
-from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
-from tritone_backend.launcher.process_group import process_group
 from tritone_backend.runtimes.gpu import driver
 from tritone_backend.runtimes.hardware import choose
 from tritone_backend.settings import Settings
-from tritone_bench.published import merged
+from tritone_bench.random_models.published import merged
 
 from . import report
-from .plan import PART_LIMIT_S, PARTS, Part, usual_parts, why_skipped
+from .news import News, Status
+from .part_process import run_part
+from .plan import PARTS, Part, usual_parts, why_skipped
+from .report import Results
 
-FORMAT = 1  # of the results
-_PACKAGES = "torch", "triton", "numpy", "onnx", "tensorrt", "tensorrt_rtx", "nvidia-pytriton"
-_LOG_LINES = 30  # that are kept of a part that fails
+_RESULTS_FORMAT = 1
+_PART_NAMES = ", ".join(str(part) for part in PARTS)
+_REPORTED_PACKAGES = (
+    "torch",
+    "triton",
+    "numpy",
+    "onnx",
+    "tensorrt",
+    "tensorrt_rtx",
+    "nvidia-pytriton",
+)
 
 
 def main() -> int:
+    """Returns 1 if a part failed, or if none ran."""
     args = _parser().parse_args()
-    parts = _chosen(args.only, args.device)
+    parts = _parts_named(args.only) if args.only else usual_parts(args.device)
     try:
         device = choose(Settings(runtime="torch", device=args.device)).device
     except ValueError as error:
         sys.exit(f"gpu-check: {error}. To rehearse on a CPU, give --device cpu --tiny")
 
-    results: dict[str, Any] = _about(device, args.tiny) | {"parts": {}}
+    results = _empty_results(device, args.tiny)
     print(report.heading(results), flush=True)
     try:
         _save(results, args.json)
     except OSError as error:
         sys.exit(f"gpu-check: cannot write {args.json}: {error.strerror}")
+
     for part in parts:
         print(f"\n== {part}", flush=True)
-        for news in _run(part, device, args.tiny):
+        for news in _run_or_skip(part, device, args.tiny):
             results["parts"] = merged(results["parts"], {str(part): news})
             _save(results, args.json)
-            print(report.news(news), end="", flush=True)
-    print(f"\n{report.summary(results)}\n\nThe results are in {args.json}.")
+            for line in report.lines_for(news):
+                print(line, flush=True)
+
+    print(f"\n{report.summary(results)}")
+    print(f"\nThe results are in {args.json}.")
+
     statuses = {part["status"] for part in results["parts"].values()}
-    return int("failed" in statuses or "passed" not in statuses)
+    succeeded = Status.PASSED in statuses and Status.FAILED not in statuses
+    return 0 if succeeded else 1
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="./run gpu-check",
         description="Check and time the GPU path, on random weights of the published sizes.",
-        epilog=f"The parts, in order: {', '.join(map(str, PARTS))}",
+        epilog=f"The parts, in order: {_PART_NAMES}",
         allow_abbrev=False,
     )
     parser.add_argument(
-        "--device", default="cuda", metavar="D", help="cuda, cuda:N or cpu (default: %(default)s)"
+        "--device",
+        default="cuda",
+        metavar="D",
+        help="cuda, cuda:N or cpu (default: %(default)s)",
     )
     parser.add_argument("--tiny", action="store_true", help="use tiny models, to rehearse")
     parser.add_argument(
-        "--only", nargs="+", metavar="PART", help="these parts, or all those of a model or a way"
+        "--only",
+        nargs="+",
+        metavar="PART",
+        help="these parts, or all those of a model or a way",
     )
     parser.add_argument(
         "--json",
@@ -78,89 +97,43 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _chosen(names: list[str] | None, device: str) -> list[Part]:
-    if not names:
-        return usual_parts(device)
+def _parts_named(names: list[str]) -> list[Part]:
+    """In the order of the names, and each part once."""
     parts = []
     for name in names:
         named = [part for part in PARTS if part.is_named_by(name.lower())]
         if not named:
-            sys.exit(
-                f"gpu-check: there is no part {name!r}. The parts are {', '.join(map(str, PARTS))}"
-            )
+            sys.exit(f"gpu-check: there is no part {name!r}. The parts are {_PART_NAMES}")
         parts += named
     return list(dict.fromkeys(parts))
 
 
-def _about(device: str, tiny: bool) -> dict[str, Any]:
-    installed = {
-        package: next(iter(metadata.distributions(name=package)), None) for package in _PACKAGES
-    }
-    versions = {package: found.version for package, found in installed.items() if found}
-    name = "a CPU" if device == "cpu" else driver.gpu_at(device).name
-    machine = {
-        "cores": os.cpu_count(),
-        "versions": {"python": platform.python_version()} | versions,
-    }
+def _empty_results(device: str, tiny: bool) -> Results:
+    versions = {"python": platform.python_version()}
+    for package in _REPORTED_PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+
+    device_name = "a CPU" if device == "cpu" else driver.gpu_at(device).name
     return {
-        "format": FORMAT,
+        "format": _RESULTS_FORMAT,
         "date": time.strftime("%Y-%m-%d"),
-        "device": name,
+        "device": device_name,
         "tiny": tiny,
-    } | machine
-
-
-def _run(part: Part, device: str, tiny: bool) -> Iterable[dict[str, Any]]:
-    """What the part finds, as it comes. The last of it is the part's status."""
-    lacking = why_skipped(part, device)
-    if lacking:
-        yield {"status": "skipped", "skipped": lacking}
-        return
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        f"{__package__}.part",
-        part.model,
-        part.way,
-        device,
-        str(int(tiny)),
-    ]
-    started, status = time.monotonic(), None
-    log: deque[str] = deque(maxlen=_LOG_LINES)
-    pipes: Any = {
-        "stdin": subprocess.DEVNULL,
-        "stdout": subprocess.PIPE,
-        "stderr": subprocess.STDOUT,
+        "cores": os.cpu_count(),
+        "versions": versions,
+        "parts": {},
     }
-    with process_group(command, **pipes) as process:
-        assert process.stdout
-        timer = threading.Timer(PART_LIMIT_S, os.killpg, [os.getpgid(process.pid), signal.SIGKILL])
-        timer.daemon = True
-        timer.start()
-        for raw_line in process.stdout:
-            before, is_news, line = raw_line.decode(errors="replace").partition(report.NEWS)
-            if not is_news:
-                log.append(before)
-                continue
-            news = json.loads(line)
-            status = news.pop("status", None)
-            yield news
-            if status:
-                break
-        timer.cancel()
-    seconds = round(time.monotonic() - started, 1)
-    if status is None:
-        why = (
-            f"it was stopped after {PART_LIMIT_S} s"
-            if seconds >= PART_LIMIT_S
-            else "its process died"
-        )
-        yield {"errors": {"the part": f"{why}\n{''.join(log)}"}}
-    yield {"status": status or "failed", "seconds": seconds}
 
 
-def _save(results: dict[str, Any], path: Path) -> None:
+def _run_or_skip(part: Part, device: str, tiny: bool) -> Iterable[News]:
+    reason = why_skipped(part, device)
+    if reason:
+        return [{"status": Status.SKIPPED, "skipped": reason}]
+    return run_part(part, device, tiny)
+
+
+def _save(results: Results, path: Path) -> None:
     path.write_text(json.dumps(results, indent=1), "utf-8")
 
 

@@ -3,43 +3,53 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tritone_backend.engine.engine import Engine
-from tritone_bench.loads import Listener, as_complete
+from tritone_bench.loads import Listener, runaway_as_complete
+from tritone_bench.timing import sleep_until
 from tritone_loadtest.listener import Record, listen
 from tritone_loadtest.traffic import Plan
 
-_PATIENCE_S = 120  # for the last streams to end
+if TYPE_CHECKING:
+    from tritone import Client
+
+_LAST_STREAMS_TIMEOUT_S = 120
+_POLL_S = 0.05
 _MAX_CALLERS = 256
 
 
-def in_process(engine: Engine, plans: list[Plan], options: dict[str, Any]) -> list[Record]:
-    start = time.monotonic()
-    listeners = [Listener(plan, lambda: time.monotonic() - start) for plan in plans]
+def in_process(
+    engine: Engine, sample_rate: int, plans: list[Plan], options: dict[str, Any]
+) -> list[Record]:
+    started = time.monotonic()
+
+    def clock() -> float:
+        return time.monotonic() - started
+
+    listeners = [Listener(plan, clock) for plan in plans]
     for listener in listeners:
-        _sleep_until(start + listener.plan.due_s)
-        listener.call(engine, options)
-    deadline = time.monotonic() + _PATIENCE_S
-    while not all(listener.outcome for listener in listeners) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return [listener.record(engine.voices.bundle.sample_rate) for listener in listeners]
+        sleep_until(started + listener.plan.due_s)
+        listener.send(engine, options)
+
+    deadline = time.monotonic() + _LAST_STREAMS_TIMEOUT_S
+    for listener in listeners:
+        while not listener.outcome and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+
+    return [listener.record(sample_rate) for listener in listeners]
 
 
-def through_triton(client: Any, plans: list[Plan], options: dict[str, Any]) -> list[Record]:
+def through_triton(client: "Client", plans: list[Plan], options: dict[str, Any]) -> list[Record]:
+    started = time.monotonic()
+
     def call(plan: Plan) -> Record:
-        record, _ = listen(client, plan, start + plan.due_s, 0, **options)
-        return replace(record, outcome=as_complete(record.outcome))
+        record, _ = listen(client, plan, started + plan.due_s, words_a_second=0, **options)
+        return replace(record, outcome=runaway_as_complete(record.outcome))
 
-    start, calls = time.monotonic(), []
+    calls = []
     with ThreadPoolExecutor(_MAX_CALLERS) as callers:
         for plan in plans:
-            _sleep_until(start + plan.due_s)
+            sleep_until(started + plan.due_s)
             calls.append(callers.submit(call, plan))
     return [call.result() for call in calls]
-
-
-def _sleep_until(moment: float) -> None:
-    wait_s = moment - time.monotonic()
-    if wait_s > 0:
-        time.sleep(wait_s)

@@ -1,4 +1,4 @@
-"""What each call to a GPU costs in the simulation: an estimate for an H100, or what `gpu-check` measured."""
+"""What each call costs in the simulation: an estimate for an H100, or what `gpu-check` measured."""
 
 import json
 from dataclasses import dataclass
@@ -7,20 +7,54 @@ from typing import Any, NamedTuple
 
 from tritone_backend.bundles.manifest import STAGES, Bundle
 from tritone_backend.shapes import Shape, shapes
+from tritone_bench.random_models.stand_ins import KYUTAI, QWEN
 from tritone_loadtest.errors import MeasurementError
 
-from .stand_ins import KYUTAI, QWEN
+CallTimes = dict[str, dict[str, dict[Shape, float]]]
+"""The milliseconds of a call, by stage, operation and shape."""
 
-SLOTS = 128
+# What the host adds. These are estimates even where the GPU's costs were measured.
+HOST_MS = {
+    "call": 0.1,  # The engine's own work for a call.
+    "row": 0.03,  # The engine's own work for each stream in a call.
+    "request": 0.5,  # From a caller to the engine, one request at a time.
+    "chunk": 0.5,  # From the engine to a caller, one chunk at a time.
+    "stage_model": 0.5,  # To reach a stage that is a Triton model.
+}
+
+
+class RowCosts(NamedTuple):
+    """What it costs to change a stage's pool of state."""
+
+    swap_ms: float  # To exchange two rows.
+    reset_ms: float  # To start one row afresh.
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The time of everything that a GPU does for one model."""
+
+    source: str  # Where the figures are from, in words.
+    slots: int
+    calls_ms: CallTimes
+    rows: dict[str, RowCosts]  # For each stage that has state.
 
 
 class Estimate(NamedTuple):
-    call_ms: float  # for one row and one position
-    row_ms: float = 0  # for each further row
-    position_ms: float = 0  # for each further position or frame, of every row
+    """The estimated cost of one operation of a stage, as a function of the call's shape."""
+
+    call_ms: float  # For one row of one position.
+    row_ms: float = 0  # For each further row.
+    position_ms: float = 0  # For each further position or frame, in every row.
+
+    def ms_at(self, shape: Shape) -> float:
+        further_rows = shape.rows - 1
+        further_positions = shape.rows * (shape.length - 1)
+        return self.call_ms + self.row_ms * further_rows + self.position_ms * further_positions
 
 
-# From the bytes that a call reads at 2.5 TB/s, about 3 µs for each kernel, and 630 TFLOP/s for a prompt.
+# These follow from the bytes that a call reads at 2.5 TB/s, about 3 µs for each kernel, and
+# 630 TFLOP/s for a prompt.
 ESTIMATES = {
     QWEN: {
         "temporal": {"step": Estimate(1.9, 0.045, 0.0045)},
@@ -33,74 +67,81 @@ ESTIMATES = {
         "codec": {"step": Estimate(0.8, 0.04, 0.04)},
     },
 }
-_ESTIMATED_ROWS_MS = {
-    "temporal": {"swap": 0.4, "reset": 0.1},
-    "codec": {"swap": 0.05, "reset": 0.02},
+_ESTIMATED_ROW_COSTS = {
+    "temporal": RowCosts(swap_ms=0.4, reset_ms=0.1),
+    "codec": RowCosts(swap_ms=0.05, reset_ms=0.02),
 }
-
-
-@dataclass(frozen=True)
-class Costs:
-    source: str
-    slots: int
-    calls_ms: dict[str, dict[str, dict[Shape, float]]]  # by stage and operation
-    rows_ms: dict[str, dict[str, float]]  # by stage: to swap two rows, and to reset one
+_ESTIMATED_SLOTS = 128
 
 
 def estimated(model: str, bundle: Bundle) -> Costs:
-    def cost_ms(estimate: Estimate, shape: Shape) -> float:
-        further_positions = shape.rows * (shape.length - 1)
-        return (
-            estimate.call_ms
-            + estimate.row_ms * (shape.rows - 1)
-            + estimate.position_ms * further_positions
-        )
-
-    calls_ms: dict[str, dict[str, dict[Shape, float]]] = {stage: {} for stage in STAGES}
+    calls_ms: CallTimes = {stage: {} for stage in STAGES}
     for stage, operations in ESTIMATES[model].items():
+        open_ended = stage != "depth"
         for operation, estimate in operations.items():
-            prepared = shapes(bundle, stage, operation, SLOTS, open_ended=stage != "depth")
-            calls_ms[stage][operation] = {shape: cost_ms(estimate, shape) for shape in prepared}
-    return Costs("estimated costs on an H100", SLOTS, calls_ms, _ESTIMATED_ROWS_MS)
+            prepared = shapes(bundle, stage, operation, _ESTIMATED_SLOTS, open_ended)
+            calls_ms[stage][operation] = {shape: estimate.ms_at(shape) for shape in prepared}
+
+    return Costs("estimated costs on an H100", _ESTIMATED_SLOTS, calls_ms, _ESTIMATED_ROW_COSTS)
 
 
 def measured(path: Path) -> dict[str, Costs]:
-    """For each model that the simulation covers, from the part of a `gpu-check` result with the quickest frame."""
+    """Reads the results of `gpu-check`, for each model that the simulation covers."""
     try:
-        results = json.loads(path.read_bytes())
-        found: dict[str, list[Costs]] = {}
-        for name, part in results["parts"].items():
-            model = name.partition("/")[0]
-            if model in ESTIMATES and set(STAGES) <= part.get("times_ms", {}).keys():
-                size = "tiny " if results["tiny"] else ""
-                source = f"the costs of {size}{name} on {results['device']}"
-                found.setdefault(model, []).append(
-                    _of_part(part, "".join(filter(str.isprintable, source)))
-                )
-        quickest = {model: min(costs, key=_frame_ms) for model, costs in found.items()}
+        costs = _quickest_of_each_model(json.loads(path.read_bytes()))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise MeasurementError(
             f"{path} is not a result of gpu-check: {type(error).__name__} {error}"
         ) from error
-    if not quickest:
-        raise MeasurementError(
-            f"{path} has no part that timed every stage of {' or '.join(ESTIMATES)}"
-        )
-    return quickest
+
+    if not costs:
+        models = " or ".join(ESTIMATES)
+        raise MeasurementError(f"{path} has no part that timed every stage of {models}")
+    return costs
 
 
-def _of_part(part: dict[str, Any], source: str) -> Costs:
-    calls_ms: dict[str, dict[str, dict[Shape, float]]] = {stage: {} for stage in STAGES}
+def _quickest_of_each_model(results: dict[str, Any]) -> dict[str, Costs]:
+    """A model has a part for each way of running it. The one with the quickest frame counts."""
+    candidates: dict[str, list[Costs]] = {}
+    for name, part in results["parts"].items():
+        model, _, _ = name.partition("/")
+        if model not in ESTIMATES:
+            continue
+
+        timed_stages = part.get("times_ms", {}).keys()
+        if timed_stages >= set(STAGES):
+            costs = _costs_of_part(part, _source_of_part(name, results))
+            candidates.setdefault(model, []).append(costs)
+
+    return {model: min(costs, key=_frame_ms) for model, costs in candidates.items()}
+
+
+def _source_of_part(name: str, results: dict[str, Any]) -> str:
+    size = "tiny " if results["tiny"] else ""
+    source = f"the costs of {size}{name} on {results['device']}"
+
+    # These words come from a file, and go to a terminal.
+    return "".join(letter for letter in source if letter.isprintable())
+
+
+def _costs_of_part(part: dict[str, Any], source: str) -> Costs:
+    calls_ms: CallTimes = {stage: {} for stage in STAGES}
     for stage in STAGES:
-        for operation, times in part["times_ms"][stage].items():
-            calls_ms[stage][operation] = {
-                Shape(*map(int, shape.split("x"))): float(ms) for shape, ms in times.items()
-            }
-    rows_ms = {
-        stage: {change: float(part["rows_ms"][stage][change]) for change in changes}
-        for stage, changes in _ESTIMATED_ROWS_MS.items()
-    }
-    return Costs(source, int(part["slots"]), calls_ms, rows_ms)
+        for operation, times_ms in part["times_ms"][stage].items():
+            by_shape = {_parse_shape(shape): float(ms) for shape, ms in times_ms.items()}
+            calls_ms[stage][operation] = by_shape
+
+    rows = {}
+    for stage in _ESTIMATED_ROW_COSTS:
+        rows_ms = part["rows_ms"][stage]
+        rows[stage] = RowCosts(float(rows_ms["swap"]), float(rows_ms["reset"]))
+
+    return Costs(source, int(part["slots"]), calls_ms, rows)
+
+
+def _parse_shape(text: str) -> Shape:
+    rows, length = text.split("x")
+    return Shape(int(rows), int(length))
 
 
 def _frame_ms(costs: Costs) -> float:

@@ -1,218 +1,209 @@
-"""`tritone bench --model`: Pocket TTS or Qwen3-TTS against its maker's package, on the same weights and cores."""
+"""`tritone bench --model`: Pocket TTS or Qwen3-TTS against its reference package.
 
-import json
+Both have the same weights and the same cores, and each engine has a process of its own. They take
+turns, so that a busy moment of the machine falls on all. Each first speaks once untimed.
+"""
+
 import os
-import re
-import shutil
 import statistics
-import sys
 import time
 from collections.abc import Callable, Set
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tritone_backend.bundles.cache import entry, making
-from tritone_backend.bundles.manifest import BundleError
+from tritone_backend.bundles.manifest import Bundle
+from tritone_bench.reference import package_adapters, reference_packages, tritone_adapters
+from tritone_bench.reference.int8_error import int8_error
+from tritone_bench.reference.speech_timing import Adapter, time_speech
+from tritone_bench.reference.weights import find_weights
+from tritone_bench.texts import SENTENCES_OF_10_TO_16_WORDS
 from tritone_build.bundler import build
-from tritone_build.checkpoints import pocket, pocket_published
+from tritone_build.checkpoints.pocket import PocketCheckpoint
 from tritone_build.checkpoints.registry import find_checkpoint
 from tritone_loadtest.errors import MeasurementError
-from tritone_loadtest.prompts import SENTENCES
+from tritone_loadtest.reports.summary import Figures
 from tritone_loadtest.reports.tables import as_text, table
 
-from . import engine_runs, published, random_checkpoints, reference_packages
+_STREAMS = 8
+_WARM_UP_RUNS = 1
 
-STREAMS = 8
-_TEXTS = [
-    sentence
-    for sentence in SENTENCES
-    if 10 <= len(sentence.split()) <= 16 and sentence.count(". ") == 0
-]
-_FORCED_FRAMES = 50  # 4 s, about what those sentences take
-_QWEN_ID = re.compile(r"Qwen/Qwen3-TTS-12Hz-(\d)\.(\d)B-CustomVoice")
+# These name the engines, in the table and in the JSON.
+_TRITONE = "tritone"
+_TRITONE_FLOAT32 = "tritone, float32"
+_PACKAGE = "package"
+_PACKAGE_INT8 = "package, int8"
+
 _ROWS = {
     "speed": ("Audio seconds a second", "{:.2f}"),
     "first_audio_ms": ("First audio, ms", "{:.0f}"),
-    "together_speed": (f"Audio seconds a second, {STREAMS} streams", "{:.2f}"),
+    "together_speed": (f"Audio seconds a second, {_STREAMS} streams", "{:.2f}"),
     "memory_mb": ("Memory, MB", "{:.0f}"),
     "peak_mb": ("Peak memory, MB", "{:.0f}"),
 }
 
 
-def against_maker(model: str, runs: int) -> dict[str, Any]:
+def run(model: str, runs: int) -> dict[str, Any]:
     if not hasattr(os, "sched_setaffinity"):
         raise MeasurementError("this holds processes to cores, which needs Linux")
-    reference_packages.process().shutdown()  # a missing package shows now
-    model, weights = _available(model)
-    checkpoint, cores = find_checkpoint(model), os.sched_getaffinity(0)
-    if isinstance(checkpoint, pocket.PocketCheckpoint):
-        bundle = build(model)
-        voice = checkpoint.embeddings[bundle.voices[0]]()
-        theirs = {"package": False, "package, int8": True}
-        adapters = {
-            k: (reference_packages.pocket, checkpoint.source, *checkpoint.files, voice, v)
-            for k, v in theirs.items()
-        }
-        alone = {min(cores)}
-    elif checkpoint.config.get("tts_model_type") == "custom_voice":
-        bundle, alone = build(model), cores
-        adapters = {"package": (reference_packages.qwen, model, bundle.voices[0])}
-    else:
-        raise MeasurementError(
-            "only Pocket TTS and Qwen3-TTS CustomVoice are measured against their makers' packages"
-        )
+    reference_packages.require_installed()
+
+    weights = find_weights(model)
+    bundle, packages = _bundle_and_package_adapters(weights.model)
+
+    # Pocket TTS is made for one core, so one stream gets one, and several streams get them all.
+    is_pocket = bundle.family == "pocket"
+    all_cores = os.sched_getaffinity(0)
+    one_stream_cores = {min(all_cores)} if is_pocket else all_cores
+
     try:
-        engines = _one_stream(bundle.folder, adapters, alone, runs)
-        if bundle.family == "pocket":
-            for name, speed in _together(
-                bundle.folder, adapters["package, int8"], cores, runs
-            ).items():
+        engines = _time_one_stream(bundle.folder, packages, one_stream_cores, runs)
+        if is_pocket:
+            speeds = _time_many_streams(bundle.folder, packages[_PACKAGE_INT8], all_cores, runs)
+            for name, speed in speeds.items():
                 engines[name]["together_speed"] = speed
     except (ImportError, OSError, RuntimeError, ValueError) as error:
         raise MeasurementError(f"a measuring process failed: {error}") from error
+
     results = {
-        "weights": weights,
-        "cores": len(alone),
-        "cores_together": len(cores),
+        "weights": weights.description,
+        "cores": len(one_stream_cores),
+        "cores_together": len(all_cores),
         "runs": runs,
         "engines": engines,
+        "int8_error": int8_error(bundle, _text(0)),
     }
-    return results | {"int8_error": engine_runs.int8_error(bundle, _TEXTS[0])}
+    _print(results)
+    return results
 
 
-def report(results: dict[str, Any]) -> str:
-    engines, ours = results["engines"], results["engines"]["tritone"]
-    lines = [
-        f"Weights: {results['weights']}. Medians of {results['runs']} runs, on {results['cores']} cores."
-    ]
-    lines += [as_text(table(engines, _ROWS)), ""]
-    for name, theirs in engines.items():
-        if name.startswith("package"):
-            speed, sooner = (
-                ours["speed"] / theirs["speed"],
-                theirs["first_audio_ms"] / ours["first_audio_ms"],
-            )
-            lines.append(
-                f"Against the {name}: {speed:.2f}x the speed, and first audio {sooner:.2f}x sooner."
-            )
-        if name != "tritone" and "together_speed" in theirs:
-            speed, cores = (
-                ours["together_speed"] / theirs["together_speed"],
-                results["cores_together"],
-            )
-            lines.append(f"With {STREAMS} streams on {cores} cores: {speed:.2f}x the audio.")
-    errors = ", ".join(f"{name} {value:.1f}" for name, value in results["int8_error"].items())
-    return "\n".join(
-        [*lines, f"Tritone's int8 against its float32, under teacher forcing: {errors}"]
+def _bundle_and_package_adapters(model: str) -> tuple[Bundle, dict[str, Adapter]]:
+    """The package speaks in the bundle's default voice."""
+    checkpoint = find_checkpoint(model)
+
+    if isinstance(checkpoint, PocketCheckpoint):
+        bundle = build(model)
+        fetch_voice = checkpoint.embeddings[bundle.voices[0]]
+        files = [checkpoint.source, *checkpoint.files, fetch_voice()]
+        return bundle, {
+            _PACKAGE: partial(package_adapters.pocket, *files, int8=False),
+            _PACKAGE_INT8: partial(package_adapters.pocket, *files, int8=True),
+        }
+
+    if checkpoint.config.get("tts_model_type") == "custom_voice":
+        bundle = build(model)
+        return bundle, {_PACKAGE: partial(package_adapters.qwen, model, bundle.voices[0])}
+
+    raise MeasurementError(
+        "only Pocket TTS and Qwen3-TTS CustomVoice are measured against their reference packages"
     )
 
 
-def _available(model: str) -> tuple[str, str]:
-    """The model, or a stand-in where it cannot be downloaded, and what its weights are."""
-    try:
-        find_checkpoint(model)
-        return model, "those of this folder" if Path(model).is_dir() else "published"
-    except BundleError as error:
-        if "could not download" not in str(error):
-            raise
-        print(
-            f"tritone: {error}\ntritone: going on with random weights of the same shapes",
-            file=sys.stderr,
-        )
-        return str(
-            random_checkpoint(model)
-        ), f"RANDOM, with a forced length of {_FORCED_FRAMES} frames"
-
-
-def random_checkpoint(model: str) -> Path:
-    """At full size, for the hub id of Pocket TTS or of Qwen3-TTS CustomVoice."""
-    job: tuple[Any, ...]
-    if named := pocket.HUB_ID.fullmatch(model):
-        name = named[2] or "english"
-        ending = {
-            "default_eos_threshold": -1e9,
-            "model_recommended_frames_after_eos": _FORCED_FRAMES - 6,
-        }
-        job = random_checkpoints.write_pocket, pocket_published.MODELS[name].folder or name, ending
-    elif named := _QWEN_ID.fullmatch(model):
-        configs = published.qwen_configs("b".join(named.groups()), "custom_voice")
-        configs["model"]["muted_frames"] = 1  # real weights leave the first frame silent
-        job = (
-            random_checkpoints.write_qwen,
-            configs | {"generation": {"max_new_tokens": _FORCED_FRAMES + 1}},
-            0,
-        )
-    else:
-        raise MeasurementError(
-            f"{model} could not be downloaded, and has no stand-in with random weights"
-        )
-    with making(target := entry("random", json.dumps(job[1:]))) as side:
-        if not target.exists():
-            shutil.rmtree(side, ignore_errors=True)
-            with reference_packages.process() as process:
-                process.submit(job[0], side, *job[1:]).result()
-            side.rename(target)
-    return target
-
-
-def _one_stream(
-    folder: Path, adapters: dict[str, Any], cores: Set[int], runs: int
-) -> dict[str, Any]:
-    """The engines take turns, so that a busy moment of the machine falls on all. Each first speaks once untimed."""
-    ours = {
-        "tritone": (engine_runs.local, folder, False),
-        "tritone, float32": (engine_runs.local, folder, True),
+def _time_one_stream(
+    bundle_folder: Path, packages: dict[str, Adapter], cores: Set[int], runs: int
+) -> dict[str, Figures]:
+    """Returns the median of each figure, for each engine."""
+    adapters: dict[str, Adapter] = {
+        _TRITONE: partial(tritone_adapters.local_engine, bundle_folder, float32=False),
+        _TRITONE_FLOAT32: partial(tritone_adapters.local_engine, bundle_folder, float32=True),
+        **packages,
     }
-    adapters = ours | adapters
+    timings: dict[str, list[Figures]] = {name: [] for name in adapters}
+
     with ExitStack() as stack:
-        processes = {
-            name: stack.enter_context(reference_packages.process(cores, makers=name not in ours))
-            for name in adapters
-        }
-        timed = [
-            {
-                name: processes[name]
-                .submit(reference_packages.time_speech, adapters[name], _text(i))
-                .result()
-                for name in adapters
-            }
-            for i in range(runs + 1)
-        ][1:]
-    return {
-        name: {key: statistics.median(run[name][key] for run in timed) for key in timed[0][name]}
-        for name in adapters
-    }
+        processes = {}
+        for name in adapters:
+            if name in packages:
+                processes[name] = stack.enter_context(reference_packages.process(cores))
+            else:
+                processes[name] = stack.enter_context(tritone_adapters.process(cores))
+
+        for number in range(_WARM_UP_RUNS + runs):
+            for name, adapter in adapters.items():
+                job = processes[name].submit(time_speech, adapter, _text(number))
+                timings[name].append(job.result())
+
+    return {name: _medians(own[_WARM_UP_RUNS:]) for name, own in timings.items()}
 
 
-def _together(folder: Path, adapter: Any, cores: Set[int], runs: int) -> dict[str, float]:
-    """The package has no batches. Its best is a process on each core, each with its share of the texts."""
-    texts = [_text(i) for i in range(STREAMS)]
+def _medians(timings: list[Figures]) -> Figures:
+    return {key: statistics.median(timing[key] for timing in timings) for key in timings[0]}
+
+
+def _time_many_streams(
+    bundle_folder: Path, package: Adapter, cores: Set[int], runs: int
+) -> dict[str, float]:
+    """Returns the median audio seconds a second, for Tritone and for the package.
+
+    The package has no batches. Its best is a process on each core, each with its share of texts.
+    """
+    texts = [_text(number) for number in range(_STREAMS)]
+
     with ExitStack() as stack:
-        ours = stack.enter_context(reference_packages.process(cores, makers=False))
-        theirs = [
-            stack.enter_context(reference_packages.process({core}))
-            for core in sorted(cores)[:STREAMS]
-        ]
-        ways: dict[str, Callable[[], float]] = {
-            "tritone": lambda: ours.submit(engine_runs.together, folder, texts).result(),
-            "package, int8": lambda: _shared_out(theirs, adapter, texts),
-        }
-        speeds: dict[str, list[float]] = {name: [] for name in ways}
-        for name, way in [*ways.items()] * (runs + 1):
-            started = time.perf_counter()
-            speeds[name].append(way() / (time.perf_counter() - started))
-    return {name: statistics.median(values[1:]) for name, values in speeds.items()}
+        our_process = stack.enter_context(tritone_adapters.process(cores))
+        package_processes = []
+        for core in sorted(cores)[:_STREAMS]:
+            package_processes.append(stack.enter_context(reference_packages.process({core})))
+
+        def with_tritone() -> float:
+            job = our_process.submit(tritone_adapters.speak_together, bundle_folder, texts)
+            return job.result()
+
+        def with_package() -> float:
+            return _share_out(package_processes, package, texts)
+
+        speeds: dict[str, list[float]] = {_TRITONE: [], _PACKAGE_INT8: []}
+        for _ in range(_WARM_UP_RUNS + runs):
+            speeds[_TRITONE].append(_speed(with_tritone))
+            speeds[_PACKAGE_INT8].append(_speed(with_package))
+
+    return {name: statistics.median(own[_WARM_UP_RUNS:]) for name, own in speeds.items()}
 
 
-def _shared_out(processes: list[ProcessPoolExecutor], adapter: Any, texts: list[str]) -> float:
-    jobs = [
-        processes[i % len(processes)].submit(reference_packages.time_speech, adapter, text)
-        for i, text in enumerate(texts)
-    ]
+def _share_out(processes: list[ProcessPoolExecutor], adapter: Adapter, texts: list[str]) -> float:
+    """Has the processes speak the texts between them, and returns the seconds of audio."""
+    jobs = []
+    for number, text in enumerate(texts):
+        process = processes[number % len(processes)]
+        jobs.append(process.submit(time_speech, adapter, text))
     return sum(job.result()["audio_s"] for job in jobs)
 
 
-def _text(run: int) -> str:
-    return _TEXTS[run % len(_TEXTS)]
+def _speed(speak: Callable[[], float]) -> float:
+    started = time.perf_counter()
+    audio_s = speak()
+    return audio_s / (time.perf_counter() - started)
+
+
+def _text(number: int) -> str:
+    return SENTENCES_OF_10_TO_16_WORDS[number % len(SENTENCES_OF_10_TO_16_WORDS)]
+
+
+def _print(results: dict[str, Any]) -> None:
+    engines = results["engines"]
+    print(
+        f"Weights: {results['weights']}. "
+        f"Medians of {results['runs']} runs, on {results['cores']} cores."
+    )
+    print(as_text(table(engines, _ROWS)))
+    print()
+
+    ours = engines[_TRITONE]
+    for name in (_PACKAGE, _PACKAGE_INT8):
+        if name not in engines:
+            continue
+        theirs = engines[name]
+
+        faster = ours["speed"] / theirs["speed"]
+        sooner = theirs["first_audio_ms"] / ours["first_audio_ms"]
+        print(f"Against the {name}: {faster:.2f}x the speed, and first audio {sooner:.2f}x sooner.")
+
+        if "together_speed" in theirs:
+            more_audio = ours["together_speed"] / theirs["together_speed"]
+            cores = results["cores_together"]
+            print(f"With {_STREAMS} streams on {cores} cores: {more_audio:.2f}x the audio.")
+
+    errors = ", ".join(f"{label} {value:.1f}" for label, value in results["int8_error"].items())
+    print(f"Tritone's int8 against its float32, under teacher forcing: {errors}")

@@ -1,90 +1,168 @@
-"""Tritone under load, against what Piper makes offline with every core busy."""
+"""`tritone bench --capacity`: Tritone under load, against Piper offline with every core busy."""
 
 import itertools
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tritone import Client
+from tritone_backend.launcher.server import launch
+from tritone_backend.settings import Settings
+from tritone_bench.peers.starting import start_piper
+from tritone_bench.texts import SENTENCES_OF_60_TO_100_CHARS
+from tritone_bench.timing import REST_S
 from tritone_loadtest.errors import MeasurementError
-from tritone_loadtest.listener import listen
+from tritone_loadtest.listener import Record, listen
 from tritone_loadtest.load import Load
 from tritone_loadtest.playback import percentile
 from tritone_loadtest.prompts import Prompt
-from tritone_loadtest.reports.summary import summarise
+from tritone_loadtest.reports.summary import COLUMNS, Figures, summarise
+from tritone_loadtest.reports.tables import as_text, table
 from tritone_loadtest.traffic import Plan
 
-from .against_peers import TIMED
-from .peers import Adapted, piper
+if TYPE_CHECKING:
+    from tritone_loadtest.scoring.score import Scorer
 
-_OVER = 1.25  # times Piper's rate is offered, so that chance does not offer less
+_TEXTS = SENTENCES_OF_60_TO_100_CHARS
+
+# The full load is this many times Piper's rate, so that random arrivals do not offer less than it.
+_FULL_LOAD = 1.25
 _SCORED_CLIPS = 50
+_ROWS = {"offered_audio_s_per_s": ("Audio seconds a second, offered", "{:.1f}"), **COLUMNS}
 
 
-def capacity(
-    url: str, piper_files: tuple[Path, Path], seconds: float, scorer: Any
+def run(
+    settings: Settings, seconds: float, make_scorer: Callable[[], "Scorer"] | None
 ) -> dict[str, Any]:
-    """`scorer` makes a `score.Scorer`, or is None."""
-    runs = {}
+    """`seconds` is the length of each load. `make_scorer` is called once the timing is done."""
     with (
-        Client(url, retries=0) as client,
+        launch(settings) as server,
+        Client(server.address(), retries=0) as client,
         tempfile.TemporaryDirectory(prefix="tritone-") as scratch,
     ):
-        (prompts := Path(scratch, "prompts.txt")).write_text("\n".join(TIMED), "utf-8")
-        load = Load(url, duration_s=seconds, prompts=prompts)
-        idle = [
-            listen(client, Plan(0, text, i), _rested(), 0)[0] for i, text in enumerate(TIMED * 2)
-        ]
-        idle_ms = percentile([1000 * r.audible_s for r in idle if r.audible_s is not None], 50)
-        sentence_s = sum(r.audio_s for r in idle) / len(idle)
-        piper_rate = _offline(piper_files, seconds / 2)
+        idle = _speak_one_at_a_time(client)
+        idle_ms = [1000 * record.audible_s for record in idle if record.audible_s is not None]
+        sentence_s = sum(record.audio_s for record in idle) / len(idle)
+        piper_rate = _piper_offline_rate(seconds / 2)
 
-        def run(name: str, audio_rate: float, folder: Path | None = None) -> Any:
-            records = load.run(rate := round(audio_rate / sentence_s, 2), folder)
-            if failed := next((record.outcome for record in records if record.failed), None):
-                raise MeasurementError(f"a request failed at {rate} a second: {failed}")
-            runs[name] = {"rate": rate, "offered_audio_s_per_s": audio_rate}
-            runs[name] |= summarise(records, load.warm_up_s, seconds)
-            return records
+        folder = Path(scratch)
+        loads = _Loads(server.address(), seconds, sentence_s, folder)
+        at_full_load = loads.offer("full", _FULL_LOAD * piper_rate, audio_folder=folder)
+        sustained_rate = loads.figures["full"]["audio_s_per_s"]
+        loads.offer("half", max(sustained_rate, 1) / 2)
+        loads.offer("twice", 2 * max(sustained_rate, _FULL_LOAD * piper_rate))
 
-        records = run("full", _OVER * piper_rate, Path(scratch))
-        run("half", max(runs["full"]["audio_s_per_s"], 1) / 2)
-        run("twice", 2 * max(runs["full"]["audio_s_per_s"], _OVER * piper_rate))
         results = {
             "piper_audio_s_per_s": piper_rate,
-            "idle_first_audio_median_ms": idle_ms,
-            "runs": runs,
+            "idle_first_audio_median_ms": percentile(idle_ms, 50),
+            "runs": loads.figures,
         }
-        if scorer:
-            from tritone_loadtest.scoring.score import read_audio
+        if make_scorer:
+            results["scores"] = _score(make_scorer(), at_full_load, folder, client)
 
-            score, kept = scorer(), [r for r in records if r.audio][-_SCORED_CLIPS:]
-            loaded = score((Prompt("", r.text), read_audio(Path(scratch, r.audio))) for r in kept)
-            alone = score((Prompt("", r.text), client.speak(r.text, seed=r.seed)) for r in kept)
-            results["scores"] = {"idle": alone, "full": loaded}
+    _print(results)
     return results
 
 
-def _rested() -> float:
-    time.sleep(0.2)
-    return time.monotonic()
+class _Loads:
+    """The runs of the load tester against one server, and the figures of each by its name."""
+
+    def __init__(self, address: str, seconds: float, sentence_s: float, scratch: Path) -> None:
+        prompts = scratch / "prompts.txt"
+        prompts.write_text("\n".join(_TEXTS), "utf-8")
+
+        self.figures: dict[str, Figures] = {}
+        self._load = Load(address, duration_s=seconds, prompts=prompts)
+        self._sentence_s = sentence_s
+
+    def offer(
+        self, name: str, audio_s_per_s: float, audio_folder: Path | None = None
+    ) -> list[Record]:
+        rate = round(audio_s_per_s / self._sentence_s, 2)
+        records = self._load.run(rate, audio_folder)
+        for record in records:
+            if record.failed:
+                raise MeasurementError(f"a request failed at {rate} a second: {record.outcome}")
+
+        self.figures[name] = {
+            "rate": rate,
+            "offered_audio_s_per_s": audio_s_per_s,
+            **summarise(records, self._load.warm_up_s, self._load.duration_s),
+        }
+        return records
 
 
-def _offline(piper_files: tuple[Path, Path], seconds: float) -> float:
-    """Audio seconds a second from a single-threaded process on each core, which is Piper's best."""
+def _speak_one_at_a_time(client: Client) -> list[Record]:
+    records = []
+    for seed, text in enumerate(_TEXTS * 2):
+        time.sleep(REST_S)
+        record, _ = listen(client, Plan(0, text, seed), time.monotonic(), words_a_second=0)
+        records.append(record)
+    return records
 
-    def speed(_: int) -> float:
-        with closing(Adapted(piper, *piper_files, 1)) as peer:
-            peer.listen(TIMED[0], 0)
-            texts, audio_s, started = itertools.cycle(TIMED), 0.0, time.monotonic()
-            while (spent_s := time.monotonic() - started) < seconds:
-                arrivals, rate = peer.listen(next(texts), 0)
-                audio_s += sum(len(audio) for _, audio in arrivals) / rate
-            return audio_s / spent_s
 
-    with ThreadPoolExecutor(cores := len(os.sched_getaffinity(0))) as threads:
-        return sum(threads.map(speed, range(cores)))
+def _piper_offline_rate(seconds: float) -> float:
+    """Audio seconds a second from a process of one thread on each core, which is Piper's best."""
+    cores = len(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(cores) as threads:
+        rates = [threads.submit(_one_piper_rate, seconds) for _ in range(cores)]
+    return sum(rate.result() for rate in rates)
+
+
+def _one_piper_rate(seconds: float) -> float:
+    with closing(start_piper(threads=1)) as piper:
+        piper.listen(_TEXTS[0], seed=0)  # This loads the voice.
+
+        texts = itertools.cycle(_TEXTS)
+        audio_s = 0.0
+        spent_s = 0.0
+        started = time.monotonic()
+        while spent_s < seconds:
+            audio_s += piper.listen(next(texts), seed=0).speech().duration_s
+            spent_s = time.monotonic() - started
+        return audio_s / spent_s
+
+
+def _score(
+    scorer: "Scorer", records: list[Record], audio_folder: Path, client: Client
+) -> dict[str, Figures]:
+    """Scores the last clips of the full load, and the same requests made to the idle server."""
+    from tritone_loadtest.scoring.score import read_audio
+
+    with_audio = [record for record in records if record.audio]
+    under_load = []
+    idle = []
+    for record in with_audio[-_SCORED_CLIPS:]:
+        prompt = Prompt("", record.text)
+        under_load.append((prompt, read_audio(audio_folder / str(record.audio))))
+        idle.append((prompt, client.speak(record.text, seed=record.seed)))
+
+    return {"idle": scorer(idle), "full": scorer(under_load)}
+
+
+def _print(results: dict[str, Any]) -> None:
+    runs = results["runs"]
+    print(as_text(table(runs, _ROWS)))
+
+    piper_rate = results["piper_audio_s_per_s"]
+    share = runs["full"]["audio_s_per_s"] / piper_rate
+    print(f"\nPiper offline makes {piper_rate:.1f} a second; Tritone sustains {share:.2f}x.")
+
+    idle_ms = results["idle_first_audio_median_ms"]
+    half_load_ms = runs["half"]["first_audio_p95_ms"]
+    if half_load_ms:
+        print(
+            f"Idle, the median first audio is {idle_ms:.1f} ms; "
+            f"p95 at half the load is {half_load_ms / idle_ms:.2f}x."
+        )
+
+    if "scores" in results:
+        from tritone_loadtest.scoring import score
+
+        print()
+        print(as_text(table(results["scores"], score.COLUMNS)))

@@ -1,34 +1,56 @@
-"""`tritone bench --gateway`: first audio by each way in."""
+"""`tritone bench --gateway`: first audio by gRPC, and through the gateway by HTTP and WebSocket."""
 
 import statistics
 import time
-from argparse import Namespace
 from contextlib import ExitStack
+from typing import Any
 
 from tritone.wire import MODEL
+from tritone_bench.own_server import ServeFlags, own_server
 from tritone_loadtest.errors import MeasurementError
 from tritone_loadtest.gateway_client import client_for
 from tritone_loadtest.listener import listen
 from tritone_loadtest.prompts import SENTENCES
 from tritone_loadtest.traffic import Plan
 
-from .own_server import own_server
+_SENTENCES_A_RUN = 8
+_WARM_UP_SENTENCES = 1
 
 
-def median_ms(args: Namespace) -> dict[str, float]:
-    """The ways in take turns on the same sentences and seeds, on a server that is otherwise idle."""
-    with own_server(args) as (served, _), ExitStack() as stack:
+def run(flags: ServeFlags, device: str, runs: int) -> dict[str, Any]:
+    texts = SENTENCES[: _WARM_UP_SENTENCES + runs * _SENTENCES_A_RUN]
+    with own_server(flags, f"--device={device}") as server:
         urls = {
-            "gRPC": served.grpc,
-            "HTTP": f"http://{served.gateway}",
-            "WebSocket": f"ws://{served.gateway}",
+            "gRPC": server.served.grpc,
+            "HTTP": f"http://{server.served.gateway}",
+            "WebSocket": f"ws://{server.served.gateway}",
         }
-        clients = {way: stack.enter_context(client_for(url, MODEL)) for way, url in urls.items()}
-        times: dict[str, list[float]] = {way: [] for way in urls}
-        for seed, text in enumerate(SENTENCES[: 8 * args.runs + 1]):
-            for way, client in clients.items():
-                heard = listen(client, Plan(0, text, seed), time.monotonic(), 0)[0]
-                if heard.audible_s is None:
-                    raise MeasurementError(f"a request by {way} failed: {heard.outcome}")
-                times[way].append(1000 * heard.audible_s)
-    return {way: statistics.median(values[1:]) for way, values in times.items()}
+        first_audio_ms = _time_in_turns(urls, texts)
+
+    medians_ms = {}
+    for protocol, times_ms in first_audio_ms.items():
+        medians_ms[protocol] = statistics.median(times_ms[_WARM_UP_SENTENCES:])
+
+    for protocol, median_ms in medians_ms.items():
+        added_ms = median_ms - medians_ms["gRPC"]
+        print(f"{protocol:10} median first audible audio {median_ms:5.1f} ms ({added_ms:+.1f})")
+    return {"first_audio_median_ms": medians_ms}
+
+
+def _time_in_turns(urls: dict[str, str], texts: list[str]) -> dict[str, list[float]]:
+    """The protocols take turns on the same texts and seeds, on a server that is otherwise idle."""
+    first_audio_ms: dict[str, list[float]] = {protocol: [] for protocol in urls}
+
+    with ExitStack() as stack:
+        clients = {}
+        for protocol, url in urls.items():
+            clients[protocol] = stack.enter_context(client_for(url, MODEL))
+
+        for seed, text in enumerate(texts):
+            for protocol, client in clients.items():
+                record, _ = listen(client, Plan(0, text, seed), time.monotonic(), words_a_second=0)
+                if record.audible_s is None:
+                    raise MeasurementError(f"a request by {protocol} failed: {record.outcome}")
+                first_audio_ms[protocol].append(1000 * record.audible_s)
+
+    return first_audio_ms

@@ -1,0 +1,1 @@
+from .random_models.published import *  # noqa: F403  # ALIAS

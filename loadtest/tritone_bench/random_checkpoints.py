@@ -1,0 +1,1 @@
+from .random_models.random_checkpoints import *  # noqa: F403  # ALIAS

@@ -1,0 +1,1 @@
+"""Models that need no download. They time as the published ones do, and sound like nothing."""

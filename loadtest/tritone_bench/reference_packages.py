@@ -1,0 +1,1 @@
+from .reference.reference_packages import *  # noqa: F403  # ALIAS

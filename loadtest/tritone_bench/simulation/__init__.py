@@ -1,0 +1,1 @@
+"""A SIMULATION of a GPU server: the real engine, with stages that only cost time."""

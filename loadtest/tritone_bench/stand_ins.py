@@ -1,0 +1,1 @@
+from .random_models.stand_ins import *  # noqa: F403  # ALIAS
