@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import threading
-from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -42,7 +41,7 @@ class OwnServer(NamedTuple):
 
 
 @contextmanager
-def own_server(flags: ServeFlags | Namespace, *more_flags: str) -> Iterator[OwnServer]:
+def own_server(flags: ServeFlags, *more_flags: str) -> Iterator[OwnServer]:
     """Runs the server until the block ends. Its warnings and errors go to our standard error."""
     command = [*_serve_command(flags), *more_flags]
     without_keys = os.environ | {"TRITONE_API_KEYS": ""}
@@ -64,7 +63,7 @@ def own_server(flags: ServeFlags | Namespace, *more_flags: str) -> Iterator[OwnS
             process.wait()
 
 
-def _serve_command(flags: ServeFlags | Namespace) -> list[str]:
+def _serve_command(flags: ServeFlags) -> list[str]:
     command = [sys.executable, "-P", "-m", "tritone_cli", "serve", f"--model={flags.model}"]
     command += [f"--{name}-port=0" for name in _PORTS]
     if flags.profile:

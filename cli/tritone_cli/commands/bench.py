@@ -206,14 +206,15 @@ def _chosen_tool(args: Namespace) -> Callable[[Namespace], Results]:
     return _against_peers
 
 
-# Each tool below names the extras that it needs before it does anything else.
+# Each tool below names its extras before it does anything else. The model's extra goes first, so
+# that a GPU which cannot be used is refused before anything is installed.
 
 
 def _against_peers(args: Namespace) -> Results:
+    extras.prefer_for_model("builtin", device=args.device or "cpu")
     _ask_for_scoring_extra(args)
     if args.output:
         extras.require("locust")  # It has matplotlib, which draws the page.
-    extras.prefer_for_model("builtin", device=args.device or "cpu")
     from tritone_bench.tools import against_peers
 
     comparison = against_peers.Comparison(
@@ -235,9 +236,9 @@ def _against_reference(args: Namespace) -> Results:
 
 
 def _capacity(args: Namespace) -> Results:
+    extras.prefer_for_model("builtin", device=args.device or "cpu")
     _ask_for_scoring_extra(args)
     extras.require("locust")
-    extras.prefer_for_model("builtin", device=args.device or "cpu")
     from tritone_bench.tools import capacity
 
     return capacity.run(_settings_with_bundle(args), args.seconds, _scorer_class(args))
@@ -251,16 +252,16 @@ def _overhead(args: Namespace) -> Results:
 
 
 def _gateway(args: Namespace) -> Results:
-    extras.prefer("locust")
     extras.prefer_for_model("builtin", device=args.device or "cpu")
+    extras.prefer("locust")
     from tritone_bench.tools import gateway
 
     return gateway.run(_serve_flags(args), args.device, args.runs)
 
 
 def _cold_start(args: Namespace) -> Results:
-    extras.prefer("locust")
     extras.prefer_for_model(args.model, device=args.device)
+    extras.prefer("locust")
     from tritone_bench.tools import cold_start
 
     return cold_start.run(_serve_flags(args), args.device, args.runs)
