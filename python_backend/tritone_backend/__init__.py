@@ -1,4 +1,7 @@
-"""The engine, its runtimes, the Triton adapters and the launcher. Only `LocalEngine` is public API."""
+"""The engine, its runtimes, the Triton adapters and the launcher.
+
+Only `LocalEngine` is public API. To read the code, start in `engine/`.
+"""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -8,9 +11,8 @@ if TYPE_CHECKING:
 
 __all__ = ["LocalEngine"]
 
-os.environ.setdefault(
-    "ORT_DISABLE_TELEMETRY", "1"
-)  # or ONNX Runtime reports its use over the network
+# Without this, ONNX Runtime reports its use over the network.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> Any:

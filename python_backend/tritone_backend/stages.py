@@ -1,4 +1,4 @@
-"""The seam between the engine and the models: an operation and named arrays in, named arrays out."""
+"""The seam between the engine and a model: an operation and named arrays in, named arrays out."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,41 +8,48 @@ from numpy.typing import NDArray
 
 from .bundles.manifest import Bundle
 
-PREFILL_CHUNK = 32  # most positions in one call, so that streams which are playing get turns within a long prompt
+# The most positions that one call prefills, so that listeners get turns during a long prompt.
+PREFILL_CHUNK = 32
 
 Arrays = dict[str, NDArray[Any]]
-"""Each is int64 or float32, with a row per stream."""
+"""Arrays by name. Each is int64 or float32, and has a row for each stream."""
 
 Stage = Callable[[str, Arrays], Arrays]
-"""Uses the arrays that its graph takes, and hands the others on beside its outputs.
+"""Runs an operation on the arrays that its graph takes, and returns the others with its outputs.
 
-A stage with state also takes `rows`, the streams' slots in ascending order, and `fresh`, which is 1
-for a row that must forget its past first. With `voices`, such a row then starts from its voices' state.
-Where its voice has been removed, the row is marked in the output `voiceless`; where its outputs are
-not numbers, in `garbled`.
+A stage that has state takes these inputs too:
 
-Where `keep` is not 0, the row's state after the call is kept under that key. A fresh row starts from
-it where `resume` has the key. If the stage has dropped it since, the row is marked in `forgotten`.
+    rows      the streams' slots, in ascending order
+    fresh     1 for a row that must forget its past first
+    voices    optional: the voices from whose state a fresh row starts
+    keep      optional: if not 0, a key under which to cache the row's state after the call
+    resume    optional: if not 0, the key of a cached state from which a fresh row starts
+
+It flags the rows that it could not serve, in these optional outputs:
+
+    voiceless   the row's voice has been removed
+    garbled     the row's outputs are not numbers
+    forgotten   the state to resume from is no longer cached
 """
 
 
 class Call(NamedTuple):
     """A kind of model step. Streams that ask for the same one can share a batch."""
 
-    stage: str
+    stage: str  # "temporal" or "frame"
     operation: str
-    is_prompt: bool = False  # it reads several positions of each stream
+    is_prompt: bool = False  # whether it is a prefill, which reads several positions of a stream
 
 
 class Int8Plan(NamedTuple):
-    """Which of a stage's products run in int8 on a CPU, and how."""
+    """Which of a stage's matrix products run in int8 on a CPU, and how."""
 
     kind: str  # one of those in `runtimes/onnx/int8.py`
-    name_part: str = ""  # only weights whose names contain this
+    name_part: str = ""  # only weights whose names contain this are quantized
 
 
 def prefill_chunk(bundle: Bundle) -> int:
-    """The most positions in one call of a temporal stage that takes several."""
+    """The most positions in one call, for a temporal stage that takes several."""
     return bundle.config.get("prefill_chunk", PREFILL_CHUNK)
 
 

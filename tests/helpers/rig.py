@@ -1,12 +1,10 @@
-"""The real engine and stages, turned by hand on a clock that only a test moves."""
+"""The real engine and stages, run by hand on a clock that only a test moves."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 import numpy as np
 
 from tritone._speech import join_chunks, make_chunk
-from tritone_backend.bundles.manifest import STAGES
 from tritone_backend.engine.engine import Engine
 from tritone_backend.runtimes import load_stage, load_stages
 from tritone_backend.settings import Settings
@@ -16,16 +14,25 @@ from tritone_backend.stages import Stages
 class Caller:
     """One stream of a `Rig`, and all that it was sent."""
 
-    def __init__(self, rig, options, marks):
-        self.rig, self.outputs, self.frames = rig, [], []
-        self.stream = rig.engine.open(
-            rig.engine.check({"seed": 1} | options), self.outputs.append, marks=marks
-        )
-        rig.callers[self.stream.slot] = self
+    def __init__(self, rig, options, backpressure):
+        self.rig = rig
+        self.outputs = []
+        self.sent_at = []  # the rig's time at each output
+        self.frames = []  # those that the codec decoded for it
+
+        checked = rig.engine.check({"seed": 1, **options})
+        self.stream = rig.engine.open(checked, self._receive, backpressure=backpressure)
+
+    def _receive(self, output):
+        self.outputs.append(output)
+        self.sent_at.append(self.rig.now)
 
     def write(self, text, **flags):
         self.rig.engine.write(self.stream, text, **flags)
         return self
+
+    def cancel(self):
+        self.rig.engine.finish(self.stream, "cancelled")
 
     @property
     def events(self):
@@ -40,46 +47,73 @@ class Caller:
     def ending(self):
         """Its reason or its error, or None while it is open."""
         finals = [output for output in self.outputs if output.final]
-        assert finals in ([], self.outputs[-1:])
-        return (finals[0].error or finals[0].events[0]["reason"]) if finals else None
+        if not finals:
+            return None
+
+        last = self.outputs[-1]
+        assert len(finals) == 1 and finals[0] is last, "a stream ends once, with its last output"
+        return last.error or last.events[0]["reason"]
 
 
 class Rig:
-    """The real engine and stages, turned by hand, with a clock that only a test moves."""
+    """An engine with no threads. A test runs its loops, and moves `now`.
+
+    `calls` keeps the inputs of each stage's calls. `faults` maps a stage's name to a function of a
+    call's inputs and outputs, which returns the outputs that the engine is to see.
+    """
 
     def __init__(self, bundle, slots=4, policy=None, faults=None, stages=None, **settings):
-        self.bundle, self.now, self.callers = bundle, 0.0, {}
+        self.bundle = bundle
+        self.now = 0.0
+        self.callers = {}  # the latest in each slot
         self.calls = defaultdict(list)
-        stages = stages or load_stages(bundle, Settings(slots=slots, float32=True))
-        watched = {
-            name: self._watch(name, stage, (faults or {}).get(name))
-            for name, stage in vars(stages).items()
-        }
-        settings = Settings(slots=slots, **settings)
-        self.engine = Engine(bundle, replace(stages, **watched), settings, policy, lambda: self.now)
+        self._faults = faults or {}
 
-    def _watch(self, name, stage, fault):
+        stages = stages or load_stages(bundle, Settings(slots=slots, float32=True))
+        watched = Stages(
+            temporal=self._watched("temporal", stages.temporal),
+            frame=self._watched("frame", stages.frame),
+            codec=self._watched("codec", stages.codec),
+        )
+        settings = Settings(slots=slots, **settings)
+        self.engine = Engine(bundle, watched, settings, policy, clock=lambda: self.now)
+
+    def _watched(self, name, stage):
         def call(operation, arrays):
             self.calls[name].append(arrays)
             if name == "codec":
-                for row, codes in zip(arrays["rows"], arrays["codes"], strict=True):
-                    self.callers[row].frames += codes[
-                        : len(codes) - self.bundle.lookahead_frames
-                    ].tolist()
+                self._note_frames(arrays)
+
             outputs = stage(operation, arrays)
-            return fault(arrays, outputs) if fault else outputs
+            if name in self._faults:
+                return self._faults[name](arrays, outputs)
+            return outputs
 
         return call
 
-    def open(self, marks=False, **options):
-        return Caller(self, options, marks)
+    def _note_frames(self, arrays):
+        for slot, codes in zip(arrays["rows"], arrays["codes"], strict=True):
+            decoded = len(codes) - self.bundle.lookahead_frames
+            self.callers[slot].frames += codes[:decoded].tolist()
+
+    def open(self, backpressure=False, **options):
+        caller = Caller(self, options, backpressure)
+        self.callers[caller.stream.slot] = caller
+        return caller
 
     def turn(self):
-        return self.engine.step() | self.engine.decode()
+        """Runs each of the engine's two loops once. Returns whether either had work."""
+        stepped = self.engine.step()
+        decoded = self.engine.decode()
+        return stepped or decoded
 
     def run(self):
         while self.turn():
             pass
+
+    def run_until_heard(self, caller):
+        while not caller.outputs:
+            assert self.turn(), "the engine ran out of work first"
 
     def say(self, text, **options):
         caller = self.open(**options).write(text, end=True)
@@ -88,20 +122,24 @@ class Rig:
 
 
 class Recording:
-    """A rig of one slot in float32 that keeps each stage's calls, as pairs of inputs and outputs."""
+    """A rig of one slot in float32, which keeps the inputs and outputs of each stage's calls."""
 
     def __init__(self, bundle, runtime="onnx"):
-        self.calls, settings = (
-            defaultdict(list),
-            Settings(slots=1, runtime=runtime, device="cpu", float32=True),
-        )
-        stages = (self._recorded(name, load_stage(bundle, name, settings)) for name in STAGES)
-        self.rig = Rig(bundle, 1, stages=Stages.chain(*stages))
+        self.calls = defaultdict(list)
+
+        settings = Settings(slots=1, runtime=runtime, device="cpu", float32=True)
+        recorded = {}
+        for name in bundle.speaking_stages:
+            recorded[name] = self._recorded(name, load_stage(bundle, name, settings))
+
+        stages = Stages.chain(recorded["temporal"], recorded.get("depth"), recorded["codec"])
+        self.rig = Rig(bundle, slots=1, stages=stages)
 
     def _recorded(self, name, stage):
         def call(operation, arrays):
-            self.calls[name].append((arrays, stage(operation, arrays)))
-            return self.calls[name][-1][1]
+            outputs = stage(operation, arrays)
+            self.calls[name].append((arrays, outputs))
+            return outputs
 
         return call
 

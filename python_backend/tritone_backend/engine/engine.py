@@ -1,57 +1,62 @@
-"""Continuous batching: a slot per stream, one loop for model steps, and some beside it for the codec.
+"""The engine: it gives each stream a slot, and runs the stages on batches of streams.
 
-One lock guards all bookkeeping, and is let go while a stage runs. Tests call `step` and `decode` by
-hand, with a clock of their own.
+A slot is a stream's row in every stage's state. Three kinds of loop run side by side:
+
+    step     one thread prepares the streams, and makes one model call for a batch of them
+    decode   each codec worker turns a batch of frames into audio, and sends it
+    watch    one thread runs the timers that must work even while a stage hangs
+
+One lock guards all the bookkeeping, and is released while a stage runs. Tests start no threads:
+they call those three methods by hand, with a clock of their own.
 """
 
 import logging
+import math
 import secrets
 import threading
 import time
-from bisect import bisect_left
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from itertools import compress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tritone import BusyError, InternalError, InvalidError, StreamTimeoutError, TritoneError, wire
+from tritone import InternalError, InvalidError, StreamTimeoutError, TritoneError, wire
 from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.families.registry import load_driver
 from tritone_backend.logs import log
 from tritone_backend.options import Options
-from tritone_backend.settings import STALL_TIMEOUT_S, Settings
+from tritone_backend.settings import Settings
 from tritone_backend.stages import Arrays, Stages
-from tritone_backend.voices.store import REMOVED, Voices
+from tritone_backend.voices.catalog import REMOVED, Voices
 
-from .health import Vitals
-from .scheduler import Policy, Scheduler
-from .stream import MARKS_A_QUEUE, Output, Sink, Stream
+from .admission import Admission, RefusedError
+from .costs import Costs
+from .health import Health
+from .policy import Policy
+from .scheduler import ChunkBatch, Scheduler
+from .sink import Sink
+from .stream import Stream, StreamState
 
-_TICK_S = 0.02  # how often timers are looked at
-_WATCH_S = 0.25  # and the stages' calls
-_AT_REST_S = 1.0  # since the last audio
-_STALL_FRAMES = (
-    1000  # a call may take as long as these, because a voice's first use runs its whole clip
-)
-_UNMEASURED_STALL_S = 600
-_AMPLE_HEADROOM_S = 10.0
-
-
-class RefusedError(BusyError):
-    def __init__(self, message: str, reason: str = "") -> None:
-        super().__init__(message)
-        self.reason = reason
+_TICK_S = 0.02  # how often the streams' timers run when there is no work
+_YIELD_S = 0.0005  # lets other threads have the lock while a long text is being read
+_WATCH_S = 0.25  # how often `watch` runs
+_IDLE_AFTER_S = 1.0  # the engine is idle once it has sent no audio for this long
+_MAX_HEADROOM_S = 10.0
+_MAX_LOGGED_STREAMS = 20
 
 
 class Load(NamedTuple):
+    """How busy an engine is. The fields are named as their metrics are."""
+
     slots_in_use: int
     capacity: int  # streams that would be admitted, at the costs measured lately
-    headroom_seconds: float  # until the first listener that has speech still to come runs dry
+    headroom_seconds: float  # until a listener who has more speech to come runs dry
 
 
 class Engine:
+    """A server of many speech streams from one model, by continuous batching."""
+
     def __init__(
         self,
         bundle: Bundle,
@@ -60,55 +65,42 @@ class Engine:
         policy: Policy | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._bundle, self._settings, self._clock = bundle, settings, clock
-        self.voices, self.vitals = Voices(bundle), Vitals(stages, clock)
-        self.draining = False  # while it is set, newcomers are refused
-        self._family = load_driver(self.voices)
+        self._bundle = bundle
+        self._settings = settings
         self._policy = policy or Policy()
-        self._scheduler = Scheduler(bundle.frame_s, self._policy)
-        self._streams: dict[int, Stream] = {}  # by slot
-        self._decoding: set[int] = set()  # slots in a codec call, which can outlast their streams
+        self._clock = clock
+
+        self.voices = Voices(bundle)
+        self._driver = load_driver(self.voices)
+
+        self._costs = Costs()
+        self._scheduler = Scheduler(bundle.frame_s, self._policy, self._costs)
+        self.admission = Admission(bundle.frame_s, self._policy, self._costs)
+        self.health = Health(stages, self._costs, settings.stall_timeout_s, clock)
+
         self._lock = threading.Condition()
+        self._streams: dict[int, Stream] = {}  # by slot
+        self._probe_stream: Stream | None = None
+        # The slots that a codec call is using. Such a call can outlast its stream, and the slot's
+        # next stream must then wait for it.
+        self._decoding_slots: set[int] = set()
+
         self._threads: list[threading.Thread] = []
-        self._probe: Stream | None = None  # it gives way to any caller, and its costs do not count
         self._closed = threading.Event()
 
-    @property
-    def free_slots(self) -> int:
-        return self._settings.slots - len(self._streams)
-
-    @property
-    def stalled(self) -> str | None:
-        """Why, while a stage's call is overdue."""
-        return self.vitals.overdue(self._stall_timeout_s)
-
-    @property
-    def stuck(self) -> str | None:
-        """The same, but sooner. That is enough to send newcomers elsewhere."""
-        return self.vitals.overdue(self._stall_timeout_s / 4)
-
-    def load(self) -> Load:
-        with self._lock:
-            callers, now, slots = self._callers(), self._clock(), self._settings.slots
-            capacity = bisect_left(
-                range(slots), True, len(callers), key=lambda n: not self._scheduler.has_room(n)
-            )
-            in_hand = [
-                s.deadline - now
-                for s in callers
-                if s.deadline and (s.call or s.ready or s.decoding)
-            ]
-            return Load(len(callers), capacity, max(min([*in_hand, _AMPLE_HEADROOM_S]), 0))
+    # What callers do
 
     def check(self, values: dict[str, Any]) -> Options:
         """Turns a caller's values into options for `open`. Raises InvalidError for a bad one."""
         return Options.check(values, self.voices)
 
     def accepts(self, values: dict[str, Any]) -> bool:
-        with suppress(InvalidError):
-            self._family.check(self.check(values))
-            return True
-        return False
+        """Whether these options are valid, and this model can honour them."""
+        try:
+            self._driver.check(self.check(values))
+        except InvalidError:
+            return False
+        return True
 
     def open(
         self,
@@ -116,160 +108,328 @@ class Engine:
         sink: Sink,
         *,
         name: str = "",
-        marks: bool = False,
+        backpressure: bool = False,
         probe: bool = False,
     ) -> Stream:
-        """Raises for bad options or a full engine. After that, every outcome goes to `sink`.
+        """Admits a stream, or raises InvalidError or RefusedError. Later outcomes go to `sink`.
 
-        With `marks`, the stream gets only so far ahead of the calls to `read`.
+        With `backpressure`, the stream gets only so far ahead of calls to `acknowledge_mark`.
+        A `probe` is the server's own test of itself: it gives way to any caller, is not logged,
+        and does not count toward the costs.
         """
         name = name or secrets.token_hex(8)
-        self._family.check(options)
+        max_queued_s = self._settings.max_queued_s if backpressure else math.inf
+        self._driver.check(options)
+
         with self._lock:
-            if refusal := self._refusal(options.speed):
+            try:
+                self._check_admission(options)
+            except RefusedError as refusal:
                 if not probe:
                     log("stream refused", stream=name, reason=refusal.reason)
-                raise refusal
-            if self._probe:
-                self.finish(self._probe, wire.CANCELLED)
-            slot = next(
-                i for i in range(self._settings.slots) if i not in self._streams
-            )  # low rows are cheap
+                raise
+
+            if self._probe_stream:
+                self.finish(self._probe_stream, wire.CANCELLED)
+
             stream = Stream(
-                name, slot, self._clock(), options, self._bundle, sink, self._family.language
+                name=name,
+                slot=self._lowest_free_slot(),
+                options=options,
+                sink=sink,
+                bundle=self._bundle,
+                driver=self._driver,
+                max_queued_s=max_queued_s,
+                now=self._clock(),
             )
-            stream.decoding = slot in self._decoding
-            if marks:
-                stream.mark_every_s = self._settings.max_queued_s / MARKS_A_QUEUE
-            self._streams[slot], self._probe = stream, stream if probe else None
-            self._lock.notify_all()  # its timers must run
+            self._streams[stream.slot] = stream
+            self._probe_stream = stream if probe else None
+            self._lock.notify_all()  # the step loop must run this stream's timers
             return stream
 
     def write(self, stream: Stream, text: str, *, flush: bool = False, end: bool = False) -> None:
-        with self._lock, self._blame(stream):
-            if self._is_live(stream) and not stream.text_ended:
-                stream.write(text, self._clock(), closes=flush or end)
-                if flush:
-                    stream.flush(acknowledge=True)
-                if end:
-                    stream.end_text()
-                self._lock.notify_all()
+        """Adds a fragment of text. It is ignored once the text or the stream has ended."""
+        with self._lock, self._failure_ends([stream]):
+            if stream.state is StreamState.FINISHED or stream.text.ended:
+                return
+            stream.write(text, self._clock(), flush=flush, end=end)
+            self._lock.notify_all()
 
-    def read(self, stream: Stream) -> None:
-        """Answers the stream's oldest mark."""
+    def acknowledge_mark(self, stream: Stream) -> None:
+        """The stream's reader has reached its oldest mark, which makes room for more audio."""
         with self._lock:
-            stream.read(self._clock())
+            stream.acknowledge_mark(self._clock())
             self._lock.notify_all()
 
     def finish(self, stream: Stream, outcome: str | TritoneError) -> None:
-        """The one place where a stream ends, with a reason or an error. Harmless if it has ended."""
+        """The one place where a stream ends, with a reason or an error. It ends only once."""
         with self._lock:
-            if not self._is_live(stream):
+            if stream.state is StreamState.FINISHED:
                 return
             del self._streams[stream.slot]
-            if stream is not self._probe:
-                log(
-                    "stream ended",
-                    stream=stream.name,
-                    reason=getattr(outcome, "kind", outcome),
-                    **stream.summary(),
-                )
-            if isinstance(outcome, TritoneError):
-                stream.sink(Output(final=True, error=outcome))
-            else:
-                stream.sink(Output(events=[{"type": wire.END, "reason": outcome}], final=True))
+
+            if stream is not self._probe_stream:
+                reason = outcome.kind if isinstance(outcome, TritoneError) else outcome
+                log("stream ended", stream=stream.name, reason=reason, **stream.log_fields())
+            stream.send_ending(outcome)
             self._lock.notify_all()
+
+    # The step loop
 
     def step(self, wait: bool = False) -> bool:
-        """Runs one model call for all the streams that it suits. False if there was nothing to do."""
+        """Runs one model call, for every stream that it suits. Returns False if there was no work.
+
+        With `wait`, it sleeps when there is no work, until there may be some.
+        """
         with self._lock:
-            now = self._clock()
-            unfinished = sum(self._prepare(stream, now) for stream in list(self._streams.values()))
-            batch, call = self._scheduler.pick_step(list(self._streams.values()), now)
-            if any(stream.ready for stream in self._streams.values()):
-                self._lock.notify_all()
-            if call is None:
-                if wait and not self._closed.is_set():
-                    self._lock.wait(0.0005 if unfinished else _TICK_S if self._streams else None)
-                return bool(unfinished)
-            takes = [stream.take for stream in batch]
-        with self._blame(*batch):
-            inputs = self._family.inputs(call, takes, [stream.slot for stream in batch])
-            outputs = self.vitals.call(call.stage, call.operation, inputs)
+            began_at = self._clock()
+            more_to_prepare = self._prepare_streams(began_at)
+            if any(stream.ready_frames for stream in self._streams.values()):
+                self._lock.notify_all()  # a codec worker may have a chunk now
+
+            batch = self._scheduler.pick_step(list(self._streams.values()), began_at)
+            if batch is None:
+                if wait:
+                    self._wait_for_work(_YIELD_S if more_to_prepare else _TICK_S)
+                return more_to_prepare
+
+            streams, call = batch
+            generations = [stream.generation for stream in streams]
+            slots = [stream.slot for stream in streams]
+
+        with self._failure_ends(streams):
+            inputs = self._driver.inputs(call, generations, slots)
+            outputs = self.health.call(call.stage, call.operation, inputs)
+
             with self._lock:
-                if not call.is_prompt and self._counts(batch, now):
-                    self._scheduler.note_step(self._clock() - now)
-                self._end_marked(batch, outputs)
-                self._family.advance(takes, outputs)
+                took_s = self._clock() - began_at
+                if not call.is_prompt and self._shows_the_cost(streams, took_s):
+                    self._costs.note_step(took_s)
+
+                self._finish_failed_rows(streams, outputs)
+                self._driver.advance(generations, outputs)
+                for stream in streams:
+                    stream.needs_prepare = True
         return True
 
+    def _prepare_streams(self, now: float) -> bool:
+        """Brings each stream up to date for the scheduler. Returns True if any has more to do."""
+        more_to_prepare = False
+        speaking = StreamState.SPEAKING  # looked up once, since this loop is the engine's hottest
+
+        for stream in list(self._streams.values()):
+            try:
+                stream.flush_if_held_too_long(now)
+                if not stream.needs_prepare:
+                    continue
+                if stream.prepare(now, decoding=stream.slot in self._decoding_slots):
+                    more_to_prepare = True
+            except Exception as error:
+                self._fail([stream], error)
+
+            if stream.state is not speaking:
+                self._finish_if_over(stream, now)
+        return more_to_prepare
+
+    def _finish_if_over(self, stream: Stream, now: float) -> None:
+        """Finishes a stream that has no more to say, or has waited too long for its caller."""
+        match stream.state:
+            case StreamState.WAITING_FOR_TEXT:
+                limit_s = self._settings.idle_timeout_s
+                if now - stream.active_at > limit_s and not stream.text.ended:
+                    why = f"no text came for {limit_s:g} s; an empty fragment keeps a stream alive"
+                    self.finish(stream, StreamTimeoutError(why))
+            case StreamState.WAITING_FOR_READER:
+                limit_s = self._settings.read_timeout_s
+                if now - stream.flow.changed_at > limit_s:
+                    why = f"the audio has not been read for {limit_s:g} s"
+                    self.finish(stream, StreamTimeoutError(why))
+            case StreamState.COMPLETE:
+                self.finish(stream, wire.COMPLETE)
+            case StreamState.RUNAWAY:
+                self.finish(stream, wire.RUNAWAY)
+
+    # The codec workers' loop
+
     def decode(self, wait: bool = False) -> bool:
-        """Runs one codec call, and sends its audio. False if there was nothing to do."""
+        """Runs one codec call and sends its audio. Returns False if there was no work.
+
+        With `wait`, it sleeps when there is no work, until there may be some.
+        """
         with self._lock:
-            now = self._clock()
-            batch, frames = self._scheduler.pick_chunk(list(self._streams.values()), now)
-            if not batch:
-                if wait and not self._closed.is_set():
-                    self._lock.wait(_TICK_S if self._streams else None)
+            began_at = self._clock()
+            streams = list(self._streams.values())
+            batch = self._scheduler.pick_chunk(streams, began_at, self._decoding_slots)
+            if batch is None:
+                if wait:
+                    self._wait_for_work(_TICK_S)
                 return False
-            inputs = {
-                "rows": np.array(slots := [stream.slot for stream in batch]),
-                "fresh": np.array([not stream.segments[0].decoded for stream in batch], np.int64),
-                "codes": np.array([stream.take_chunk(frames) for stream in batch]),
-            }
-            if batch[0].take.voices:
-                inputs["voices"] = np.array([stream.take.voices for stream in batch])
-            self._decoding.update(slots)
-            self._lock.notify_all()  # they have room for more frames
-        with self._blame(*batch):
-            outputs = self.vitals.call("codec", "step", inputs)
+
+            inputs = _pop_codec_inputs(batch)
+            slots = [stream.slot for stream in batch.streams]
+            self._decoding_slots.update(slots)
+            self._lock.notify_all()  # these streams have room for more frames
+
+        with self._failure_ends(batch.streams):
+            outputs = self.health.call("codec", "step", inputs)
+
             with self._lock:
-                self._end_marked(batch, outputs)
-                if self._counts(batch, now):
-                    self._scheduler.note_chunk(self._clock() - now, frames * len(batch))
-                for stream, wave in zip(batch, outputs["audio"], strict=True):
-                    if self._is_live(stream):
-                        with self._blame(stream):
-                            stream.deliver(wave, self._clock())
-                            self.vitals.spoke()
+                took_s = self._clock() - began_at
+                if self._shows_the_cost(batch.streams, took_s):
+                    self._costs.note_chunk(took_s, batch.frames * len(batch.streams))
+
+                self._finish_failed_rows(batch.streams, outputs)
+                self._deliver(batch.streams, outputs)
+
         with self._lock:
-            self._decoding.difference_update(slots)
-            for stream in filter(None, map(self._streams.get, slots)):
-                stream.decoding = False
+            self._decoding_slots.difference_update(slots)
             self._lock.notify_all()
         return True
 
-    def watch(self, wait: bool = False) -> bool:
-        """The timers that must run when no stage call ends: of a stall, and of a rest."""
-        if why := self.stalled:
-            self._finish_all(InternalError(why))
-        if self._clock() - self.vitals.spoke_at > _AT_REST_S:
+    def _deliver(self, streams: list[Stream], outputs: Arrays) -> None:
+        for stream, wave in zip(streams, outputs["audio"], strict=True):
+            if stream.state is StreamState.FINISHED:
+                continue  # it ended while the codec ran
+            try:
+                stream.deliver(wave, self._clock())
+                self.health.note_audio()
+            except Exception as error:
+                self._fail([stream], error)
+
+    # The watchdog's loop
+
+    def watch(self, wait: bool = False) -> None:
+        """Ends every stream if a stage has hung, and lets the costs recover while idle.
+
+        With `wait`, it then sleeps until it is due again.
+        """
+        hung = self.health.hung
+        if hung:
+            self._finish_all(InternalError(hung))
+
+        if self._clock() - self.health.last_audio_at > _IDLE_AFTER_S:
             with self._lock:
-                self._scheduler.note_rest(_WATCH_S)
-        return not self._closed.wait(_WATCH_S * wait)
+                self._costs.note_idle(_WATCH_S)
+
+        if wait:
+            self._closed.wait(_WATCH_S)
+
+    # Threads
 
     def start(self) -> None:
-        def loop(work: Callable[[bool], bool]) -> None:
-            while not self._closed.is_set():
-                try:
-                    work(True)
-                except (
-                    Exception
-                ) as error:  # a fault of our own, with no stream to blame. The loop must go on
-                    with self._lock:
-                        self._fail(list(self._streams.values()), error)
-                    self._closed.wait(_TICK_S)
-
-        loops = [self.step, self.watch, *[self.decode] * self._policy.codec_workers]
-        self._threads = [threading.Thread(target=loop, args=[work], daemon=True) for work in loops]
-        for thread in self._threads:
-            thread.start()
+        self._start_loop(self.step)
+        self._start_loop(self.watch)
+        for _ in range(self._policy.codec_workers):
+            self._start_loop(self.decode)
 
     def close(self) -> None:
+        self.admission.stopping = True
         self._closed.set()
         self._finish_all(InternalError("the server is stopping"))
         for thread in self._threads:
-            thread.join(5)
+            thread.join(timeout=5)
+
+    def _start_loop(self, work: Callable[..., object]) -> None:
+        thread = threading.Thread(target=self._loop, args=[work], daemon=True)
+        self._threads.append(thread)
+        thread.start()
+
+    def _loop(self, work: Callable[..., object]) -> None:
+        while not self._closed.is_set():
+            try:
+                work(wait=True)
+            except Exception as error:
+                # This is a fault of the engine's own, so no one stream is to blame. They all end,
+                # and the loop goes on for those who come next.
+                with self._lock:
+                    self._fail(list(self._streams.values()), error)
+                self._closed.wait(_TICK_S)
+
+    def _wait_for_work(self, timeout_s: float) -> None:
+        """Releases the lock until another thread changes something, or a timer may be due."""
+        if self._closed.is_set():
+            return
+        if self._streams:
+            self._lock.wait(timeout_s)
+        else:
+            self._lock.wait()
+
+    # Load and admission
+
+    @property
+    def free_slots(self) -> int:
+        return self._settings.slots - len(self._streams)
+
+    def load(self) -> Load:
+        with self._lock:
+            now = self._clock()
+            callers = self._callers()
+
+            headroom_s = _MAX_HEADROOM_S
+            for stream in callers:
+                has_more = stream.call or stream.ready_frames or stream.slot in self._decoding_slots
+                if has_more and stream.deadline is not None:
+                    headroom_s = min(headroom_s, stream.deadline - now)
+
+            slots = self._settings.slots
+            capacity = self.admission.capacity(open_streams=len(callers), slots=slots)
+            return Load(len(callers), capacity, max(headroom_s, 0))
+
+    def _callers(self) -> list[Stream]:
+        return [stream for stream in self._streams.values() if stream is not self._probe_stream]
+
+    def _check_admission(self, options: Options) -> None:
+        self.admission.check(
+            speed=options.speed,
+            open_speeds=[stream.options.speed for stream in self._callers()],
+            slots=self._settings.slots,
+            slow_stage=self.health.slow,
+        )
+
+    def _lowest_free_slot(self) -> int:
+        """A stage's cost follows the highest row in use, so low slots are the cheapest."""
+        slot = 0
+        while slot in self._streams:
+            slot += 1
+        return slot
+
+    def _shows_the_cost(self, streams: list[Stream], took_s: float) -> bool:
+        """Whether a call's time says what speech costs. A probe's small calls and a hang do not."""
+        is_probe = streams == [self._probe_stream]
+        return not is_probe and took_s < self.health.stall_timeout_s
+
+    # Failures
+
+    @contextmanager
+    def _failure_ends(self, streams: Sequence[Stream]) -> Iterator[None]:
+        """An exception inside this block ends these streams, and no others."""
+        try:
+            yield
+        except Exception as error:
+            self._fail(streams, error)
+
+    def _finish_failed_rows(self, streams: list[Stream], outputs: Arrays) -> None:
+        """Ends the streams whose rows a stage has flagged, as `stages.Stage` describes."""
+        for stream in _flagged(streams, outputs, "voiceless"):
+            self.finish(stream, InvalidError(REMOVED))
+
+        garbled = _flagged(streams, outputs, "garbled")
+        if garbled:
+            self._fail(garbled, InternalError("the model returned values that are not numbers"))
+
+    def _fail(self, streams: Sequence[Stream], error: Exception) -> None:
+        if not isinstance(error, TritoneError):
+            names = [stream.name for stream in streams[:_MAX_LOGGED_STREAMS]]
+            log("streams failed", logging.ERROR, error, streams=names)
+            error = InternalError(f"{type(error).__name__}: {error}")
+
+        if isinstance(error, InternalError):
+            # Anyone can ask for the server's health, and what follows the colon may quote a caller.
+            cause, _, _ = error.args[0].partition(":")
+            self.health.note_failure(cause)
+
+        for stream in streams:
+            self.finish(stream, error)
 
     def _finish_all(self, error: TritoneError) -> None:
         with self._lock:
@@ -277,91 +437,27 @@ class Engine:
                 self.finish(stream, error)
             self._lock.notify_all()
 
-    def _callers(self) -> list[Stream]:
-        return [stream for stream in self._streams.values() if stream is not self._probe]
 
-    def _refusal(self, speed: float) -> RefusedError | None:
-        callers = self._callers()
-        if self._closed.is_set() or self.draining:
-            return RefusedError(
-                f"the server is {'draining' if self.draining else 'stopping'}", "draining"
-            )
-        if why := self.stuck:
-            return RefusedError(why, "load")
-        if len(callers) == self._settings.slots:
-            return RefusedError(f"all {len(callers)} slots are in use", "slots")
-        if not self._scheduler.has_room(sum(stream.options.speed for stream in callers), speed):
-            return RefusedError(
-                f"this machine cannot keep more than {len(callers)} streams real-time now", "load"
-            )
-        return None
+def _pop_codec_inputs(batch: ChunkBatch[Stream]) -> Arrays:
+    """Takes each stream's next frames, as the arrays of one codec call."""
+    rows = []
+    fresh = []
+    codes = []
+    voices = []
+    for stream in batch.streams:
+        assert stream.generation is not None
+        rows.append(stream.slot)
+        fresh.append(stream.popped_frames == 0)
+        codes.append(stream.pop_chunk(batch.frames))
+        voices.append(stream.generation.voices)
 
-    @property
-    def _stall_timeout_s(self) -> float:
-        slowest_s = _STALL_FRAMES * self._scheduler.frame_cost_s or _UNMEASURED_STALL_S
-        return self._settings.stall_timeout_s or max(slowest_s, STALL_TIMEOUT_S)
+    inputs = {"rows": np.array(rows), "fresh": np.array(fresh, np.int64), "codes": np.array(codes)}
+    if voices[0]:
+        inputs["voices"] = np.array(voices)
+    return inputs
 
-    def _counts(self, batch: list[Stream], began: float) -> bool:
-        """Whether a call's time says what speech costs. The probe's chunks are small, and a stall is no cost."""
-        return batch != [self._probe] and self._clock() - began < self._stall_timeout_s
 
-    def _prepare(self, stream: Stream, now: float) -> bool:
-        """Runs a stream's timers and reads its text. True if that is not finished."""
-        try:
-            if stream.held_too_long(now):
-                stream.flush(acknowledge=False)
-            unfinished = stream.prepare(self._family, now)
-        except Exception as error:
-            self._fail([stream], error)
-            return False
-        quiet_s, idle_s, read_s = (
-            now - stream.active_at,
-            self._settings.idle_timeout_s,
-            self._settings.read_timeout_s,
-        )
-        if not stream.segments:
-            self.finish(stream, stream.reason)
-        elif stream.paused:
-            if now - stream.marked_at > read_s:
-                self.finish(
-                    stream, StreamTimeoutError(f"the audio has not been read for {read_s:g} s")
-                )
-        elif quiet_s > idle_s and not (
-            stream.text_ended or stream.call or stream.ready or stream.decoding
-        ):
-            why = f"no text came for {idle_s:g} s; an empty fragment keeps a stream alive"
-            self.finish(stream, StreamTimeoutError(why))
-        return unfinished
-
-    def _end_marked(self, batch: list[Stream], outputs: Arrays) -> None:
-        for stream in compress(batch, outputs.get("voiceless", ())):
-            self.finish(stream, InvalidError(REMOVED))
-        if garbled := list(compress(batch, outputs.get("garbled", ()))):
-            self._fail(garbled, InternalError("the model returned values that are not numbers"))
-
-    def _is_live(self, stream: Stream) -> bool:
-        return self._streams.get(stream.slot) is stream
-
-    @contextmanager
-    def _blame(self, *streams: Stream) -> Iterator[None]:
-        """A failure ends these streams, and no others."""
-        try:
-            yield
-        except Exception as error:
-            self._fail(list(streams), error)
-
-    def _fail(self, streams: list[Stream], error: Exception) -> None:
-        if not isinstance(error, TritoneError):
-            log(
-                "streams failed",
-                logging.ERROR,
-                error,
-                streams=[stream.name for stream in streams[:20]],
-            )
-            error = InternalError(f"{type(error).__name__}: {error}")
-        if isinstance(error, InternalError):
-            self.vitals.failed(
-                error.args[0].partition(":")[0]
-            )  # the rest is for the caller, whom it may quote
-        for stream in streams:
-            self.finish(stream, error)
+def _flagged(streams: list[Stream], outputs: Arrays, flag: str) -> list[Stream]:
+    if flag not in outputs:
+        return []
+    return [streams[row] for row in np.flatnonzero(outputs[flag])]

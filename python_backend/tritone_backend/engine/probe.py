@@ -1,4 +1,4 @@
-"""Whether an engine can speak now. Where no caller has shown that lately, it speaks a word to find out."""
+"""Says whether an engine can speak now. If no caller has shown that lately, it speaks a word."""
 
 import threading
 import time
@@ -8,63 +8,86 @@ from tritone import BusyError, InternalError, TritoneError
 from tritone_backend.options import Options
 
 from .engine import Engine
-from .stream import Output
+from .sink import Output
 
 _FRESH_S = 5.0  # audio that was made this lately is proof enough
-_SHARE = 0.02  # of an idle engine's time, at most
-_FAILURES = 2  # with no audio between them. One may be a single stream's bad luck
-_HINTS = {
-    "instruction": "Speak.",
-    "whole_text": True,
-}  # which the gateway drops for a model that refuses them
+_MAX_TIME_SHARE = 0.02  # of an idle engine's time, which probing may take
+_LASTING_FAILURES = 2  # with no audio between them; one may be a single stream's bad luck
+
+# The gateway drops these options for a model that refuses them, so the status says which it does.
+_OPTIONAL_HINTS = {"instruction": "Speak.", "whole_text": True}
 
 Answer = Callable[[TritoneError | None], None]
-"""Must not block."""
+"""Is told why the engine cannot speak, or None if it can. It must not block."""
 
 
 class Probe:
+    """An engine's readiness check."""
+
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._due = engine, 0.0
-        self._speaking = threading.Lock()
+        self._engine = engine
+        self._next_due_at = 0.0
+        self._speaking = threading.Lock()  # held while the probe's own stream is open
         self._waiting: list[Answer] = []
-        refused = [name for name, value in _HINTS.items() if not engine.accepts({name: value})]
+
+        refused = []
+        for name, value in _OPTIONAL_HINTS.items():
+            if not engine.accepts({name: value}):
+                refused.append(name)
         self.facts = {"bundle": engine.voices.bundle.sha256, "refuses": refused}
 
     @property
     def problem(self) -> TritoneError | None:
-        """By what is known so far. A full engine has none: it is refusing newcomers, not failing."""
-        engine = self._engine
-        if why := engine.stalled or (engine.vitals.failures >= _FAILURES and engine.vitals.failure):
-            return InternalError(f"the server cannot speak: {why}")
-        refusal = "the server is draining" if engine.draining else engine.stuck
-        return BusyError(refusal) if refusal else None
+        """Why the engine is not ready, by what is known so far.
+
+        A full engine has no problem: it is refusing newcomers, not failing.
+        """
+        health = self._engine.health
+        failure = health.hung
+        if not failure and health.failures >= _LASTING_FAILURES:
+            failure = health.last_failure
+        if failure:
+            return InternalError(f"the server cannot speak: {failure}")
+
+        if self._engine.admission.draining:
+            return BusyError("the server is draining")
+
+        slow = health.slow
+        return BusyError(slow) if slow else None
 
     def refresh(self) -> None:
-        """Starts to find out, if what is known is old."""
-        now, vitals = time.monotonic(), self._engine.vitals
-        if vitals.failures or now > max(self._due, vitals.spoke_at + _FRESH_S):
-            self.ask(None)
+        """Starts to speak a word, if the last stream failed or what is known is old."""
+        health = self._engine.health
+        stale_at = max(self._next_due_at, health.last_audio_at + _FRESH_S)
+        if health.failures or time.monotonic() > stale_at:
+            self._speak()
 
-    def ask(self, answer: Answer | None) -> None:
-        """Finds out now."""
-        self._waiting += filter(None, [answer])
+    def ask(self, answer: Answer) -> None:
+        """Speaks a word now, and then calls `answer`."""
+        self._waiting.append(answer)
+        self._speak()
+
+    def _speak(self) -> None:
         if not self._speaking.acquire(blocking=False):
-            return
-        began = time.monotonic()
+            return  # the word that is being spoken answers everyone who waits
+        began_at = time.monotonic()
 
         def listen(output: Output) -> None:
             if output.final:
-                self._due = began + max((time.monotonic() - began) / _SHARE, _FRESH_S)
-                self._answer(output.error)
+                took_s = time.monotonic() - began_at
+                self._next_due_at = began_at + max(took_s / _MAX_TIME_SHARE, _FRESH_S)
+                self._answer_all(output.error)
 
         try:
-            self._engine.write(
-                self._engine.open(Options(seed=0), listen, probe=True), "Hi.", end=True
-            )
+            stream = self._engine.open(Options(seed=0), listen, probe=True)
+            self._engine.write(stream, "Hi.", end=True)
+        except BusyError:
+            self._answer_all(None)
         except TritoneError as error:
-            self._answer(None if isinstance(error, BusyError) else error)
+            self._answer_all(error)
 
-    def _answer(self, error: TritoneError | None) -> None:
+    def _answer_all(self, error: TritoneError | None) -> None:
         self._speaking.release()
         while self._waiting:
-            self._waiting.pop()(error or self.problem)
+            answer = self._waiting.pop()
+            answer(error or self.problem)

@@ -1,21 +1,27 @@
-"""What `--profile` trades: first audio against streams. docs/performance.md has the measurements behind each."""
+"""The policy of each `--profile`. docs/performance.md has the measurements behind them."""
 
 from dataclasses import replace
 
 from tritone_backend.settings import Settings
 from tritone_backend.shapes import CHUNK_FRAMES, chunk_batches, prompt_batches
 
-from .scheduler import Policy
+from .policy import ChunkShape, Policy
 
-_CPU = {
+_CPU_POLICIES = {
     "latency": Policy(max_chunk_frames=4, lead_frames=16, chunk_share=0.5, max_load=0.5),
     "balanced": Policy(max_chunk_frames=8, lead_frames=48, chunk_share=0.5),
     "throughput": Policy(
-        max_chunk_frames=16, lead_frames=96, first_chunk_frames=8, chunk_share=0.5, max_load=0.95
+        max_chunk_frames=16,
+        lead_frames=96,
+        first_chunk_frames=8,
+        chunk_share=0.5,
+        max_load=0.95,
     ),
 }
-# Chosen in the simulation, so that a flood causes no underrun, also on a GPU that is several times slower.
-_GPU = {
+
+# With these, a flood of callers causes no underrun in the simulation, even on a GPU that is
+# several times slower.
+_GPU_POLICIES = {
     "latency": Policy(ramp_s=0.03, ramp_steps=3, lead_frames=16),
     "balanced": Policy(ramp_s=0.04, ramp_steps=3, lead_frames=48),
     "throughput": Policy(
@@ -30,17 +36,28 @@ _GPU = {
 
 
 def policy(settings: Settings) -> Policy:
-    on_cpu = replace(_CPU[settings.profile], codec_workers=settings.codec_workers)
-    chosen = gpu_policy(settings.profile, settings.slots) if settings.on_gpu else on_cpu
-    return replace(chosen, max_load=settings.max_load or chosen.max_load)
+    """The policy for a server's profile and device."""
+    if settings.on_gpu:
+        chosen = gpu_policy(settings.profile, settings.slots)
+    else:
+        chosen = replace(_CPU_POLICIES[settings.profile], codec_workers=settings.codec_workers)
+
+    if settings.max_load:
+        return replace(chosen, max_load=settings.max_load)
+    return chosen
 
 
 def gpu_policy(profile: str, slots: int) -> Policy:
-    """A GPU reads many prompts, and decodes many streams or frames, in about the time of one."""
+    """A GPU prefills many prompts, or decodes many streams or frames, in about the time of one."""
+    chunk_shapes = []
+    for frames in CHUNK_FRAMES:
+        largest_batch = chunk_batches(slots, frames)[-1]
+        chunk_shapes.append(ChunkShape(frames, largest_batch))
+
     return replace(
-        _GPU[profile],
+        _GPU_POLICIES[profile],
         waits_out_silence=True,
         shares_a_device=True,
         prompt_batch=prompt_batches(slots)[-1],
-        chunk_shapes=tuple((frames, chunk_batches(slots, frames)[-1]) for frames in CHUNK_FRAMES),
+        chunk_shapes=tuple(chunk_shapes),
     )

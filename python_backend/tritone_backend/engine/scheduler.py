@@ -1,21 +1,46 @@
-"""Decides what runs next and who is let in. It holds no tensors, and is handed the time."""
+"""Decides which streams get the next model step, and which the next codec call.
 
-import math
+The scheduler holds no tensors and is handed the time. Each decision starts by ranking the streams
+that have work: first by `Priority`, then by age or by deadline.
+
+A newcomer's first chunk comes about like this:
+
+1. It has sent no audio, so it has no deadline and is ranked NEW. Only listeners who would run dry
+   while it started are URGENT, and go before it (`_count_urgent`).
+2. It wants a chunk of one frame, under most policies (`_first_chunk_frames`).
+3. Until that frame is ready, `pick_step` runs the call that the newcomer needs, step after step.
+   Any other stream that can use the same call joins in.
+4. Meanwhile `pick_chunk` keeps a codec worker free, and then gives it the newcomer's frame.
+5. Once audible audio has left, the stream has a deadline and is a listener like any other. Its
+   chunks grow as its buffer does (`_size_chunks`).
+"""
+
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
-from operator import attrgetter, itemgetter
-from typing import TypeVar
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from operator import attrgetter
+from typing import Generic, NamedTuple, TypeVar
 
 from tritone_backend.stages import Call
 
-_URGENT, _NEW, _RELAXED = range(3)
-_SLOT = attrgetter("slot")
-_FORGETTING = 0.995  # a frame: the codec's cost is an average over the last few hundred
-_ENOUGH_FRAMES = 50  # for such an average to say what the machine can do
-_SLOW_STEP = 0.2  # of a frame
-_RECOVERY_S = 1.0  # a half-life
+from .costs import Costs
+from .policy import ChunkShape, Policy
+
+_SLOW_STEP_SHARE = 0.2  # a step is slow if it takes over this share of a frame's duration
+_MIN_FRAME_COST_SHARE = 1 / 8  # chunks are sized as if a frame cost at least this share of it
+
+_BY_SLOT = attrgetter("slot")
+_BY_ARRIVAL = attrgetter("arrived_at")
+_BY_BUFFER = attrgetter("buffered_s")
+
+
+class Priority(Enum):
+    """The classes of stream, in the order in which they are served."""
+
+    URGENT = auto()  # a listener who would run dry if a newcomer went first
+    NEW = auto()  # a newcomer: a stream that has sent no audio yet
+    RELAXED = auto()  # a listener with enough audio buffered to wait
 
 
 @dataclass(eq=False)
@@ -23,191 +48,221 @@ class Work:
     """All that the scheduler knows of a stream."""
 
     slot: int
-    arrived: float
+    arrived_at: float
     deadline: float | None = None  # when its listener runs dry; None before its first audio
     call: Call | None = None  # the model step that it can take now
-    ready: int = 0  # frames that the codec could decode now
-    decoding: bool = False  # a codec call has its row
-    joins: tuple[Call, ...] = ()  # beside `call`, those that could take its step as well
-    silent: int = 0  # of its next frames for the codec, those that are known to hold no speech
+    ready_frames: int = 0  # frames that the codec could decode now
+    joins: tuple[Call, ...] = ()  # other calls that could also take its next step
+    silent_frames: int = 0  # how many of its next frames are known to hold no speech
 
-
-@dataclass(frozen=True)
-class Policy:
-    ramp_s: float = 0.15  # what a newcomer's first few chunks may take, during which it goes first
-    ramp_steps: int = 0  # and this many steps more, at their measured cost
-    first_chunk_frames: int = 1
-    max_chunk_frames: int = 8
-    lead_frames: int = (
-        0  # a stream joins others' steps until this many of its frames wait for the codec
-    )
-    chunk_share: float = (
-        0.25  # of what a listener has in hand, which the making of its next chunk may take
-    )
-    waits_out_silence: bool = (
-        False  # a newcomer's silent frames wait for its first chunk, and share its call
-    )
-    prompt_batch: int = 1  # most streams in one call of a prompt
-    codec_batch: int = 1  # most streams in one codec call
-    # The chunks that the codec is prepared for, as frames and the most streams, shortest first. Without them, any.
-    chunk_shapes: tuple[tuple[int, int], ...] = ()
-    codec_workers: int = 1  # codec calls at once
-    max_load: float = (
-        0.7  # of the codec's time, and of the steps': on shared cores, each slows the other
-    )
-    shares_a_device: bool = (
-        False  # the codec and the steps take turns, so `max_load` is of their sum
-    )
+    # Each ranking writes these. They are kept here so that a step allocates nothing for a stream.
+    priority: Priority = field(default=Priority.NEW, init=False)
+    buffered_s: float = field(default=0.0, init=False)  # negative once its listener has run dry
+    wanted_frames: int = field(default=1, init=False)  # the size of its next chunk
 
 
 W = TypeVar("W", bound=Work)
 
 
-_Queued = tuple[W, int, int]
-"""A stream, its class, and the size of its next chunk. It is a plain tuple, as every step makes one for each stream."""
+class StepBatch(NamedTuple, Generic[W]):
+    """One model step to run, for streams in the order of their slots."""
+
+    streams: list[W]
+    call: Call
+
+
+class ChunkBatch(NamedTuple, Generic[W]):
+    """One codec call to run: this many frames of each stream, in the order of their slots."""
+
+    streams: list[W]
+    frames: int
 
 
 class Scheduler:
-    def __init__(self, frame_s: float, policy: Policy) -> None:
-        self._frame_s, self._policy = frame_s, policy
-        self._codec_s = self._codec_frames = self._step_s = 0.0
-        self._least_s = (
-            math.inf,
-            math.inf,
-        )  # the lowest costs so far, of the codec's frame and of a step
+    """Chooses the batch for each model step and each codec call."""
 
-    def pick_step(self, streams: Sequence[W], now: float) -> tuple[list[W], Call | None]:
-        """The stream that is most pressed, and all that can share its call, by slot. Also that call.
+    def __init__(self, frame_s: float, policy: Policy, costs: Costs) -> None:
+        self._frame_s = frame_s
+        self._policy = policy
+        self._costs = costs
 
-        So newcomers' text-only steps run back to back, unless a listener is about to run dry. A stream
-        asks for no step once its next chunk is ready, but joins others': a row costs far less than a call.
+    def pick_step(self, streams: Sequence[W], now: float) -> StepBatch[W] | None:
+        """The call of the first stream in the ranking that needs a step, and all who can share it.
+
+        A stream needs no step once the frames of its next chunk are ready.
         """
-        policy, queue = self._policy, self._queue(streams, now)
-        call = next((s.call for s, _, frames in queue if s.call and s.ready < frames), None)
-        if call is None:
-            return [], None
-        # A newcomer's first chunk may turn out silent, so it never sits out a step to wait for the codec.
-        newcomers_lead = max(policy.lead_frames, policy.max_chunk_frames)
-        batch = []
-        for stream, rank, frames in queue:
-            lead = newcomers_lead if rank == _NEW else policy.lead_frames
-            shares = stream.call == call or (stream.call and call in stream.joins)
-            if shares and (stream.ready < lead or stream.ready < frames):
-                batch.append(stream)
-        return sorted(batch[: policy.prompt_batch] if call.is_prompt else batch, key=_SLOT), call
+        ranking = self._rank(streams, now)
+        for leader in ranking:
+            if leader.call and leader.ready_frames < leader.wanted_frames:
+                batch = self._sharing_a_step(ranking, leader.call)
+                return StepBatch(sorted(batch, key=_BY_SLOT), leader.call)
+        return None
 
-    def pick_chunk(self, streams: Sequence[W], now: float) -> tuple[list[W], int]:
-        """Streams to decode, by slot, and the number of frames.
+    def pick_chunk(
+        self, streams: Sequence[W], now: float, decoding_slots: Container[int] = ()
+    ) -> ChunkBatch[W] | None:
+        """The chunk of the first stream in the ranking that has one, and all who can share it.
 
-        A call cannot be interrupted. So while a more pressed class of stream is a few steps from
-        having a chunk, the codec waits for it with its last free lane.
+        A codec call cannot be interrupted. So the last free codec worker is kept for streams of
+        the highest priority, even while they are still a few steps from having a chunk.
         """
-        free = [s for s in streams if not s.decoding]
-        queue, spare = (
-            self._queue(free, now),
-            len(streams) - len(free) < self._policy.codec_workers - 1,
-        )
-        most_pressed = queue[0][1] if queue else None
-        for first, first_rank, wanted in queue:
-            if first_rank != most_pressed and not spare:
+        waiting = [stream for stream in streams if stream.slot not in decoding_slots]
+        busy_workers = len(streams) - len(waiting)
+        is_last_worker = busy_workers + 1 >= self._policy.codec_workers
+
+        ranking = self._rank(waiting, now)
+        for leader in ranking:
+            if is_last_worker and leader.priority is not ranking[0].priority:
+                return None
+
+            is_growing = leader.call and leader.ready_frames < leader.wanted_frames
+            if not is_growing:
+                shape = self._chunk_shape(min(leader.wanted_frames, leader.ready_frames))
+                batch = self._sharing_a_chunk(ranking, leader, shape)
+                return ChunkBatch(sorted(batch, key=_BY_SLOT), shape.frames)
+        return None
+
+    # Ranking
+
+    def _rank(self, streams: Sequence[W], now: float) -> list[W]:
+        """The streams that have work, in the order of service, each with its next chunk's size."""
+        newcomers = []
+        listeners = []
+        for stream in streams:
+            if not (stream.call or stream.ready_frames):
+                continue
+            if stream.deadline is None:
+                newcomers.append(stream)
+            else:
+                stream.buffered_s = stream.deadline - now
+                listeners.append(stream)
+        newcomers.sort(key=_BY_ARRIVAL)
+        listeners.sort(key=_BY_BUFFER)
+
+        for newcomer in newcomers:
+            newcomer.wanted_frames = self._first_chunk_frames(newcomer)
+        self._size_chunks(listeners)
+
+        urgent_count = self._count_urgent(listeners)
+        urgent = _with_priority(listeners[:urgent_count], Priority.URGENT)
+        new = _with_priority(newcomers, Priority.NEW)
+        relaxed = _with_priority(listeners[urgent_count:], Priority.RELAXED)
+        return urgent + new + relaxed
+
+    def _count_urgent(self, listeners: Sequence[Work]) -> int:
+        """How many listeners, counted from the emptiest buffer, must go before any newcomer.
+
+        If a newcomer went first, a listener would wait for its start, and then for a turn at the
+        codec for each listener up to itself. One who cannot wait so long is urgent, and so is
+        everyone before it.
+        """
+        policy = self._policy
+        ramp_s = policy.ramp_s + policy.ramp_steps * self._costs.step_s
+        turn_s = self._longest_decode_s() / policy.codec_workers
+        longest_wait_s = ramp_s + len(listeners) * turn_s
+
+        urgent_count = 0
+        for place, listener in enumerate(listeners, start=1):
+            if listener.buffered_s >= longest_wait_s:
                 break
-            if first.ready >= wanted or not first.call:
-                frames, most = self._chunk_shape(min(wanted, first.ready))
-                others = self._sharing_a_chunk(queue, first, first_rank, frames)
-                return sorted([first, *islice(others, most - 1)], key=_SLOT), frames
-        return [], 0
+            if listener.buffered_s < ramp_s + place * turn_s:
+                urgent_count = place
+        return urgent_count
 
-    def _sharing_a_chunk(
-        self, queue: list[_Queued[W]], first: W, first_rank: int, frames: int
-    ) -> Iterator[W]:
-        """Small chunks cost more a frame, and as much to send. And each row makes a newcomer wait longer."""
-        for stream, rank, wanted in queue:
-            suits = stream.ready >= frames and 2 * frames >= min(wanted, stream.ready)
-            can_wait = first_rank == _NEW and rank == _RELAXED
-            if stream is not first and suits and not can_wait:
-                yield stream
+    # The size of a chunk
 
-    def _chunk_shape(self, frames: int) -> tuple[int, int]:
-        """The longest chunk within these frames that takes one launch, and the most streams that it holds."""
-        fitting = [shape for shape in self._policy.chunk_shapes if shape[0] <= frames]
-        return fitting[-1] if fitting else (frames, self._policy.codec_batch)
-
-    def _first_chunk(self, newcomer: Work) -> int:
+    def _first_chunk_frames(self, newcomer: Work) -> int:
         policy = self._policy
         if not policy.waits_out_silence:
             return policy.first_chunk_frames
-        frames = policy.first_chunk_frames + newcomer.silent
-        if (
-            self._step_s > _SLOW_STEP * self._frame_s
-        ):  # then one frame could run out before the next is made
-            frames *= 2
-        return self._chunk_shape(frames)[0]
 
-    def note_step(self, seconds: float) -> None:
-        self._step_s += 0.02 * (seconds - self._step_s)
+        frames = policy.first_chunk_frames + newcomer.silent_frames
+        if self._costs.step_s > _SLOW_STEP_SHARE * self._frame_s:
+            frames *= 2  # a shorter chunk could run out before the next was made
+        return self._chunk_shape(frames).frames
 
-    def note_chunk(self, seconds: float, frames: int) -> None:
-        keep = _FORGETTING**frames
-        self._codec_s, self._codec_frames = (
-            self._codec_s * keep + seconds,
-            self._codec_frames * keep + frames,
-        )
-        if self._codec_frames > _ENOUGH_FRAMES:
-            self._least_s = min(self._least_s, (self._codec_frame_s, self._step_s))
+    def _size_chunks(self, listeners: Sequence[Work]) -> None:
+        """Gives each listener the largest chunk that can be made in a share of its buffer.
 
-    def note_rest(self, seconds: float) -> None:
-        """With no speech to measure, costs go back to their lowest. Or one slow spell could shut callers out."""
-        share, (codec_s, step_s) = 1 - 0.5 ** (seconds / _RECOVERY_S), self._least_s
-        self._codec_s -= share * max(self._codec_frame_s - codec_s, 0) * self._codec_frames
-        self._step_s -= share * max(self._step_s - step_s, 0)
-
-    def has_room(self, streams: float, speed: float = 1) -> bool:
-        """Whether one more stream than this could be kept real-time, at the costs measured lately.
-
-        Each counts as its speed. The first always has room, so the measurements go on.
+        Sizes are powers of two. `listeners` has the emptiest buffer first.
         """
-        codec_s = (streams + speed) * self._codec_frame_s / self._policy.codec_workers
-        busy_s = (
-            codec_s + self._step_s if self._policy.shares_a_device else max(codec_s, self._step_s)
-        )
-        return not streams or busy_s <= self._policy.max_load * self._frame_s
+        frame_cost_s = self._costs.codec_frame_s + self._costs.step_s
+        frame_cost_s = max(frame_cost_s, _MIN_FRAME_COST_SHARE * self._frame_s)
+        largest = _round_down_to_power_of_two(self._policy.max_chunk_frames)
+        buffer_for_largest_s = largest * frame_cost_s / self._policy.chunk_share
 
-    @property
-    def frame_cost_s(self) -> float:
-        """A step, and the codec's time for a frame. 0 until some speech has been measured."""
-        return self._codec_frames and self._step_s + self._codec_frame_s
+        # Small chunks cost more a frame. When several listeners are nearly dry, only larger ones
+        # can catch up, so the smallest size doubles for each of them after the first.
+        nearly_dry = bisect_left(listeners, self._longest_decode_s(), key=_BY_BUFFER)
+        smallest = min(2 ** max(nearly_dry - 1, 0), largest)
 
-    @property
-    def _codec_frame_s(self) -> float:
-        return self._codec_s / max(self._codec_frames, 1)
+        for listener in listeners:
+            if listener.buffered_s >= buffer_for_largest_s:
+                listener.wanted_frames = largest
+            else:
+                affordable = int(listener.buffered_s / buffer_for_largest_s * largest)
+                listener.wanted_frames = _round_down_to_power_of_two(max(affordable, smallest))
 
-    def _queue(self, streams: Sequence[W], now: float) -> list[_Queued[W]]:
-        """The streams that have work, most pressed first."""
-        policy, working = self._policy, [s for s in streams if s.call or s.ready]
-        new = sorted((s for s in working if s.deadline is None), key=lambda s: s.arrived)
-        playing = sorted(
-            ((s.deadline - now, s) for s in working if s.deadline is not None), key=itemgetter(0)
-        )
+    def _longest_decode_s(self) -> float:
+        return self._policy.max_chunk_frames * self._costs.codec_frame_s
 
-        # Urgent: a newcomer's start, then a chunk for this listener and each before it, would be too late.
-        chunk_s = policy.max_chunk_frames * self._codec_frame_s
-        turn_s = chunk_s / policy.codec_workers
-        ramp_s = policy.ramp_s + policy.ramp_steps * self._step_s
-        needs = enumerate(
-            playing[: bisect_left(playing, ramp_s + len(playing) * turn_s, key=itemgetter(0))], 1
-        )
-        urgent = max((n for n, (in_hand, _) in needs if in_hand < ramp_s + n * turn_s), default=0)
-        # A chunk may take a share of what its listener has in hand. But small chunks cost more a frame, so
-        # when several listeners are nearly dry, only larger ones can catch up.
-        frame_cost_s = max(self._codec_frame_s + self._step_s, self._frame_s / 8)
-        least = 2 ** max(bisect_left(playing, chunk_s, key=itemgetter(0)) - 1, 0)
-        queue, largest = [], 2 ** (policy.max_chunk_frames.bit_length() - 1)
-        plenty_s = largest * frame_cost_s / policy.chunk_share
-        for n, (in_hand, s) in enumerate(playing):
-            frames = largest
-            if in_hand < plenty_s:
-                frames = min(
-                    2 ** (max(int(in_hand / plenty_s * largest), least).bit_length() - 1), largest
-                )
-            queue.append((s, _URGENT if n < urgent else _RELAXED, frames))
-        return [*queue[:urgent], *((s, _NEW, self._first_chunk(s)) for s in new), *queue[urgent:]]
+    def _chunk_shape(self, frames: int) -> ChunkShape:
+        """The longest call within this many frames that the codec is prepared for."""
+        for shape in reversed(self._policy.chunk_shapes):
+            if shape.frames <= frames:
+                return shape
+        return ChunkShape(frames, self._policy.codec_batch)
+
+    # Batching
+
+    def _sharing_a_step(self, ranking: list[W], call: Call) -> list[W]:
+        """The streams that take this call.
+
+        A row costs far less than a call, so streams join in to make frames ahead of their need.
+        """
+        policy = self._policy
+        listeners_lead = policy.lead_frames
+        # A newcomer's first chunk may turn out silent, so it goes on while the codec has that.
+        newcomers_lead = max(policy.lead_frames, policy.max_chunk_frames)
+
+        batch = []
+        for stream in ranking:
+            is_newcomer = stream.deadline is None
+            lead = newcomers_lead if is_newcomer else listeners_lead
+            if stream.ready_frames >= lead and stream.ready_frames >= stream.wanted_frames:
+                continue
+            if stream.call == call or (stream.call and call in stream.joins):
+                batch.append(stream)
+
+        if call.is_prompt:
+            return batch[: policy.prompt_batch]
+        return batch
+
+    def _sharing_a_chunk(self, ranking: list[W], leader: W, shape: ChunkShape) -> list[W]:
+        """The leader, and the other streams that a chunk of this shape suits."""
+        is_first_audio = leader.priority is Priority.NEW
+
+        batch = [leader]
+        for stream in ranking:
+            if len(batch) == shape.max_streams:
+                break
+            if is_first_audio and stream.priority is Priority.RELAXED:
+                break  # these can wait, and each row would make the newcomer wait longer
+            if stream is leader or stream.ready_frames < shape.frames:
+                continue
+
+            # A small chunk costs more a frame than a large one, and just as much to send.
+            own_chunk_frames = min(stream.wanted_frames, stream.ready_frames)
+            if 2 * shape.frames >= own_chunk_frames:
+                batch.append(stream)
+        return batch
+
+
+def _with_priority(streams: list[W], priority: Priority) -> list[W]:
+    for stream in streams:
+        stream.priority = priority
+    return streams
+
+
+def _round_down_to_power_of_two(number: int) -> int:
+    return 1 << (number.bit_length() - 1)

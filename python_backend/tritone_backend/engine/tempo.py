@@ -1,52 +1,70 @@
-"""Changes speech's speed and keeps its pitch, with FFmpeg's filter, whose state lasts from chunk to chunk."""
+"""Changes the speed of speech and keeps its pitch."""
 
 from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-with suppress(ModuleNotFoundError):  # the GPU check runs where this is missing, at the usual speed
+from .sink import NO_AUDIO, Samples
+
+with suppress(ModuleNotFoundError):  # the GPU check runs without it, and only at speed 1
     import av
 
-Samples = NDArray[np.int16]
-_SLOWEST = 0.5  # for one filter. Above 2 it would skip samples
+# The range of one filter. Above it, the filter would skip samples.
+_MIN_FILTER_SPEED = 0.5
+_MAX_FILTER_SPEED = 2
 
 
 class Tempo:
+    """FFmpeg's `atempo` filter for one stream. Its state lasts from chunk to chunk."""
+
     def __init__(self, speed: float, rate: int) -> None:
-        self._steps = [speed] if _SLOWEST <= speed <= 1 / _SLOWEST else [speed**0.5] * 2
-        self._rate, self._given = rate, 0
+        if _MIN_FILTER_SPEED <= speed <= _MAX_FILTER_SPEED:
+            self._filter_speeds = [speed]
+        else:
+            self._filter_speeds = [speed**0.5, speed**0.5]
+        self._rate = rate
+        self._samples_given = 0
         self._graph: Any = None
 
     def change(self, samples: Samples) -> Samples:
-        """It keeps some back, until more come or `drain` is called."""
+        """The filter holds some samples back, until more come or `drain` is called."""
         if self._graph is None:
-            graph = self._graph = av.filter.Graph()
-            graph.threads = 1  # and not one for each core, until the garbage collector ends them
-            source = graph.add_abuffer(
-                None, self._rate, "s16", "mono", time_base=Fraction(1, self._rate)
-            )
-            filters = [graph.add("atempo", str(step)) for step in self._steps]
-            graph.link_nodes(source, *filters, graph.add("abuffersink")).configure()
+            self._graph = self._build_graph()
+
         frame = av.AudioFrame.from_ndarray(samples[None], "s16", "mono")
-        frame.sample_rate, frame.pts, self._given = (
-            self._rate,
-            self._given,
-            self._given + len(samples),
-        )
-        return self._through(frame)
+        frame.sample_rate = self._rate
+        frame.pts = self._samples_given
+        self._samples_given += len(samples)
+
+        self._graph.push(frame)
+        return self._pull_all()
 
     def drain(self) -> Samples:
-        rest, self._graph = self._through(None) if self._graph else np.zeros(0, np.int16), None
+        """Returns what the filter holds back. The next `change` starts a new filter."""
+        if self._graph is None:
+            return NO_AUDIO
+
+        self._graph.push(None)
+        rest = self._pull_all()
+        self._graph = None
         return rest
 
-    def _through(self, frame: "av.AudioFrame | None") -> Samples:
-        self._graph.push(frame)
-        parts = [np.zeros(0, np.int16)]
-        while True:
-            try:
+    def _build_graph(self) -> Any:
+        graph = av.filter.Graph()
+        # By default it starts a thread for each core, and only the garbage collector ends them.
+        graph.threads = 1
+
+        time_base = Fraction(1, self._rate)
+        source = graph.add_abuffer(None, self._rate, "s16", "mono", time_base=time_base)
+        filters = [graph.add("atempo", str(speed)) for speed in self._filter_speeds]
+        graph.link_nodes(source, *filters, graph.add("abuffersink")).configure()
+        return graph
+
+    def _pull_all(self) -> Samples:
+        parts = [NO_AUDIO]
+        with suppress(av.BlockingIOError, av.EOFError):
+            while True:
                 parts.append(self._graph.pull().to_ndarray()[0])
-            except (av.BlockingIOError, av.EOFError):
-                return np.concatenate(parts)
+        return np.concatenate(parts)

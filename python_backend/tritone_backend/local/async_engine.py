@@ -1,52 +1,61 @@
-"""`AsyncClient`'s methods on the engine in this process, for the gateway where Triton cannot run."""
+"""The engine in this process as the gateway's backend, for machines where Triton cannot run."""
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import Any
 
-from tritone import FLUSH, Chunk, Speech, Voice, wire
+from tritone import Chunk, Speech, Voice, wire
 from tritone._speech import Fragment, join_chunks
 from tritone_backend.engine.probe import Probe
-from tritone_backend.engine.stream import Output
+from tritone_backend.engine.sink import Output
+from tritone_backend.engine.stream import Stream
 
-from .engine import LocalEngine, taken
+from .engine import LocalEngine
+from .streams import read_output, write_fragment
 
 
 class AsyncLocalEngine:
+    """A `LocalEngine` with the methods of `AsyncClient`."""
+
     def __init__(self, local: LocalEngine) -> None:
-        self._local, self._engine = local, local._engine
+        self._local = local
+        self._engine = local._engine
         self.probe = Probe(self._engine)
 
     @asynccontextmanager
     async def stream(
         self, text: str | AsyncIterable[Fragment], **options: Any
     ) -> AsyncIterator[AsyncIterator[Chunk]]:
-        engine, inbox = self._engine, asyncio.Queue[Output]()
-        post: Any = asyncio.get_running_loop().call_soon_threadsafe
-        stream = engine.open(engine.check(options), partial(post, inbox.put_nowait), marks=True)
+        loop = asyncio.get_running_loop()
+        inbox = asyncio.Queue[Output]()
 
-        async def write() -> None:
-            if not isinstance(text, str):
-                async for fragment in text:
-                    engine.write(
-                        stream, "" if fragment is FLUSH else fragment, flush=fragment is FLUSH
-                    )
-            engine.write(stream, text if isinstance(text, str) else "", end=True)
+        def sink(output: Output) -> None:
+            loop.call_soon_threadsafe(inbox.put_nowait, output)
 
-        async def read() -> AsyncIterator[Chunk]:
-            while True:
-                yield taken(engine, stream, output := await inbox.get())
-                if output.final:
-                    return
-
-        writing = asyncio.create_task(write())
+        stream = self._engine.open(self._engine.check(options), sink, backpressure=True)
+        writing = asyncio.create_task(self._write_all(stream, text))
         try:
-            yield read()
+            yield self._read_all(stream, inbox)
         finally:
             writing.cancel()
-            engine.finish(stream, wire.CANCELLED)
+            self._engine.finish(stream, wire.CANCELLED)
+
+    async def _write_all(self, stream: Stream, text: str | AsyncIterable[Fragment]) -> None:
+        if isinstance(text, str):
+            self._engine.write(stream, text, end=True)
+            return
+
+        async for fragment in text:
+            write_fragment(self._engine, stream, fragment)
+        self._engine.write(stream, "", end=True)
+
+    async def _read_all(self, stream: Stream, inbox: asyncio.Queue[Output]) -> AsyncIterator[Chunk]:
+        while True:
+            output = await inbox.get()
+            yield read_output(self._engine, stream, output)
+            if output.final:
+                return
 
     async def speak(self, text: str, **options: Any) -> Speech:
         async with self.stream(text, **options) as chunks:
@@ -61,12 +70,15 @@ class AsyncLocalEngine:
     async def remove_voice(self, name: str) -> None:
         await asyncio.to_thread(self._local.remove_voice, name)
 
-    async def _command(self, command: str) -> dict[str, Any]:
-        """Only the status."""
+    async def status(self) -> dict[str, Any]:
+        """What is served. Raises the reason if the engine is not ready."""
         self.probe.refresh()
-        if problem := self.probe.problem:
+        problem = self.probe.problem
+        if problem:
             raise problem
         return self.probe.facts
+
+    _command = lambda self, command: self.status()  # noqa: E731  # ALIAS
 
     async def close(self) -> None:
         self._local.close()

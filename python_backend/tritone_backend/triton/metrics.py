@@ -4,20 +4,26 @@ import importlib.metadata
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton_python_backend_utils as pb
 
 from tritone import wire
 from tritone_backend.bundles.manifest import Bundle
+from tritone_backend.engine.admission import Refusal, RefusedError
 from tritone_backend.engine.engine import Load
-from tritone_backend.engine.stream import Output
+from tritone_backend.engine.sink import Output
 from tritone_backend.settings import Settings
 from tritone_backend.stages import Arrays, Stage
 
-_FAMILIES = {
-    "first_audio_seconds": "From a stream's first text to its first audio",
-    "stage_seconds": "One call of a stage",
+_COUNTERS = {
+    "streams_total": "Streams admitted",
+    "audio_seconds_total": "Audio sent",
+    "underruns_total": "Chunks that came after a real-time listener had run dry",
+    "refusals_total": "Streams not admitted",
+    "endings_total": "Admitted streams that have ended",
+}
+_GAUGES = {
     "gpu_launches": "Shapes of call that a stage on a GPU is prepared for",
     "cuda_graphs": "Those of them that run as a CUDA graph. The others are several times slower",
     "slots": "The most streams at once",
@@ -27,144 +33,183 @@ _FAMILIES = {
     "ready": "0 while the server drains, or cannot speak",
     "start_time_seconds": "When the model was loaded",
     "info": "What is served",
-    "streams_total": "Streams admitted",
-    "audio_seconds_total": "Audio sent",
-    "underruns_total": "Chunks that came after a real-time listener had run dry",
-    "refusals_total": "Streams not admitted",
-    "endings_total": "Admitted streams that have ended",
+}
+_HISTOGRAMS = {
+    "first_audio_seconds": "From a stream's first text to its first audio",
+    "stage_seconds": "One call of a stage",
 }
 _BUCKETS = {
     "first_audio_seconds": [0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0, 2.0, 5.0],
     "stage_seconds": [0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 1.0, 5.0],
 }
-_REASONS = {
-    "refusals_total": ["slots", "load", "draining", "invalid"],
-    "endings_total": [
-        wire.COMPLETE,
-        wire.CANCELLED,
-        wire.RUNAWAY,
-        "invalid",
-        "timeout",
-        "internal",
-    ],
-}
+
+_REFUSAL_REASONS = [*(refusal.value for refusal in Refusal), "invalid"]
+_ENDING_REASONS = [wire.COMPLETE, wire.CANCELLED, wire.RUNAWAY, "invalid", "timeout", "internal"]
+
+Timer = Callable[[float], None]
+"""Records how many seconds something took."""
 
 
-def timed(stage: Stage, observe: Callable[[float], None]) -> Stage:
+def timed(stage: Stage, timer: Timer) -> Stage:
     def call(operation: str, arrays: Arrays) -> Arrays:
-        began = time.monotonic()
+        began_at = time.monotonic()
         outputs = stage(operation, arrays)
-        observe(time.monotonic() - began)
+        timer(time.monotonic() - began_at)
         return outputs
 
     return call
 
 
 class Metrics:
-    def __init__(self, model: str) -> None:
-        self._model = model
-        self._made: dict[tuple[str, ...], Any] = {}  # Triton drops a metric that nothing refers to
+    """One process's metrics. Each is labelled with the name of the `tts` model that it serves."""
+
+    def __init__(self, model_name: str) -> None:
+        self._model_name = model_name
+        # Triton drops a metric once nothing refers to it, so they are all kept here.
         self._families: dict[str, Any] = {}
+        self._metrics: dict[tuple[str, ...], Any] = {}  # by name and label values
 
-    def stage(self, name: str) -> Callable[[float], None]:
-        self._metric("stage_seconds", stage=name)
-        return lambda seconds: self._metric("stage_seconds", stage=name).observe(seconds)
+    def stage_timer(self, stage: str) -> Timer:
+        self._metric("stage_seconds", stage=stage)  # shows it before the first call
 
-    def graphs(self, stage: str, counts: tuple[int, int] | None) -> None:
+        def observe(seconds: float) -> None:
+            # It is looked up each time, because a reference here would outlive `close`.
+            self._metric("stage_seconds", stage=stage).observe(seconds)
+
+        return observe
+
+    def set_graph_counts(self, stage: str, counts: tuple[int, int] | None) -> None:
+        """`counts` is what a stage's `graph_counts` returns, which is None on a CPU."""
         captured, launches = counts or (0, 0)
         self._metric("cuda_graphs", stage=stage).set(captured)
         self._metric("gpu_launches", stage=stage).set(launches)
 
     def close(self) -> None:
-        """A metric that is left until the process exits crashes it."""
-        self._made.clear()
+        """Frees the metrics. One that is left until the process exits crashes it."""
+        self._metrics.clear()
         self._families.clear()
 
     def _metric(self, name: str, **labels: str) -> Any:
+        """Triton's metric of this name and these labels, which is made on first use."""
+        key = (name, *labels.values())
+        if key not in self._metrics:
+            self._metrics[key] = self._new_metric(name, {"model": self._model_name, **labels})
+        return self._metrics[key]
+
+    def _new_metric(self, name: str, labels: dict[str, str]) -> Any:
         if name not in self._families:
-            kind = (
-                "HISTOGRAM"
-                if name in _BUCKETS
-                else "COUNTER"
-                if name.endswith("_total")
-                else "GAUGE"
-            )
-            self._families[name] = pb.MetricFamily(
-                f"tritone_{name}", _FAMILIES[name], getattr(pb.MetricFamily, kind)
-            )
-        if (key := (name, *labels.values())) not in self._made:
-            buckets = {"buckets": _BUCKETS[name]} if name in _BUCKETS else {}
-            self._made[key] = self._families[name].Metric(
-                labels={"model": self._model} | labels, **buckets
-            )
-        return self._made[key]
+            self._families[name] = _new_family(name)
+        family = self._families[name]
+
+        if name in _HISTOGRAMS:
+            return family.Metric(labels=labels, buckets=_BUCKETS[name])
+        return family.Metric(labels=labels)
+
+
+def _new_family(name: str) -> Any:
+    full_name = f"tritone_{name}"
+    if name in _COUNTERS:
+        return pb.MetricFamily(full_name, _COUNTERS[name], pb.MetricFamily.COUNTER)
+    if name in _HISTOGRAMS:
+        return pb.MetricFamily(full_name, _HISTOGRAMS[name], pb.MetricFamily.HISTOGRAM)
+    return pb.MetricFamily(full_name, _GAUGES[name], pb.MetricFamily.GAUGE)
+
+
+class _Timing(NamedTuple):
+    """A measured time that has yet to be published."""
+
+    timer: Timer
+    seconds: float
+
+
+class _Increment(NamedTuple):
+    """An addition to a counter that has yet to be published."""
+
+    counter: Any
+    amount: float
 
 
 class EngineMetrics(Metrics):
-    """Each update is a call to Triton's process. So they are gathered, and one thread publishes them."""
+    """The metrics of the `tts` model.
 
-    def __init__(self, model: str, bundle: Bundle, settings: Settings) -> None:
-        super().__init__(model)
+    Each update is a call to Triton's process. So updates are queued, and one thread publishes them.
+    """
+
+    def __init__(self, model_name: str, bundle: Bundle, settings: Settings) -> None:
+        super().__init__(model_name)
         self._sample_rate = bundle.sample_rate
-        self._times: deque[tuple[Callable[[float], None], float]] = deque(maxlen=10_000)
-        self._counts: deque[tuple[Any, float]] = deque(maxlen=100_000)
-        self._gauges: dict[str, float] = {}
-        self._metric(
-            "info", bundle=bundle.sha256, version=importlib.metadata.version("tritone")
-        ).set(1)
+        self._timings: deque[_Timing] = deque(maxlen=10_000)
+        self._increments: deque[_Increment] = deque(maxlen=100_000)
+        self._published_gauges: dict[str, float] = {}
+
+        version = importlib.metadata.version("tritone")
+        self._metric("info", bundle=bundle.sha256, version=version).set(1)
         self._metric("slots").set(settings.slots)
         self._metric("start_time_seconds").set(time.time())
-        for name in (
-            "first_audio_seconds",
-            "streams_total",
-            "audio_seconds_total",
-            "underruns_total",
-        ):
-            self._metric(name)
-        for name, reasons in _REASONS.items():
-            for reason in reasons:
-                self._metric(name, reason=reason)
 
-    def later(self, stage: str) -> Callable[[float], None]:
-        observe = self.stage(stage)
-        return lambda seconds: self._times.append((observe, seconds))
+        # These are made now, so that they are served as zeros before their first event.
+        self._metric("first_audio_seconds")
+        self._metric("streams_total")
+        self._metric("audio_seconds_total")
+        self._metric("underruns_total")
+        for reason in _REFUSAL_REASONS:
+            self._metric("refusals_total", reason=reason)
+        for reason in _ENDING_REASONS:
+            self._metric("endings_total", reason=reason)
 
-    def close(self) -> None:
-        self._times.clear()
-        self._counts.clear()
-        super().close()
+    def deferred_stage_timer(self, stage: str) -> Timer:
+        """A stage's timer that only queues each time, for `publish`."""
+        timer = self.stage_timer(stage)
+        return lambda seconds: self._timings.append(_Timing(timer, seconds))
 
-    def admitted(self) -> None:
+    def note_admission(self) -> None:
         self._count("streams_total")
 
-    def sent(self, output: Output, admitted: bool) -> None:
-        self._count("audio_seconds_total", len(output.audio) / self._sample_rate)
-        self._count("underruns_total", output.late)
-        if output.first_after_s is not None:
-            self._times.append((self._metric("first_audio_seconds").observe, output.first_after_s))
+    def note_output(self, output: Output, *, admitted: bool) -> None:
+        if len(output.audio):
+            self._count("audio_seconds_total", len(output.audio) / self._sample_rate)
+        if output.underrun:
+            self._count("underruns_total")
+        if output.first_audio_s is not None:
+            timer = self._metric("first_audio_seconds").observe
+            self._timings.append(_Timing(timer, output.first_audio_s))
         if output.final:
-            reason = (
-                getattr(output.error, "reason", output.error.kind)
-                if output.error
-                else output.events[0]["reason"]
-            )
-            self._count("endings_total" if admitted else "refusals_total", reason=reason)
+            name = "endings_total" if admitted else "refusals_total"
+            self._count(name, reason=_final_reason(output))
 
-    def publish(self, load: Load, ready: bool) -> None:
+    def publish(self, load: Load, *, ready: bool) -> None:
         totals = defaultdict[Any, float](float)
-        while self._counts:
-            metric, amount = self._counts.popleft()
-            totals[metric] += amount
-        for metric, amount in totals.items():
-            metric.increment(amount)
-        while self._times:
-            observe, seconds = self._times.popleft()
-            observe(seconds)
-        for name, value in (load._asdict() | {"ready": ready}).items():
-            if self._gauges.get(name) != value:
-                self._gauges[name] = value
-                self._metric(name).set(value)
+        while self._increments:
+            counter, amount = self._increments.popleft()
+            totals[counter] += amount
+        for counter, amount in totals.items():
+            counter.increment(amount)
+
+        while self._timings:
+            timer, seconds = self._timings.popleft()
+            timer(seconds)
+
+        for name, value in load._asdict().items():
+            self._set_gauge(name, value)
+        self._set_gauge("ready", ready)
+
+    def close(self) -> None:
+        self._timings.clear()
+        self._increments.clear()
+        super().close()
 
     def _count(self, name: str, amount: float = 1, **labels: str) -> None:
-        if amount:
-            self._counts.append((self._metric(name, **labels), amount))
+        self._increments.append(_Increment(self._metric(name, **labels), amount))
+
+    def _set_gauge(self, name: str, value: float) -> None:
+        if self._published_gauges.get(name) != value:
+            self._published_gauges[name] = value
+            self._metric(name).set(value)
+
+
+def _final_reason(output: Output) -> str:
+    if isinstance(output.error, RefusedError):
+        return output.error.reason.value
+    if output.error:
+        return output.error.kind
+    return output.events[0]["reason"]

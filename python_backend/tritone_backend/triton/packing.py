@@ -1,6 +1,10 @@
-"""A stage call as three tensors, the same for every stage and family. They are private.
+"""A stage call as three Triton tensors, so that one config.pbtxt suits every family.
 
-OP is JSON: the operation, and each array's name, kind and shape. INTS and FLOATS hold the arrays' values.
+    OP       JSON: the operation, and each array's name, kind and shape
+    INTS     the values of the int64 arrays, one after another
+    FLOATS   the values of the float32 arrays, one after another
+
+The format is private to our models.
 """
 
 import json
@@ -12,31 +16,36 @@ from numpy.typing import NDArray
 
 from tritone_backend.stages import Arrays
 
-NAMES = ["OP", "INTS", "FLOATS"]
-_DTYPES = {"i": np.int64, "f": np.float32}
+INPUT_NAMES = ["OP", "INTS", "FLOATS"]
+OUTPUT_NAMES = ["OP_OUT", "INTS_OUT", "FLOATS_OUT"]
 
 
 def pack(operation: str, arrays: Arrays) -> list[NDArray[Any]]:
-    header = json.dumps(
-        [operation, [(name, array.dtype.kind, array.shape) for name, array in arrays.items()]]
-    )
-    # Each flat tensor ends in a spare value, so that none is empty.
-    values = [
-        np.concatenate(
-            [*(a.ravel() for a in arrays.values() if a.dtype.kind == kind), [0]], dtype=dtype
-        )
-        for kind, dtype in _DTYPES.items()
+    layout = [(name, array.dtype.kind, array.shape) for name, array in arrays.items()]
+    header = json.dumps([operation, layout]).encode()
+    return [
+        np.frombuffer(header, np.uint8),
+        _join(arrays, "i", np.int64),
+        _join(arrays, "f", np.float32),
     ]
-    return [np.frombuffer(header.encode(), np.uint8), *values]
 
 
 def unpack(
     header: NDArray[np.uint8], ints: NDArray[np.int64], floats: NDArray[np.float32]
 ) -> tuple[str, Arrays]:
+    """Returns the operation, and arrays that are views of the tensors."""
     operation, layout = json.loads(header.tobytes())
-    rest: Arrays = {"i": ints, "f": floats}
+    unread: Arrays = {"i": ints, "f": floats}
+
     arrays = {}
     for name, kind, shape in layout:
         size = math.prod(shape)
-        arrays[name], rest[kind] = rest[kind][:size].reshape(shape), rest[kind][size:]
+        arrays[name] = unread[kind][:size].reshape(shape)
+        unread[kind] = unread[kind][size:]
     return operation, arrays
+
+
+def _join(arrays: Arrays, kind: str, dtype: type) -> NDArray[Any]:
+    parts: list[Any] = [array.ravel() for array in arrays.values() if array.dtype.kind == kind]
+    parts.append([0])  # a spare value, so that the tensor is never empty
+    return np.concatenate(parts, dtype=dtype)

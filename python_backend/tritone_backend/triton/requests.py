@@ -8,14 +8,19 @@ from tritone import InternalError, InvalidError, TritoneError
 
 
 def read_input(request: Any, name: str) -> bytes:
-    """Empty where it is absent."""
+    """The one value of a BYTES input. It is empty if the input is absent."""
     tensor = pb.get_input_tensor_by_name(request, name)
     if tensor is None:
         return b""
-    if (values := tensor.as_numpy()).shape != (1, 1):
+
+    values = tensor.as_numpy()
+    if values.shape != (1, 1):
         raise InvalidError(f"{name} must have the shape [1, 1], not {list(values.shape)}")
     return values[0, 0]
 
 
-def as_ours(error: Exception) -> TritoneError:
-    return error if isinstance(error, TritoneError) else InternalError(repr(error))
+def as_tritone_error(error: Exception) -> TritoneError:
+    """An error whose message starts with its kind, as the protocol promises."""
+    if isinstance(error, TritoneError):
+        return error
+    return InternalError(repr(error))

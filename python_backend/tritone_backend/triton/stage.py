@@ -1,31 +1,38 @@
-"""A stage as a Triton model, and the call that reaches it from `tts`."""
+"""A stage as a Triton model, and the calls that reach such models from `tts`."""
 
 from typing import Any
 
 import triton_python_backend_utils as pb
 
 from tritone.wire import MODEL
+from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.logs import log_as_json
 from tritone_backend.runtimes import load_stage
-from tritone_backend.stages import Arrays, Stage
+from tritone_backend.stages import Arrays, Stage, Stages
 
 from .loading import load
 from .metrics import Metrics, timed
-from .packing import NAMES, pack, unpack
-
-_RESULTS = [f"{name}_OUT" for name in NAMES]
+from .packing import INPUT_NAMES, OUTPUT_NAMES, pack, unpack
 
 
 class StageModel:
+    """The Triton model for one stage. A subclass names the stage."""
+
     stage: str
 
     def initialize(self, args: dict[str, str]) -> None:
         bundle, settings, prefix = load(args, stateful=self.stage != "depth")
         self._metrics = Metrics(prefix + MODEL)
         log_as_json()
+
+        if self.stage == "depth" and "depth" not in bundle.speaking_stages:
+            # One repository serves every bundle, and its `frame` ensemble needs this model to load.
+            self._run: Stage = _pass_through
+            return
+
         stage = load_stage(bundle, self.stage, settings)
-        self._metrics.graphs(self.stage, stage.graph_counts())
-        self._run = timed(stage, self._metrics.stage(self.stage))
+        self._metrics.set_graph_counts(self.stage, stage.graph_counts())
+        self._run = timed(stage, self._metrics.stage_timer(self.stage))
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self._answer(request) for request in requests]
@@ -35,27 +42,48 @@ class StageModel:
 
     def _answer(self, request: Any) -> Any:
         try:
-            operation, arrays = unpack(
-                *(pb.get_input_tensor_by_name(request, name).as_numpy() for name in NAMES)
-            )
-            return pb.InferenceResponse(
-                list(map(pb.Tensor, _RESULTS, pack(operation, self._run(operation, arrays))))
-            )
+            packed = [pb.get_input_tensor_by_name(request, name).as_numpy() for name in INPUT_NAMES]
+            operation, inputs = unpack(*packed)
+            outputs = self._run(operation, inputs)
+            return pb.InferenceResponse(_tensors(OUTPUT_NAMES, operation, outputs))
         except Exception as error:
             return pb.InferenceResponse(error=pb.TritonError(f"{self.stage} failed: {error!r}"))
 
 
-def remote_stage(model: str) -> Stage:
-    def call(operation: str, arrays: Arrays) -> Arrays:
-        inputs = list(map(pb.Tensor, NAMES, pack(operation, arrays)))
-        response = pb.InferenceRequest(
-            model_name=model, requested_output_names=_RESULTS, inputs=inputs
-        ).exec()
+def remote_stages(bundle: Bundle, prefix: str) -> Stages:
+    """The stages as calls to the other models in this Triton."""
+    temporal = _remote_stage(f"{prefix}temporal")
+    codec = _remote_stage(f"{prefix}codec")
+    if "depth" not in bundle.speaking_stages:
+        return Stages.chain(temporal, None, codec)
+    return Stages(temporal, _remote_stage(f"{prefix}frame"), codec)
+
+
+def _remote_stage(model_name: str) -> Stage:
+    def call(operation: str, inputs: Arrays) -> Arrays:
+        request = pb.InferenceRequest(
+            model_name=model_name,
+            requested_output_names=OUTPUT_NAMES,
+            inputs=_tensors(INPUT_NAMES, operation, inputs),
+        )
+        response = request.exec()
         if response.has_error():
             raise RuntimeError(response.error().message())
-        # Copied, because the tensors are views of shared memory that goes with the response.
-        return unpack(
-            *(pb.get_output_tensor_by_name(response, name).as_numpy().copy() for name in _RESULTS)
-        )[1]
+
+        # The tensors are views of shared memory that is freed with the response, so copy them.
+        packed = []
+        for name in OUTPUT_NAMES:
+            packed.append(pb.get_output_tensor_by_name(response, name).as_numpy().copy())
+        _, outputs = unpack(*packed)
+        return outputs
 
     return call
+
+
+def _tensors(names: list[str], operation: str, arrays: Arrays) -> list[Any]:
+    packed = pack(operation, arrays)
+    return [pb.Tensor(name, values) for name, values in zip(names, packed, strict=True)]
+
+
+def _pass_through(operation: str, arrays: Arrays) -> Arrays:
+    return arrays

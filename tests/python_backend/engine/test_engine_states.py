@@ -1,226 +1,147 @@
-"""The real engine and stages, under random starts, fragments, flushes, cancels, clock jumps and failures."""
+"""The real engine and stages, under random starts, text, cancels, clock jumps and failures."""
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
-import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
-    precondition,
     rule,
     run_state_machine_as_test,
 )
 
-from helpers.rig import Rig
-from helpers.support import SENTENCE, same_speech, wait_until
-from tritone import BusyError, InternalError, StreamTimeoutError
-from tritone_backend import LocalEngine
-from tritone_backend.bundles.manifest import STAGES
-from tritone_backend.engine.probe import Probe
-from tritone_backend.runtimes import load_stage, load_stages
-from tritone_backend.settings import Settings
-from tritone_backend.stages import Stages
+from tritone import BusyError, TritoneError
+from tritone_backend.engine.stream import StreamState
 
-SLOTS, WORDS = 3, ["Yes. ", "no ", "Well, go on! ", "", " ", "?! "]
-ANY_CALLER = st.integers(0, 4)  # counted from the newest, so that some have ended
+SLOTS = 3
+STAGE_NAMES = ["temporal", "frame", "codec"]
+
+TEXTS = st.sampled_from(["Yes. ", "no ", "Well, go on! ", "", " ", "?! ", "\ud800"])
+FAULTS = st.sampled_from(["throw", "nan", "hang", "swap"])
+ANY_CALLER = st.integers(0, 4)  # counted back from the newest, so that some have ended
 
 
-def test_the_slots_add_up_and_each_stream_ends_once(bundle, size):
-    stages, seen = load_stages(bundle, Settings(slots=SLOTS)), set()
+class Callers(RuleBasedStateMachine):
+    """Callers who do anything at any time, to an engine whose next stage call may go wrong."""
 
-    class Callers(RuleBasedStateMachine):
-        def __init__(self):
-            super().__init__()
-            faults = {
-                name: lambda arrays, outputs, name=name: self.fault(name, outputs)
-                for name in vars(stages)
-            }
-            self.rig = Rig(
-                bundle, SLOTS, faults=faults, stages=stages, max_queued_s=1, read_timeout_s=50
-            )
-            self.engine, self.callers, self.texts, self.armed = self.rig.engine, [], {}, {}
+    def __init__(self, make_rig, endings):
+        super().__init__()
+        faults = {stage: partial(self.inject_fault, stage) for stage in STAGE_NAMES}
+        self.rig = make_rig(slots=SLOTS, faults=faults, max_queued_s=1, read_timeout_s=50)
+        self.engine = self.rig.engine
+        self.endings = endings  # the kinds that any run has met
+        self.callers = []
+        self.texts = {}  # by caller
+        self.next_fault = {}  # by stage
 
-        def fault(self, stage, outputs):
-            match self.armed.pop(stage, None):
-                case "throw":
-                    raise RuntimeError("out of memory")
-                case "nan":
-                    return outputs | {
-                        "audio": outputs.get("audio", 0) * np.nan,
-                        "garbled": [stage != "codec"],
-                    }
-                case "stall":
-                    self.rig.now += 1000
-                    self.engine.watch()
-                case "swap":
-                    self.cancel(0)
-                    self.start(False)
-            return outputs
+    def inject_fault(self, stage, arrays, outputs):
+        match self.next_fault.pop(stage, None):
+            case "throw":
+                raise RuntimeError("out of memory")
+            case "nan":
+                audio = outputs.get("audio", 0) * np.nan
+                return {**outputs, "audio": audio, "garbled": [stage != "codec"]}
+            case "hang":
+                self.rig.now += 1000
+                self.engine.watch()
+            case "swap":
+                self.cancel(0)
+                self.start(backpressure=False)
+        return outputs
 
-        def pick(self, which):
-            return self.callers[-1 - which % len(self.callers)]
+    def pick(self, which):
+        return self.callers[-1 - which % len(self.callers)]
 
-        @rule(marks=st.booleans())
-        def start(self, marks):
-            with suppress(BusyError):
-                self.callers.append(self.rig.open(marks))
-                assert not self.engine.draining
+    @initialize(backpressure=st.booleans(), text=TEXTS, end=st.booleans())
+    def start_the_first(self, backpressure, text, end):
+        """Hypothesis leaves some rules out of each run, and a run with no text would test little."""
+        self.start(backpressure)
+        self.write(0, text, flush=False, end=end)
 
-        @precondition(lambda self: self.callers)
-        @rule(
-            which=ANY_CALLER,
-            text=st.sampled_from([*WORDS, "\ud800"]),
-            flush=st.booleans(),
-            end=st.booleans(),
-        )
-        def write(self, which, text, flush, end):
-            if not (caller := self.pick(which)).stream.text_ended:
-                self.texts[caller] = self.texts.get(caller, "") + text
-            caller.write(text, flush=flush, end=end)
+    @rule(backpressure=st.booleans())
+    def start(self, backpressure):
+        with suppress(BusyError):
+            caller = self.rig.open(backpressure)
+            self.callers.append(caller)
+            self.texts[caller] = ""
+            assert not self.engine.admission.draining
 
-        @precondition(lambda self: self.callers)
-        @rule(which=ANY_CALLER)
-        def cancel(self, which):
-            self.engine.finish(self.pick(which).stream, "cancelled")
+    @rule(which=ANY_CALLER, text=TEXTS, flush=st.booleans(), end=st.booleans())
+    def write(self, which, text, flush, end):
+        caller = self.pick(which)
+        if not caller.stream.text.ended:
+            self.texts[caller] += text
+        caller.write(text, flush=flush, end=end)
 
-        @precondition(lambda self: self.callers)
-        @rule(which=ANY_CALLER)
-        def read(self, which):
-            self.engine.read(self.pick(which).stream)
+    @rule(which=ANY_CALLER)
+    def cancel(self, which):
+        self.pick(which).cancel()
 
-        @rule(seconds=st.sampled_from([0.1, 0.6, 31, 10**6]))
-        def jump(self, seconds):
-            self.rig.now += seconds
-            self.engine.watch()
+    @rule(which=ANY_CALLER)
+    def read(self, which):
+        self.engine.acknowledge_mark(self.pick(which).stream)
 
-        @rule(
-            stage=st.sampled_from(list(vars(stages))),
-            how=st.sampled_from(["throw", "nan", "stall", "swap"]),
-        )
-        def arm(self, stage, how):
-            self.armed[stage] = how
+    @rule(seconds=st.sampled_from([0.1, 0.6, 31, 10**6]))
+    def jump_the_clock(self, seconds):
+        self.rig.now += seconds
+        self.engine.watch()
 
-        @rule(draining=st.sampled_from([False, False, True]))
-        def drain(self, draining):
-            self.engine.draining = draining
+    @rule(stage=st.sampled_from(STAGE_NAMES), fault=FAULTS)
+    def plan_a_fault(self, stage, fault):
+        self.next_fault[stage] = fault
 
-        @rule(steps=st.integers(0, 16), chunks=st.integers(0, 2))
-        def turn(self, steps, chunks):
-            for work in [self.engine.step] * steps + [self.engine.decode] * chunks:
-                work()
+    @rule(draining=st.sampled_from([False, False, True]))
+    def drain(self, draining):
+        self.engine.admission.draining = draining
 
-        @invariant()
-        def accounts(self):
-            live = [
-                caller for caller in self.callers if caller.ending is None
-            ]  # which checks for a second ending
-            assert (
-                len({caller.stream.slot for caller in live})
-                == len(live)
-                == SLOTS - self.engine.free_slots
-            )
-            assert self.engine.load().slots_in_use == len(live)
+    @rule(steps=st.integers(0, 16), chunks=st.integers(0, 2))
+    def work(self, steps, chunks):
+        for _ in range(steps):
+            self.engine.step()
+        for _ in range(chunks):
+            self.engine.decode()
 
-        def teardown(self):
-            """Callers that do nothing more are all ended, and one that is complete has had every word."""
-            for _ in range(4):
-                self.rig.run()
-                self.rig.now += 100
-            assert self.engine.free_slots == SLOTS and all(caller.ending for caller in self.callers)
-            for caller in self.callers:
-                seen.add(getattr(caller.ending, "kind", caller.ending))
-                if caller.ending == "complete":
-                    words = [word for word in self.texts[caller].split() if word != "?!"]
-                    assert [word.text for word in caller.speech.words] == words
+    @invariant()
+    def each_open_stream_has_a_slot_of_its_own(self):
+        # Reading `ending` also checks that no stream has ended twice.
+        open_callers = [caller for caller in self.callers if caller.ending is None]
+        slots = {caller.stream.slot for caller in open_callers}
 
+        assert len(slots) == len(open_callers)
+        assert self.engine.free_slots == SLOTS - len(open_callers)
+        assert self.engine.load().slots_in_use == len(open_callers)
+
+    @invariant()
+    def a_stream_is_finished_once_its_caller_has_been_told(self):
+        for caller in self.callers:
+            is_finished = caller.stream.state is StreamState.FINISHED
+            assert is_finished == (caller.ending is not None)
+
+    def teardown(self):
+        """Callers who do nothing more all end, and one that is complete has had every word."""
+        for _ in range(4):
+            self.rig.run()
+            self.rig.now += 100
+        assert self.engine.free_slots == SLOTS
+
+        for caller in self.callers:
+            ending = caller.ending
+            assert ending is not None
+            self.endings.add(ending.kind if isinstance(ending, TritoneError) else ending)
+
+            if ending == "complete":
+                written = [word for word in self.texts[caller].split() if word != "?!"]
+                assert [word.text for word in caller.speech.words] == written
+
+
+def test_the_slots_add_up_and_each_stream_ends_once(make_rig, size):
+    endings = set()
     run_state_machine_as_test(
-        Callers, settings=settings(max_examples=size(40, 1500), stateful_step_count=40)
+        lambda: Callers(make_rig, endings),
+        settings=settings(max_examples=size(60, 1500), stateful_step_count=40),
     )
-    assert seen == {"complete", "cancelled", "invalid", "timeout", "internal"}
-
-
-def test_nan_in_a_row_ends_its_stream_alone_and_does_not_stay_in_the_slot(bundle):
-    stages = [load_stage(bundle, name, Settings(slots=4)) for name in STAGES]
-    rig = Rig(bundle, stages=Stages.chain(*stages))
-    bad, good = (rig.open().write(SENTENCE, end=True) for _ in range(2))
-    for _ in range(8):
-        rig.turn()
-    for state in stages[0].pool.values():
-        if state.dtype.kind == "f":
-            state[bad.stream.slot] = np.nan
-    rig.run()
-    assert isinstance(bad.ending, InternalError) and "not numbers" in str(bad.ending)
-    assert same_speech(good.speech, rig.say(SENTENCE).speech)
-
-
-def test_a_stream_waits_for_its_reader_and_then_times_out(bundle):
-    rig = Rig(bundle, max_queued_s=1, read_timeout_s=100)
-    slow, gone = (rig.open(marks=True).write(SENTENCE, end=True) for _ in range(2))
-    rig.run()
-    assert 1 <= slow.speech.duration_s < 1.7 and slow.ending is None
-    while not slow.ending:
-        rig.now += 10
-        rig.engine.read(slow.stream)
-        rig.run()
-    assert same_speech(slow.speech, rig.say(SENTENCE).speech) and not any(
-        output.late for output in slow.outputs
-    )
-    assert isinstance(gone.ending, StreamTimeoutError) and "not been read for 100 s" in str(
-        gone.ending
-    )
-
-
-def test_a_gap_is_an_underrun_unless_the_text_was_late(bundle):
-    rig = Rig(bundle)
-    waiting = rig.open().write("One moment.", flush=True)
-    rig.run()
-    starved = rig.open().write(SENTENCE, end=True)
-    while not starved.outputs:
-        rig.turn()
-    rig.now += 5
-    rig.engine.step()
-    assert rig.engine.load().headroom_seconds == 0
-    waiting.write(" Found it.", end=True)
-    rig.run()
-    assert [sum(output.late for output in caller.outputs) for caller in (waiting, starved)] == [
-        0,
-        1,
-    ]
-
-
-def test_the_probe_gives_way_to_a_caller_and_only_a_lasting_failure_is_a_problem(bundle):
-    def fault(arrays, outputs):
-        return {"audio": outputs["audio"] * factor}
-
-    rig, factor, answers = Rig(bundle, slots=1, faults={"codec": fault}), np.nan, []
-    (probe := Probe(rig.engine)).ask(answers.append)
-    assert rig.engine.load().slots_in_use == rig.engine.free_slots == 0
-    assert (
-        isinstance(rig.say("Hello.").ending, InternalError)
-        and answers == [None]
-        and not probe.problem
-    )
-    probe.refresh()
-    rig.run()
-    assert "not numbers" in str(probe.problem)
-    factor = 1
-    probe.ask(answers.append)
-    rig.run()
-    assert answers == [None, None] and not probe.problem
-
-
-def test_a_fault_in_the_engine_itself_ends_its_streams_and_not_its_loops(bundle, monkeypatch):
-    with LocalEngine(bundle, Settings(slots=1)) as local:
-        with (
-            monkeypatch.context() as patch,
-            pytest.raises(InternalError, match="ZeroDivisionError"),
-        ):
-            patch.setattr(
-                local._engine._scheduler, "_queue", lambda streams, now: 1 / 0 if streams else []
-            )
-            local.speak(SENTENCE)
-        wait_until(lambda: local._engine.free_slots)
-        assert local.speak("Hello.").reason == "complete"
+    assert endings == {"complete", "cancelled", "invalid", "timeout", "internal"}

@@ -1,129 +1,155 @@
+"""The scheduler alone. It needs no model and no clock."""
+
 import pytest
 
+from tritone_backend.engine.costs import Costs
+from tritone_backend.engine.policy import Policy
 from tritone_backend.engine.profiles import gpu_policy
-from tritone_backend.engine.scheduler import Policy, Scheduler, Work
+from tritone_backend.engine.scheduler import ChunkBatch, Priority, Scheduler, StepBatch, Work
 from tritone_backend.stages import Call
 
-TEXT, FRAME = Call("temporal", "step"), Call("frame", "step")
+TEXT_ONLY = Call("temporal", "step")
+FRAME = Call("frame", "step")
+PREFILL = Call("frame", "step", is_prompt=True)
 NOW = 100.0
+FRAME_S = 0.08
+
+
+def scheduler_for(policy, costs=None):
+    return Scheduler(FRAME_S, policy, costs or Costs())
 
 
 @pytest.fixture
 def scheduler():
-    return Scheduler(0.08, Policy())
+    return scheduler_for(Policy())
 
 
-def listener(slot, in_hand_s, call=FRAME, ready=8):
-    return Work(slot, 0, NOW + in_hand_s, call, ready)
+def listener(slot, buffered_s, call=FRAME, ready_frames=8):
+    return Work(slot, arrived_at=0, deadline=NOW + buffered_s, call=call, ready_frames=ready_frames)
+
+
+def newcomer(slot, call=FRAME, waited_s=0, **fields):
+    return Work(slot, arrived_at=NOW - waited_s, call=call, **fields)
 
 
 def test_the_order_is_running_dry_then_newcomers_then_deadlines(scheduler):
     order = [
-        listener(4, 0.05),
-        listener(3, 0.1),
-        Work(2, 98, None, FRAME, 1),
-        Work(5, 99, None, FRAME, 1),
+        listener(4, buffered_s=0.05),
+        listener(3, buffered_s=0.1),
+        newcomer(2, waited_s=2, ready_frames=1),
+        newcomer(5, waited_s=1, ready_frames=1),
+        listener(1, buffered_s=1),
+        listener(0, buffered_s=2),
     ]
-    order += [listener(1, 1), listener(0, 2)]
-    for i, expected in enumerate(order):
-        assert scheduler.pick_chunk(order[i:][::-1], NOW)[0] == [expected]
+    for place, expected in enumerate(order):
+        unserved = list(reversed(order[place:]))
+        assert scheduler.pick_chunk(unserved, NOW).streams == [expected]
+
+    assert [stream.priority for stream in order[::2]] == list(Priority)
 
 
 def test_a_newcomers_delay_runs_first_unless_a_listener_is_running_dry(scheduler):
-    newcomer, rich, poor = (
-        Work(1, NOW, call=TEXT),
-        listener(2, 3, ready=0),
-        listener(0, 0.1, ready=0),
-    )
-    assert scheduler.pick_step([rich, newcomer], NOW) == ([newcomer], TEXT)
-    assert scheduler.pick_step([rich, newcomer, poor], NOW) == ([poor, rich], FRAME)
+    new = newcomer(1, TEXT_ONLY)
+    relaxed = listener(2, buffered_s=3, ready_frames=0)
+    urgent = listener(0, buffered_s=0.1, ready_frames=0)
+
+    assert scheduler.pick_step([relaxed, new], NOW) == StepBatch([new], TEXT_ONLY)
+    assert scheduler.pick_step([relaxed, new, urgent], NOW) == StepBatch([urgent, relaxed], FRAME)
 
 
 def test_a_stream_that_waits_for_text_is_frozen_and_holds_nobody_up(scheduler):
-    waiting, rich = listener(0, -5, call=None, ready=0), listener(1, 3)
-    assert scheduler.pick_chunk([waiting, rich], NOW) == ([rich], 8)
-    assert scheduler.pick_step([waiting, rich], NOW) == ([], None)  # its chunk is ready
-    rich.ready = 7
-    assert scheduler.pick_step([waiting, rich], NOW) == ([rich], FRAME)
+    waiting = listener(0, buffered_s=-5, call=None, ready_frames=0)
+    relaxed = listener(1, buffered_s=3, ready_frames=8)
+
+    assert scheduler.pick_chunk([waiting, relaxed], NOW) == ChunkBatch([relaxed], frames=8)
+    assert scheduler.pick_step([waiting, relaxed], NOW) is None, "its next chunk is ready"
+
+    relaxed.ready_frames = 7
+    assert scheduler.pick_step([waiting, relaxed], NOW) == StepBatch([relaxed], FRAME)
 
 
 def test_a_newcomer_whose_frame_waits_for_the_codec_does_not_sit_out_a_step(scheduler):
-    rich, newcomer = listener(0, 3, ready=0), Work(1, NOW, None, FRAME, ready=1)
-    assert scheduler.pick_step([rich, newcomer], NOW) == ([rich, newcomer], FRAME)
+    streams = [listener(0, buffered_s=3, ready_frames=0), newcomer(1, ready_frames=1)]
+    assert scheduler.pick_step(streams, NOW) == StepBatch(streams, FRAME)
 
 
 def test_a_step_rides_in_a_call_that_does_more_unless_it_is_frozen(scheduler):
-    poor, newcomer = listener(0, 0.05, ready=0), Work(1, NOW, call=TEXT, joins=(FRAME,))
-    frozen = Work(2, NOW, 101, call=None, ready=1, joins=(FRAME,))
-    assert scheduler.pick_step([poor, newcomer, frozen], NOW) == ([poor, newcomer], FRAME)
+    urgent = listener(0, buffered_s=0.05, ready_frames=0)
+    new = newcomer(1, TEXT_ONLY, joins=(FRAME,))
+    frozen = listener(2, buffered_s=1, call=None, ready_frames=1)
+    frozen.joins = (FRAME,)
+
+    assert scheduler.pick_step([urgent, new, frozen], NOW) == StepBatch([urgent, new], FRAME)
 
 
-@pytest.mark.parametrize("most", [1, 3])
-def test_the_oldest_newcomers_share_a_prompts_call(most):
-    prompt = Call("frame", "step", is_prompt=True)
-    newcomers = [Work(slot, NOW - slot, call=prompt) for slot in range(5)]
-    assert Scheduler(0.08, Policy(prompt_batch=most)).pick_step(newcomers, NOW) == (
-        newcomers[-most:],
-        prompt,
-    )
+@pytest.mark.parametrize("prompt_batch", [1, 3])
+def test_the_oldest_newcomers_share_a_prefill(prompt_batch):
+    scheduler = scheduler_for(Policy(prompt_batch=prompt_batch))
+    newcomers = [newcomer(slot, PREFILL, waited_s=slot) for slot in range(5)]
+
+    oldest = newcomers[-prompt_batch:]
+    assert scheduler.pick_step(newcomers, NOW) == StepBatch(oldest, PREFILL)
 
 
-def test_on_a_gpu_a_chunk_has_a_shape_that_is_one_launch():
-    scheduler = Scheduler(0.08, gpu_policy("balanced", 64))
-    for ready, expected in ((3, (40, 2)), (7, (32, 4)), (9, (16, 8))):
-        batch, frames = scheduler.pick_chunk(
-            [listener(slot, 3, None, ready) for slot in range(40)], NOW
-        )
-        assert (len(batch), frames) == expected
+@pytest.mark.parametrize(("ready", "streams", "frames"), [(3, 40, 2), (7, 32, 4), (9, 16, 8)])
+def test_on_a_gpu_a_chunk_has_a_shape_that_is_one_launch(ready, streams, frames):
+    scheduler = scheduler_for(gpu_policy("balanced", 64))
+    listeners = [listener(slot, 3, call=None, ready_frames=ready) for slot in range(40)]
+
+    batch = scheduler.pick_chunk(listeners, NOW)
+    assert len(batch.streams) == streams
+    assert batch.frames == frames
 
 
 def test_a_newcomers_first_chunk_is_shared_only_with_those_who_cannot_wait():
-    scheduler = Scheduler(0.08, gpu_policy("latency", 8))
-    newcomers = [Work(slot, NOW, None, FRAME, ready=2, silent=1) for slot in (0, 1)]
-    assert scheduler.pick_chunk([*newcomers, listener(2, 3, ready=2)], NOW) == (newcomers, 2)
+    scheduler = scheduler_for(gpu_policy("latency", 8))
+    newcomers = [newcomer(slot, ready_frames=2, silent_frames=1) for slot in (0, 1)]
+    relaxed = listener(2, buffered_s=3, ready_frames=2)
+
+    assert scheduler.pick_chunk([*newcomers, relaxed], NOW) == ChunkBatch(newcomers, frames=2)
 
 
-def test_no_long_chunk_starts_just_before_a_pressed_stream_has_one(scheduler):
-    assert scheduler.pick_chunk([listener(0, 0.05, ready=0), listener(1, 3)], NOW) == ([], 0)
+def test_no_long_chunk_starts_just_before_an_urgent_stream_has_one(scheduler):
+    urgent = listener(0, buffered_s=0.05, ready_frames=0)
+    relaxed = listener(1, buffered_s=3)
+
+    assert scheduler.pick_chunk([urgent, relaxed], NOW) is None
+
+
+def test_only_the_last_free_codec_worker_waits_for_a_newcomer():
+    scheduler = scheduler_for(Policy(codec_workers=2))
+    streams = [newcomer(0), listener(1, buffered_s=3), listener(2, buffered_s=4)]
+
+    assert scheduler.pick_chunk(streams, NOW).streams == [streams[1]]
+    assert scheduler.pick_chunk(streams, NOW, decoding_slots={1}) is None
 
 
 @pytest.mark.parametrize(
-    ("in_hand_s", "frames"), [(-1, 1), (0.06, 1), (0.1, 2), (0.2, 4), (0.4, 8), (60, 8)]
+    ("buffered_s", "frames"), [(-1, 1), (0.06, 1), (0.1, 2), (0.2, 4), (0.4, 8), (60, 8)]
 )
-def test_chunks_follow_the_listeners_buffer(scheduler, in_hand_s, frames):
-    assert scheduler.pick_chunk([listener(0, in_hand_s)], NOW)[1] == frames
+def test_chunks_follow_the_listeners_buffer(scheduler, buffered_s, frames):
+    assert scheduler.pick_chunk([listener(0, buffered_s)], NOW).frames == frames
 
 
-def test_a_newcomer_waits_while_a_queue_of_listeners_could_not_absorb_it(scheduler):
-    scheduler.note_chunk(0.06, 8)
-    newcomer, listeners = Work(9, NOW, None, FRAME, 1), [listener(slot, 0.3) for slot in range(3)]
-    assert scheduler.pick_chunk([newcomer, *listeners[:2]], NOW)[0] == [newcomer]
-    assert scheduler.pick_chunk([newcomer, *listeners], NOW)[0] == listeners[:1]
+def test_a_newcomer_waits_while_a_queue_of_listeners_could_not_absorb_it():
+    costs = Costs()
+    costs.note_chunk(0.06, frames=8)
+    scheduler = scheduler_for(Policy(), costs)
+    new = newcomer(9, ready_frames=1)
+    listeners = [listener(slot, buffered_s=0.3) for slot in range(3)]
+
+    assert scheduler.pick_chunk([new, *listeners[:2]], NOW).streams == [new]
+    assert scheduler.pick_chunk([new, *listeners], NOW).streams == [listeners[0]]
 
 
 def test_many_listeners_that_ran_dry_get_large_chunks_to_catch_up(scheduler):
-    assert scheduler.pick_chunk([listener(slot, -0.01) for slot in range(6)], NOW)[1] == 8
+    listeners = [listener(slot, buffered_s=-0.01) for slot in range(6)]
+    assert scheduler.pick_chunk(listeners, NOW).frames == 8
 
 
 def test_a_short_chunk_goes_only_if_it_cannot_grow(scheduler):
-    assert scheduler.pick_chunk([listener(0, 3, ready=3)], NOW)[1] == 0
-    assert scheduler.pick_chunk([listener(0, 3, call=None, ready=3)], NOW)[1] == 3
+    growing = listener(0, buffered_s=3, ready_frames=3)
+    assert scheduler.pick_chunk([growing], NOW) is None
 
-
-def test_admission_follows_measured_costs_and_recovers(scheduler):
-    scheduler.note_chunk(0.16, 8)  # a quarter of real time
-    assert [scheduler.has_room(n) for n in range(5)] == [True, True, False, False, False]
-    for _ in range(100):
-        scheduler.note_chunk(0.04, 8)
-    assert scheduler.has_room(9)
-    for _ in range(200):
-        scheduler.note_step(0.09)
-    assert scheduler.has_room(0) and not scheduler.has_room(1)
-
-
-def test_a_slow_spell_is_forgotten_at_rest_but_not_the_machines_own_speed(scheduler):
-    for seconds in [0.08] * 10 + [0.8] * 10:
-        scheduler.note_chunk(seconds, 8)
-    assert not scheduler.has_room(1)
-    scheduler.note_rest(60)
-    assert scheduler.has_room(4) and not scheduler.has_room(5)
+    waiting_for_text = listener(0, buffered_s=3, call=None, ready_frames=3)
+    assert scheduler.pick_chunk([waiting_for_text], NOW).frames == 3

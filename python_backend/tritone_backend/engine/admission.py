@@ -1,0 +1,83 @@
+"""Decides who is let in. Overload must cost newcomers, and never those who are listening."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from enum import StrEnum
+
+from tritone import BusyError
+
+from .costs import Costs
+from .policy import Policy
+
+
+class Refusal(StrEnum):
+    """Why a stream was refused, as the log and the metrics name it."""
+
+    SLOTS = "slots"
+    LOAD = "load"
+    DRAINING = "draining"
+
+
+class RefusedError(BusyError):
+    """A stream was not admitted."""
+
+    def __init__(self, message: str, reason: Refusal = Refusal.LOAD) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Admission:
+    """The rules by which an engine takes a new stream or refuses it."""
+
+    def __init__(self, frame_s: float, policy: Policy, costs: Costs) -> None:
+        self._frame_s = frame_s
+        self._policy = policy
+        self._costs = costs
+        self.draining = False  # set and cleared by an operator
+        self.stopping = False
+
+    def check(
+        self, *, speed: float, open_speeds: Sequence[float], slots: int, slow_stage: str | None
+    ) -> None:
+        """Raises RefusedError unless a stream of this speed can join those that are open.
+
+        A stream that is waiting for text counts as open, because it may speak at any moment.
+        `slow_stage` is `Health.slow`.
+        """
+        open_streams = len(open_speeds)
+        if self.draining:
+            raise RefusedError("the server is draining", Refusal.DRAINING)
+        if self.stopping:
+            raise RefusedError("the server is stopping", Refusal.DRAINING)
+        if slow_stage:
+            raise RefusedError(slow_stage, Refusal.LOAD)
+        if open_streams == slots:
+            raise RefusedError(f"all {slots} slots are in use", Refusal.SLOTS)
+        if not self.has_room(sum(open_speeds), speed):
+            message = f"this machine cannot keep more than {open_streams} streams real-time now"
+            raise RefusedError(message, Refusal.LOAD)
+
+    def has_room(self, open_streams: float, speed: float = 1) -> bool:
+        """Whether one more stream could be kept real-time, at the costs measured lately.
+
+        A stream at speed 2 takes the capacity of two, and counts as two in `open_streams`.
+        """
+        if not open_streams:
+            return True  # otherwise the costs could never be measured again
+
+        policy = self._policy
+        codec_s = (open_streams + speed) * self._costs.codec_frame_s / policy.codec_workers
+        if policy.shares_a_device:
+            busy_s = codec_s + self._costs.step_s
+        else:
+            busy_s = max(codec_s, self._costs.step_s)
+        return busy_s <= policy.max_load * self._frame_s
+
+    def capacity(self, *, open_streams: int, slots: int) -> int:
+        """How many streams would be open when the first was refused, at the costs of late."""
+
+        def is_full(streams: int) -> bool:
+            return not self.has_room(streams)
+
+        # A binary search for the lowest number of streams at which the engine is full.
+        return bisect_left(range(slots), True, lo=open_streams, key=is_full)

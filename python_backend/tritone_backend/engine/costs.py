@@ -1,0 +1,59 @@
+"""What speech has cost on this machine lately. Scheduling and admission both plan with it."""
+
+import math
+from typing import NamedTuple
+
+_STEP_WEIGHT = 0.02  # of the newest step, in the average of steps
+_DECAY_A_FRAME = 0.995  # makes the codec's cost an average over the last few hundred frames
+_ENOUGH_FRAMES = 50  # for that average to say what the machine can do
+_RECOVERY_HALF_LIFE_S = 1.0
+
+
+class _Lowest(NamedTuple):
+    """The costs at the moment when the codec was at its fastest."""
+
+    codec_frame_s: float = math.inf
+    step_s: float = math.inf
+
+
+class Costs:
+    """Moving averages of the time that a model step takes, and the codec for one frame."""
+
+    def __init__(self) -> None:
+        self.step_s = 0.0  # for a whole batch, since a row adds little to a step
+        self._codec_s = 0.0
+        self._codec_frames = 0.0
+        self._lowest = _Lowest()
+
+    @property
+    def codec_frame_s(self) -> float:
+        return self._codec_s / max(self._codec_frames, 1)
+
+    @property
+    def frame_s(self) -> float:
+        """The time to make one frame and decode it. It is 0 until speech has been measured."""
+        if not self._codec_frames:
+            return 0
+        return self.step_s + self.codec_frame_s
+
+    def note_step(self, seconds: float) -> None:
+        self.step_s += _STEP_WEIGHT * (seconds - self.step_s)
+
+    def note_chunk(self, seconds: float, frames: int) -> None:
+        decay = _DECAY_A_FRAME**frames
+        self._codec_s = self._codec_s * decay + seconds
+        self._codec_frames = self._codec_frames * decay + frames
+
+        if self._codec_frames > _ENOUGH_FRAMES:
+            self._lowest = min(self._lowest, _Lowest(self.codec_frame_s, self.step_s))
+
+    def note_idle(self, seconds: float) -> None:
+        """Moves the costs back toward their lowest, while there is no speech to measure.
+
+        Otherwise one slow spell could shut callers out.
+        """
+        recovered = 1 - 0.5 ** (seconds / _RECOVERY_HALF_LIFE_S)
+        codec_excess_s = max(self.codec_frame_s - self._lowest.codec_frame_s, 0)
+        step_excess_s = max(self.step_s - self._lowest.step_s, 0)
+        self._codec_s -= recovered * codec_excess_s * self._codec_frames
+        self.step_s -= recovered * step_excess_s

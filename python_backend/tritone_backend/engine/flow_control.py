@@ -1,0 +1,40 @@
+"""Backpressure: a stream may get only so far ahead of its reader.
+
+The stream puts a `mark` event among its audio at regular intervals, and the reader acknowledges
+each one as it gets there. Too many unacknowledged marks pause the stream.
+"""
+
+import math
+
+MAX_UNREAD_MARKS = 8
+
+
+class FlowControl:
+    """The count of one stream's marks that its reader has not reached."""
+
+    def __init__(self, max_queued_s: float) -> None:
+        """With an infinite `max_queued_s`, the stream sends no marks and never pauses."""
+        self._interval_s = max_queued_s / MAX_UNREAD_MARKS
+        self._next_mark_s = self._interval_s
+        self.unread_marks = 0
+        self.changed_at = math.inf  # when a mark was last sent or acknowledged
+
+    def is_full(self) -> bool:
+        return self.unread_marks >= MAX_UNREAD_MARKS
+
+    def add_marks(self, sent_s: float, now: float) -> int:
+        """Returns how many marks to send, now that the stream has sent this much audio in all."""
+        count = 0
+        while sent_s >= self._next_mark_s:
+            self._next_mark_s += self._interval_s
+            count += 1
+
+        if count:
+            self.unread_marks += count
+            self.changed_at = now
+        return count
+
+    def acknowledge(self, now: float) -> None:
+        """The reader has reached the oldest unread mark."""
+        self.unread_marks -= 1
+        self.changed_at = now
