@@ -143,18 +143,20 @@ def position_inputs(names: PositionNames, chunks: Sequence[PrefillChunk]) -> Arr
     counts = [len(chunk.positions) for chunk in chunks]
     longest = max(counts)
 
-    texts = []
-    audios = []
+    positions: list[Position] = []
     for chunk in chunks:
-        padding = chunk.positions[-1:] * (longest - len(chunk.positions))
-        padded = chunk.positions + padding
-        texts.append([position.text for position in padded])
-        audios.append([position.audio for position in padded])
+        positions += chunk.positions
+        missing = longest - len(chunk.positions)
+        if missing:
+            positions += [chunk.positions[-1]] * missing
 
+    texts = np.array([position.text for position in positions])
+    audios = np.array([position.audio for position in positions])
+    rows = len(chunks)
     return {
-        names.text: np.array(texts),
-        names.audio: np.array(audios),
-        "count": np.array(counts).reshape(-1, 1),
+        names.text: texts.reshape(rows, longest, *texts.shape[1:]),
+        names.audio: audios.reshape(rows, longest, *audios.shape[1:]),
+        "count": np.array(counts).reshape(rows, 1),
     }
 
 

@@ -26,7 +26,7 @@ FIRST_CODEBOOK_PREFILL = Call("frame", "first", is_prompt=True)
 FRAME = Call("frame", "step")
 
 # This bounds the time that text with nothing to say can take from other streams.
-_MAX_WORDS_PER_READ = 4
+_MAX_ITEMS_PER_READ = 4
 _STEPS_PER_DRAW = 16
 
 # Speech is a runaway once it has used up its allowance. Normal speech takes about 0.15 s a token.
@@ -89,15 +89,17 @@ class DsmGeneration:
         self._final_steps_left = timeline.audio_delay + model.config.final_padding
 
     def read(self, words: Words) -> bool:
-        for _ in range(_MAX_WORDS_PER_READ):
-            if self._has_enough_words():
-                return False
+        items_read = 0
+        while not self._has_enough_words():
+            if items_read == _MAX_ITEMS_PER_READ:
+                return True
             if not self._read_item(words):
                 self._text_complete = words.exhausted
                 nothing_to_say = not self._has_started and not self._written_words
                 self.done = words.exhausted and nothing_to_say
                 return False
-        return not self._has_enough_words()
+            items_read += 1
+        return False
 
     def call(self) -> Call | None:
         if not self._can_step():

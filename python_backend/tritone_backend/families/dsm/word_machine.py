@@ -70,6 +70,7 @@ class WordMachine:
         self.ended = False  # A word was asked for, and none was left.
 
         self._pacing = pacing
+        self._ids_per_stream = pacing.text_card + 1  # The vocabulary, and the start id.
         self._queued_tokens: deque[int] = deque()  # The rest of the current word.
         self._preview_tokens: deque[int] = deque()
         self._forced_pads = pacing.initial_padding  # No word may start for this many steps.
@@ -92,10 +93,14 @@ class WordMachine:
 
     def outputs(self) -> tuple[int, int]:
         """The next step's text id if the model pads, and its id if the model wants a word."""
-        if self.move is Move.MODEL_DECIDES:
-            return self._output_on_padding(), self._output_on_taking()
-        only_output = self.output(wants_word=False)
-        return only_output, only_output
+        if self.move is Move.MUST_PAD:
+            padding = self._output_on_padding()
+            return padding, padding
+
+        taking = self._output_on_taking()
+        if self.move is Move.MUST_TAKE_WORD:
+            return taking, taking
+        return self._output_on_padding(), taking
 
     def advance(self, wants_word: bool) -> Entry | None:
         """Takes one step. Returns the entry that starts on it, if one does."""
@@ -136,7 +141,7 @@ class WordMachine:
 
     def _pack(self, main: int, second: int) -> int:
         """The model reads both streams from one id."""
-        return (second + 1) * (self._pacing.text_card + 1) + main
+        return (second + 1) * self._ids_per_stream + main
 
     def _take_entry(self) -> Entry | None:
         if not self.waiting:
