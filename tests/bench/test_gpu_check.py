@@ -54,6 +54,12 @@ def gpu_check(python, *flags, wrapper=(), **variables):
     return subprocess.run(arguments, env=environment, capture_output=True, text=True, check=False)
 
 
+def empty_environment(folder):
+    """Makes a virtual environment without pip, and returns the folder for its packages."""
+    venv.create(folder, symlinks=True)
+    return Path(sysconfig.get_path("purelib", vars={"base": folder}))
+
+
 def with_their_requirements(packages):
     """The names of these installed packages, and of all that pip would install with them."""
     found = set()
@@ -87,8 +93,7 @@ def bare_python(tmp_path):
     They are linked from our own environment, but for numpy: Triton holds ours to version 1.
     """
     folder = tmp_path / "bare"
-    venv.create(folder, symlinks=True)
-    site_packages = Path(sysconfig.get_path("purelib", vars={"base": folder}))
+    site_packages = empty_environment(folder)
 
     for package in with_their_requirements(BARE_PACKAGES) - {"numpy"}:
         link_package(package, site_packages)
@@ -163,6 +168,20 @@ def test_a_triton_part_is_skipped_where_serving_lacks_a_module(module, monkeypat
 
     monkeypatch.setitem(sys.modules, module, None)  # Python then finds no such module.
     assert plan.why_skipped(part, "cpu") == f"{module} is not installed"
+
+
+def test_a_triton_part_is_skipped_where_tritone_is_only_on_the_python_path(tmp_path):
+    folder = tmp_path / "env"
+    site_packages = empty_environment(folder)
+    for path in Path(sysconfig.get_path("purelib")).iterdir():
+        if "tritone" not in path.name:
+            (site_packages / path.name).symlink_to(path)
+
+    flags = ["--only", "qwen-1.7b/triton-latency", "--json", tmp_path / "out.json"]
+    result = gpu_check(folder / "bin" / "python", *REHEARSAL, *flags)
+
+    assert "skipped: Triton's wheel finds Tritone only where it is installed" in result.stdout
+    assert result.returncode == 1, "no part ran"
 
 
 def test_a_stage_that_computes_wrongly_fails_its_part_and_the_rest_of_the_part_goes_on(
@@ -245,7 +264,7 @@ def test_a_bad_flag_is_refused_with_its_cause(flags, cause):
 
 
 def test_a_python_that_lacks_packages_is_told_which(tmp_path):
-    venv.create(tmp_path, symlinks=True)
+    empty_environment(tmp_path)
 
     result = gpu_check(tmp_path / "bin" / "python")
 

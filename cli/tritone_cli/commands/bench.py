@@ -80,7 +80,7 @@ def _add_tool_flags(parser: ArgumentParser) -> None:
 
 
 def _add_shared_flags(parser: ArgumentParser) -> None:
-    group: Any = parser.add_argument_group("for several tools")
+    group = parser.add_argument_group("for several tools")
     flags.add_json(group)
     group.add_argument(
         "--runs",
@@ -144,12 +144,12 @@ def _add_simulation_flags(parser: ArgumentParser) -> None:
 
 
 def _add_runtimes_flags(parser: ArgumentParser) -> None:
-    group: Any = parser.add_argument_group("for --runtimes")
+    group = parser.add_argument_group("for --runtimes")
     flags.add_codebooks(group)
 
 
 def _add_server_flags(parser: ArgumentParser) -> None:
-    group: Any = parser.add_argument_group("for the server that a tool starts")
+    group = parser.add_argument_group("for the server that a tool starts")
     group.add_argument(
         "--device",
         default="",

@@ -1,5 +1,8 @@
 """The parts of the check, which of them this machine can run, and how much work each does."""
 
+import shutil
+import subprocess
+import sys
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,6 +10,7 @@ from typing import NamedTuple
 
 from tritone_backend.bundles.manifest import STAGES
 from tritone_backend.launcher.binary import LaunchError, find_triton
+from tritone_backend.launcher.install_hint import install_hint
 from tritone_backend.runtimes.hardware import has_tensorrt
 from tritone_bench.loads import BURST_REQUESTS
 from tritone_bench.random_models.stand_ins import KYUTAI, MODELS, QWEN
@@ -95,7 +99,17 @@ def _why_no_triton(device: str) -> str | None:
     for module in modules:
         if not find_spec(module):
             return f"{module} is not installed"
+
+    uses_the_wheel = not shutil.which("tritonserver")
+    if uses_the_wheel and not _tritone_is_installed():
+        return f"Triton's wheel finds Tritone only where it is installed: {install_hint('server')}"
     return None
+
+
+def _tritone_is_installed() -> bool:
+    """`./run` puts Tritone on PYTHONPATH, which the interpreter in Triton's wheel ignores."""
+    command = [sys.executable, "-I", "-c", "import tritone_backend.triton"]
+    return subprocess.call(command, stderr=subprocess.DEVNULL) == 0
 
 
 class Workload(NamedTuple):
