@@ -1,7 +1,6 @@
-"""Measurements, as a listener would make them."""
+"""Load tests, the soak and scoring, which measure a server as a listener would."""
 
 import os
 
-os.environ.setdefault(
-    "ORT_DISABLE_TELEMETRY", "1"
-)  # or ONNX Runtime reports its use over the network
+# Without this, ONNX Runtime reports its use over the network.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -1,2 +1,5 @@
+"""The error of load tests and benchmarks."""
+
+
 class MeasurementError(Exception):
-    """A measurement could not be made. The message says why."""
+    """A failure to make a measurement. The message says why."""

@@ -6,14 +6,15 @@ import json
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 import numpy as np
 from websockets.exceptions import InvalidStatus, WebSocketException
-from websockets.sync.client import connect
+from websockets.sync.client import ClientConnection, connect
 
 from tritone import (
     BusyError,
@@ -25,28 +26,40 @@ from tritone import (
     TritoneError,
     UnavailableError,
 )
+from tritone._messages import error_from_message
 from tritone._speech import join_chunks
-from tritone._utterance import told_error
 from tritone.wire import COMPLETE
 
-_RATE, _TIMEOUT_S = 24_000, 60
+_SAMPLE_RATE = 24_000
+_TIMEOUT_S = 60
+_MAX_READ_BYTES = 1 << 20
+_MAX_REFUSAL_BYTES = 300
 
 
 def client_for(url: str, model: str, retries: int = 0) -> Any:
-    """`url` is HOST:PORT for gRPC, or the gateway's with http, https, ws or wss. A retry would hide a refusal."""
-    by_gateway = url.startswith(("http://", "https://", "ws://", "wss://"))
-    return GatewayClient(url) if by_gateway else Client(url, model=model, retries=retries)
+    """A client for HOST:PORT by gRPC, or for a gateway's URL with http, https, ws or wss.
+
+    By default it does not retry, as that would hide a refusal.
+    """
+    if url.startswith(("http://", "https://", "ws://", "wss://")):
+        return GatewayClient(url)
+    return Client(url, model=model, retries=retries)
 
 
 class GatewayClient:
-    """Its key is TRITONE_API_KEY. A WebSocket is kept for later turns, as an agent keeps its own."""
+    """A client of the gateway, with `Client`'s `stream` and `speak`. Its key is TRITONE_API_KEY.
+
+    It keeps each WebSocket for later turns, as an agent keeps its own.
+    """
 
     def __init__(self, url: str) -> None:
         self._url = url.rstrip("/").removesuffix("/v1")
-        self._idle: list[Any] = []
+        self._idle_websockets: list[ClientConnection] = []
 
     def stream(self, text: Iterable[str], **options: Any) -> "_Stream":
-        return _Stream(self._url, self._idle, text, options)
+        if self._url.startswith("ws"):
+            return _WebSocketStream(self._url, text, options, self._idle_websockets)
+        return _HttpStream(self._url, text, options)
 
     def speak(self, text: Iterable[str], **options: Any) -> Speech:
         with self.stream(text, **options) as stream:
@@ -56,20 +69,26 @@ class GatewayClient:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for websocket in self._idle:
+        for websocket in self._idle_websockets:
             websocket.close()
 
 
-class _Stream:
-    def __init__(
-        self, url: str, idle: list[Any], text: Iterable[str], options: dict[str, Any]
-    ) -> None:
-        self._idle = idle
-        self._url, self._text, self._options, self._cancelled = url, text, options, False
-        self._headers = (
-            {"authorization": f"Bearer {key}"} if (key := os.environ.get("TRITONE_API_KEY")) else {}
-        )
-        self._hang_up: Callable[[], object] = lambda: None
+class _Stream(ABC):
+    """One utterance's chunks, which raises the client's own errors. Any thread may cancel it."""
+
+    def __init__(self, url: str, text: Iterable[str], options: dict[str, Any]) -> None:
+        self._url = url
+        self._text = text
+        self._options = options
+        self._cancelled = False
+
+    @abstractmethod
+    def _chunks(self) -> Iterator[Chunk]:
+        """Sends the text and reads the answer. The last chunk has no audio, and a reason."""
+
+    @abstractmethod
+    def _hang_up(self) -> None:
+        """Breaks the connection, if this stream is using one."""
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -78,65 +97,15 @@ class _Stream:
 
     def __iter__(self) -> Iterator[Chunk]:
         try:
-            for data, reason in (
-                self._by_socket() if self._url.startswith("ws") else self._by_request()
-            ):
+            for chunk in self._chunks():
                 if self._cancelled:
                     return
-                yield Chunk(np.frombuffer(data, "<i2"), _RATE, [], reason=reason)
+                yield chunk
         except InvalidStatus as error:
             raise _refusal(error.response.status_code, bytes(error.response.body)) from None
         except (OSError, http.client.HTTPException, WebSocketException) as error:
             if not self._cancelled:
                 raise UnavailableError(f"the server at {self._url}: {error!r}") from None
-
-    def _by_request(self) -> Iterator[tuple[bytes, str | None]]:
-        """It must wait for the whole text."""
-        body, url = (
-            {"input": "".join(self._text), "response_format": "pcm"} | self._options,
-            urlsplit(self._url),
-        )
-        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        with closing(kind(url.netloc, timeout=_TIMEOUT_S)) as connection:
-            headers = self._headers | {"content-type": "application/json"}
-            connection.request(
-                "POST", f"{url.path}/v1/audio/speech", json.dumps(body).encode(), headers
-            )
-            self._hang_up = lambda: connection.sock and connection.sock.shutdown(socket.SHUT_RDWR)
-            if (response := connection.getresponse()).status != 200:
-                raise _refusal(response.status, response.read())
-            while data := response.read1(1 << 20):
-                yield (
-                    data + response.read(1) if len(data) % 2 else data,
-                    None,
-                )  # read(0) would wait for a chunk
-            yield b"", COMPLETE
-
-    def _by_socket(self) -> Iterator[tuple[bytes, str | None]]:
-        def write() -> None:
-            with suppress(WebSocketException):
-                websocket.send(json.dumps({"type": "start"} | self._options))
-                for fragment in [self._text] if isinstance(self._text, str) else self._text:
-                    websocket.send(json.dumps({"type": "text", "text": fragment}))
-                websocket.send(json.dumps({"type": "end"}))
-
-        try:
-            websocket = self._idle.pop()
-        except IndexError:
-            settings: Any = {"additional_headers": self._headers, "proxy": None, "max_size": None}
-            websocket = connect(f"{self._url}/v1/stream", **settings).__enter__()
-        self._hang_up = websocket.close
-        threading.Thread(target=write, daemon=True).start()
-        while (message := json.loads(websocket.recv(_TIMEOUT_S)))["type"] != "done":
-            if message["type"] == "error":
-                raise told_error(f"{message['kind']}: {message['message']}") or UnavailableError(
-                    message["message"]
-                )
-            if message["type"] == "audio":
-                yield base64.b64decode(message["audio"]), None
-        self._hang_up = lambda: None
-        self._idle.append(websocket)
-        yield b"", message["reason"]
 
     def __enter__(self) -> Self:
         return self
@@ -145,6 +114,107 @@ class _Stream:
         self.cancel()
 
 
+class _HttpStream(_Stream):
+    """An utterance as one request to OpenAI's route, which must wait for the whole text.
+
+    It does not use httpx, whose own work would add nearly a millisecond to each time measured.
+    """
+
+    _connection: http.client.HTTPConnection | None = None
+
+    def _chunks(self) -> Iterator[Chunk]:
+        body = {"input": "".join(self._text), "response_format": "pcm", **self._options}
+        headers = {"content-type": "application/json", **_key_header()}
+        path = f"{urlsplit(self._url).path}/v1/audio/speech"
+
+        with closing(self._new_connection()) as connection:
+            connection.request("POST", path, json.dumps(body).encode(), headers)
+            self._connection = connection
+
+            response = connection.getresponse()
+            if response.status != 200:
+                raise _refusal(response.status, response.read())
+
+            while data := response.read1(_MAX_READ_BYTES):
+                # A read can end inside a sample. Reading 0 bytes more would wait for a chunk.
+                if len(data) % 2:
+                    data += response.read(1)
+                yield _chunk(data)
+            yield _chunk(b"", COMPLETE)
+
+    def _new_connection(self) -> http.client.HTTPConnection:
+        url = urlsplit(self._url)
+        if url.scheme == "https":
+            return http.client.HTTPSConnection(url.netloc, timeout=_TIMEOUT_S)
+        return http.client.HTTPConnection(url.netloc, timeout=_TIMEOUT_S)
+
+    def _hang_up(self) -> None:
+        if self._connection and self._connection.sock:
+            self._connection.sock.shutdown(socket.SHUT_RDWR)
+
+
+class _WebSocketStream(_Stream):
+    """An utterance as one turn on a WebSocket, which it takes from `idle` and then puts back."""
+
+    def __init__(
+        self, url: str, text: Iterable[str], options: dict[str, Any], idle: list[ClientConnection]
+    ) -> None:
+        super().__init__(url, text, options)
+        self._idle = idle
+        self._websocket: ClientConnection | None = None
+
+    def _chunks(self) -> Iterator[Chunk]:
+        websocket = self._take_websocket()
+        self._websocket = websocket
+        threading.Thread(target=self._send_text, args=[websocket], daemon=True).start()
+
+        while True:
+            message = json.loads(websocket.recv(_TIMEOUT_S))
+            if message["type"] == "done":
+                break
+            if message["type"] == "error":
+                known = error_from_message(f"{message['kind']}: {message['message']}")
+                raise known or UnavailableError(message["message"])
+            if message["type"] == "audio":
+                yield _chunk(base64.b64decode(message["audio"]))
+
+        self._websocket = None
+        self._idle.append(websocket)
+        yield _chunk(b"", message["reason"])
+
+    def _take_websocket(self) -> ClientConnection:
+        with suppress(IndexError):  # Another thread could take the last one after a check.
+            return self._idle.pop()
+
+        url = f"{self._url}/v1/stream"
+        return connect(url, additional_headers=_key_header(), proxy=None, max_size=None).__enter__()
+
+    def _send_text(self, websocket: ClientConnection) -> None:
+        fragments = [self._text] if isinstance(self._text, str) else self._text
+        with suppress(WebSocketException):
+            websocket.send(json.dumps({"type": "start", **self._options}))
+            for fragment in fragments:
+                websocket.send(json.dumps({"type": "text", "text": fragment}))
+            websocket.send(json.dumps({"type": "end"}))
+
+    def _hang_up(self) -> None:
+        if self._websocket:
+            self._websocket.close()
+
+
+def _key_header() -> dict[str, str]:
+    key = os.environ.get("TRITONE_API_KEY")
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def _chunk(pcm: bytes, reason: str | None = None) -> Chunk:
+    return Chunk(np.frombuffer(pcm, "<i2"), _SAMPLE_RATE, [], reason=reason)
+
+
 def _refusal(status: int, body: bytes) -> TritoneError:
-    kind = BusyError if status == 429 else InvalidError if status < 500 else InternalError
-    return kind(f"status {status}: {body[:300].decode(errors='replace')}")
+    message = f"status {status}: {body[:_MAX_REFUSAL_BYTES].decode(errors='replace')}"
+    if status == 429:
+        return BusyError(message)
+    if status < 500:
+        return InvalidError(message)
+    return InternalError(message)

@@ -14,11 +14,19 @@ from .listener import Record
 
 LOCUSTFILE = Path(__file__).with_name("locustfile.py")
 MAX_RATE = 10_000
-_LAST_REQUEST_S = 600  # the longest that the last requests may take
+
+_LAST_REQUEST_TIMEOUT_S = 600
+_WORKER_START_TIMEOUT_S = 60
+_LOG_TAIL_CHARS = 2000
 
 
 @dataclass(frozen=True)
 class Load:
+    """The settings of a load test, which can be run at any rate.
+
+    `kind` is one of `traffic.KINDS`, and `workers` is the number of Locust's processes.
+    """
+
     url: str
     kind: str = "sentences"
     warm_up_s: float = 5
@@ -32,91 +40,116 @@ class Load:
     retries: int = 0
 
     def run(self, rate: float, audio: Path | None = None) -> list[Record]:
-        """Every request, the warm-up's too, in the order they were due. `audio` gets a list for `tritone score`."""
-        seconds = self.warm_up_s + self.duration_s
-        flags = {
-            "host": self.url,
-            "users": self.workers,
-            "spawn-rate": self.workers,
-            "rate": rate / self.workers,
-        }
-        flags |= {
-            "seconds": seconds,
-            "seed": self.seed,
-            "words-a-second": self.words_a_second,
-            "voice": self.voice,
-        }
-        flags |= {
-            "tts-model": self.model,
-            "prompts": self.prompts and self.prompts.resolve(),
-            "exit-code-on-error": 0,
-        }
-        flags["retries"] = self.retries
+        """Returns a record of every request, the warm-up's too, in the order they were due.
+
+        The folder `audio` gets the speech, and a list of it for `tritone score`.
+        """
         if audio:
             audio.mkdir(parents=True, exist_ok=True)
-            flags["save-audio"] = audio.resolve()
-        if self.workers > 1:
-            with socket.create_server(("127.0.0.1", 0)) as free:
-                port = free.getsockname()[1]
-            flags |= {
-                "processes": self.workers,
-                "master-bind-host": "127.0.0.1",
-                "master-bind-port": port,
-            }
-            flags |= {"master-port": port, "expect-workers-max-wait": 60}
-        command = [
-            sys.executable,
-            "-m",
-            "locust",
+
+        # Locust runs in an empty folder, where it finds no locust.conf of the user's.
+        with tempfile.TemporaryDirectory(prefix="tritone-") as scratch:
+            records_file = Path(scratch, "records")
+            records_file.touch()
+            timeout_s = self.warm_up_s + self.duration_s + _LAST_REQUEST_TIMEOUT_S
+            _run_locust(self._arguments(rate, records_file, audio), scratch, timeout_s)
+            lines = records_file.read_text("utf-8").splitlines()
+
+        records = [Record(**json.loads(line)) for line in lines]
+        records.sort(key=lambda record: record.due_s)
+        if audio:
+            self._list_clips(records, audio / "clips.jsonl")
+        return records
+
+    def _arguments(self, rate: float, records_file: Path, audio: Path | None) -> list[str]:
+        """Each worker runs one user, which is the source of an equal share of the requests."""
+        flags = [
             "-f",
             str(LOCUSTFILE),
             "--headless",
             "--only-summary",
+            "--exit-code-on-error=0",
+            f"--host={self.url}",
+            f"--users={self.workers}",
+            f"--spawn-rate={self.workers}",
+            f"--rate={rate / self.workers}",
+            f"--seconds={self.warm_up_s + self.duration_s}",
+            f"--seed={self.seed}",
+            f"--words-a-second={self.words_a_second}",
+            f"--voice={self.voice}",
+            f"--tts-model={self.model}",
+            f"--retries={self.retries}",
+            f"--records={records_file}",
         ]
-        command += [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
-        with tempfile.TemporaryDirectory(
-            prefix="tritone-"
-        ) as scratch:  # where no locust.conf of the user's is
-            (path := Path(scratch, "records")).touch()
-            _call(
-                [*command, f"--records={path}", self.kind.title()],
-                scratch,
-                seconds + _LAST_REQUEST_S,
-            )
-            records = [Record(**json.loads(line)) for line in path.read_text("utf-8").splitlines()]
-        records.sort(key=lambda record: record.due_s)
+        if self.prompts:
+            flags.append(f"--prompts={self.prompts.resolve()}")
         if audio:
-            rows = [
-                {"text": r.text, "audio": r.audio}
-                for r in records
-                if r.audio and r.due_s >= self.warm_up_s
-            ]
-            (audio / "clips.jsonl").write_text(
-                "".join(json.dumps(row) + "\n" for row in rows), "utf-8"
-            )
-        return records
+            flags.append(f"--save-audio={audio.resolve()}")
+        if self.workers > 1:
+            flags += _flags_for_workers(self.workers)
+
+        user_class = self.kind.title()
+        return [*flags, user_class]
+
+    def _list_clips(self, records: list[Record], path: Path) -> None:
+        with path.open("w", encoding="utf-8") as file:
+            for record in records:
+                if record.audio and record.due_s >= self.warm_up_s:
+                    print(json.dumps({"text": record.text, "audio": record.audio}), file=file)
 
 
 def highest_rate(holds: Callable[[float], bool], rate: float) -> float | None:
-    """Doubles or halves `rate` until the answer changes, then bisects to within an eighth."""
-    low, high, least = 0.0, 0.0, rate / 8
-    while least <= rate <= MAX_RATE and not (low and high and high - low <= low / 8):
-        low, high = (rate, high) if holds(rate) else (low, rate)
-        rate = (low + high) / 2 if high else 2 * rate
-    return low or None
+    """Doubles or halves `rate` until the answer changes, and then bisects to within an eighth.
+
+    It is None if not even an eighth of the first rate holds.
+    """
+    lowest_to_try = rate / 8
+    highest_held = 0.0
+    lowest_failed = None
+
+    while lowest_to_try <= rate <= MAX_RATE:
+        if holds(rate):
+            highest_held = rate
+        else:
+            lowest_failed = rate
+
+        if lowest_failed is None:
+            rate *= 2
+        elif lowest_failed - highest_held <= highest_held / 8:
+            break
+        else:
+            rate = (highest_held + lowest_failed) / 2
+
+    return highest_held or None
 
 
-def _call(command: list[str], folder: str, timeout_s: float) -> None:
+def _flags_for_workers(count: int) -> list[str]:
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    return [
+        f"--processes={count}",
+        "--master-bind-host=127.0.0.1",
+        f"--master-bind-port={port}",
+        f"--master-port={port}",
+        f"--expect-workers-max-wait={_WORKER_START_TIMEOUT_S}",
+    ]
+
+
+def _run_locust(arguments: list[str], folder: str, timeout_s: float) -> None:
+    command = [sys.executable, "-m", "locust", *arguments]
     with subprocess.Popen(
         command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as locust:
         try:
-            log = locust.communicate(timeout=timeout_s)[0]
+            log, _ = locust.communicate(timeout=timeout_s)
         except subprocess.TimeoutExpired:
             raise MeasurementError(
-                f"requests were still open {_LAST_REQUEST_S} s after the last was due"
+                f"requests were still open {_LAST_REQUEST_TIMEOUT_S} s after the last was due"
             ) from None
         finally:
             locust.terminate()
+
     if locust.returncode:
-        raise MeasurementError(f"Locust stopped with status {locust.returncode}:\n{log[-2000:]}")
+        raise MeasurementError(
+            f"Locust stopped with status {locust.returncode}:\n{log[-_LOG_TAIL_CHARS:]}"
+        )

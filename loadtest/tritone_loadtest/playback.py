@@ -8,67 +8,108 @@ import numpy as np
 from numpy.typing import NDArray
 
 Arrival = tuple[float, NDArray[np.int16]]
-"""Seconds since the request, and the samples that came then."""
+"""The seconds since the request, and the samples that came then."""
 
-_WINDOW_S, _HOP_S, _AUDIBLE_DBFS = 0.02, 0.01, -45
-_MAX_STALL_S, _MAX_STALLS_S = 0.5, 1.0
-_BLOCK = 16  # windows
+ChunkTimes = tuple[float, float]
+"""When a chunk came and how long it plays, in seconds."""
+
+_WINDOW_S = 0.02
+_HOP_S = 0.01
+_AUDIBLE_DBFS = -45
+_AUDIBLE_LEVEL = 32768 * 10 ** (_AUDIBLE_DBFS / 20)
+_WINDOWS_PER_BLOCK = 16
+
+_MAX_STALL_S = 0.5
+_MAX_TOTAL_STALL_S = 1.0
 
 
 @dataclass(frozen=True)
 class Playback:
-    audible_s: (
-        float | None
-    )  # from the request until the player reaches sound; None if it never does
+    """How one request's audio played.
+
+    Attributes:
+        audible_s: The time from the request until the player reached sound, if it ever did.
+        broken: Whether it stalled for over 0.5 s at once, or for over 1 s in all.
+    """
+
+    audible_s: float | None
     underruns: int
-    broken: bool = False  # by one stall of over 0.5 s, or over 1 s in all
+    broken: bool = False
+
+
+def play(arrivals: list[Arrival], sample_rate: int) -> Playback:
+    """Plays from the first sample, with no buffer. Any chunk that comes late is an underrun."""
+    arrivals = [(arrived_s, audio) for arrived_s, audio in arrivals if len(audio)]
+    if not arrivals:
+        return Playback(audible_s=None, underruns=0)
+
+    chunks = [(arrived_s, len(audio) / sample_rate) for arrived_s, audio in arrivals]
+    starts_s = start_times(chunks)
+    stalls_s = _stalls(chunks, starts_s)
+
+    longest_stall_s = max(stalls_s, default=0)
+    broken = longest_stall_s > _MAX_STALL_S or sum(stalls_s) > _MAX_TOTAL_STALL_S
+    audible_s = _first_sound_s([audio for _, audio in arrivals], starts_s, sample_rate)
+    return Playback(audible_s, len(stalls_s), broken)
+
+
+def start_times(chunks: Sequence[ChunkTimes]) -> list[float]:
+    """When each chunk starts to play."""
+    starts_s = []
+    played_until_s = -math.inf
+    for arrived_s, length_s in chunks:
+        start_s = max(played_until_s, arrived_s)
+        starts_s.append(start_s)
+        played_until_s = start_s + length_s
+    return starts_s
 
 
 def onset(audio: NDArray[np.int16], sample_rate: int) -> int | None:
     """The first sample of the first two windows in a row that are both audible."""
-    size, hop = round(_WINDOW_S * sample_rate), round(_HOP_S * sample_rate)
+    size = round(_WINDOW_S * sample_rate)
+    hop = round(_HOP_S * sample_rate)
     if len(audio) < size:
         return None
     windows = np.lib.stride_tricks.sliding_window_view(audio, size)[::hop]
-    for first in range(
-        0, len(windows), _BLOCK
-    ):  # a load test cannot spare the time to look at all of it
-        loud = windows[first : first + _BLOCK + 1].std(axis=1) >= 32768 * 10 ** (_AUDIBLE_DBFS / 20)
-        if len(both := np.flatnonzero(loud[:-1] & loud[1:])):
-            return (first + int(both[0])) * hop
+
+    # A load test cannot spare the time to measure every window, so this goes a block at a time.
+    for first in range(0, len(windows), _WINDOWS_PER_BLOCK):
+        block = windows[first : first + _WINDOWS_PER_BLOCK + 1]
+        audible = block.std(axis=1) >= _AUDIBLE_LEVEL
+        pairs = np.flatnonzero(audible[:-1] & audible[1:])
+        if len(pairs):
+            return (first + int(pairs[0])) * hop
     return None
 
 
-def play(arrivals: list[Arrival], sample_rate: int) -> Playback:
-    """The player starts on the first sample, with no buffer. Any late chunk is an underrun."""
-    arrivals = [(at, audio) for at, audio in arrivals if len(audio)]
-    if not arrivals:
-        return Playback(None, 0)
-    first_sound = onset(np.concatenate([audio for _, audio in arrivals]), sample_rate)
-    lengths = [len(audio) / sample_rate for _, audio in arrivals]
-    starts = start_times([(at, length) for (at, _), length in zip(arrivals, lengths, strict=True)])
-    stalls = [
-        start - (before + length)
-        for start, before, length in zip(starts[1:], starts, lengths, strict=False)
-    ]
-    audible_s, played = None, 0
-    for start, (_, audio) in zip(starts, arrivals, strict=True):
-        if first_sound is not None and played <= first_sound < played + len(audio):
-            audible_s = start + (first_sound - played) / sample_rate
-        played += len(audio)
-    broken = max(stalls, default=0) > _MAX_STALL_S or sum(stalls) > _MAX_STALLS_S
-    return Playback(audible_s, sum(stall > 0 for stall in stalls), broken)
-
-
-def start_times(chunks: Sequence[tuple[float, float]]) -> list[float]:
-    """When each chunk starts to play, from when it came and its length."""
-    starts, clock = [], -math.inf
-    for at, length in chunks:
-        starts.append(max(clock, at))
-        clock = starts[-1] + length
-    return starts
-
-
 def percentile(values: Sequence[float], percent: int) -> float | None:
-    """By nearest rank, so it is always a value that was measured."""
-    return sorted(values)[max(math.ceil(percent * len(values) / 100), 1) - 1] if values else None
+    """The percentile by nearest rank, so that it is always a value that was measured."""
+    if not values:
+        return None
+    rank = max(math.ceil(percent * len(values) / 100), 1)
+    return sorted(values)[rank - 1]
+
+
+def _stalls(chunks: Sequence[ChunkTimes], starts_s: Sequence[float]) -> list[float]:
+    """The length of each gap between two chunks, in seconds."""
+    stalls_s = []
+    for index, (_, length_s) in enumerate(chunks[:-1]):
+        end_s = starts_s[index] + length_s
+        next_start_s = starts_s[index + 1]
+        if next_start_s > end_s:
+            stalls_s.append(next_start_s - end_s)
+    return stalls_s
+
+
+def _first_sound_s(
+    chunks: list[NDArray[np.int16]], starts_s: Sequence[float], sample_rate: int
+) -> float | None:
+    samples_to_go = onset(np.concatenate(chunks), sample_rate)
+    if samples_to_go is None:
+        return None
+
+    index = 0
+    while samples_to_go >= len(chunks[index]):
+        samples_to_go -= len(chunks[index])
+        index += 1
+    return starts_s[index] + samples_to_go / sample_rate

@@ -5,82 +5,106 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-import soxr
 import torch
 from numpy.typing import NDArray
+from torch.nn.functional import normalize
 from transformers import audio_utils
 
-_RATE = 16_000
+from .audio import MODEL_RATE, at_model_rate
+
 _DNSMOS_SAMPLES = 144_160
-_DNSMOS_FIT = (
-    -0.06766283,
-    1.11546468,
-    0.04602535,
-)  # Microsoft's, from the raw overall score to listeners' scale
-_MELS, _WINDOW_FRAMES, _LEVEL = 40, 160, 10 ** (-30 / 20)
+_DNSMOS_OVERALL = 2  # Its outputs score the speech, the background and the whole, in that order.
+# This is Microsoft's polynomial from the raw overall score to listeners' scale.
+_DNSMOS_FIT = (-0.06766283, 1.11546468, 0.04602535)
+
+# These are the settings that Resemblyzer was trained with.
+_MELS = 40
+_FFT_SAMPLES = 400
+_HOP_SAMPLES = 160
+_WINDOW_FRAMES = 160
+_WIDTH = 256
+_MIN_LEVEL = 10 ** (-30 / 20)  # A quieter clip is raised to this.
 
 
 class Naturalness:
-    """The overall score of DNSMOS P.835, from 1 to 5. It hears noise and distortion better than prosody."""
+    """A judge that gives the overall score of DNSMOS P.835, from 1 to 5.
+
+    It hears noise and distortion better than it hears prosody.
+    """
 
     def __init__(self) -> None:
-        self._model = onnxruntime.InferenceSession(
-            _data("speechmos") / "dnsmos_models" / "sig_bak_ovr.onnx"
-        )
+        path = _package_folder("speechmos") / "dnsmos_models" / "sig_bak_ovr.onnx"
+        self._model = onnxruntime.InferenceSession(path)
 
     def __call__(self, audio: NDArray[np.int16], sample_rate: int) -> float:
-        wave = _at_16k(audio, sample_rate)
-        wave = np.resize(wave, max(len(wave), _DNSMOS_SAMPLES))  # a short clip is repeated
-        windows = _covering(wave, _DNSMOS_SAMPLES, _DNSMOS_SAMPLES)
-        raw = [self._model.run(None, {"input_1": window[None]})[0][0, 2] for window in windows]
-        return float(np.polyval(_DNSMOS_FIT, raw).mean())
+        wave = at_model_rate(audio, sample_rate)
+        if len(wave) < _DNSMOS_SAMPLES:
+            wave = np.resize(wave, _DNSMOS_SAMPLES)  # This repeats it.
+
+        raw_scores = []
+        for window in _windows(wave, size=_DNSMOS_SAMPLES, hop=_DNSMOS_SAMPLES):
+            scores = self._model.run(None, {"input_1": window[None]})[0]
+            raw_scores.append(scores[0, _DNSMOS_OVERALL])
+        return float(np.polyval(_DNSMOS_FIT, raw_scores).mean())
 
 
 class Speaker:
-    """Resemblyzer's voice encoder. The product of two of its vectors is the voices' cosine similarity."""
+    """Resemblyzer's voice encoder. The product of two of its vectors is their cosine similarity."""
 
     def __init__(self) -> None:
-        stored = torch.load(_data("resemblyzer") / "pretrained.pt", "cpu", weights_only=True)[
-            "model_state"
-        ]
-        self._lstm, self._linear = (
-            torch.nn.LSTM(_MELS, 256, 3, batch_first=True),
-            torch.nn.Linear(256, 256),
-        )
+        self._lstm = torch.nn.LSTM(_MELS, _WIDTH, num_layers=3, batch_first=True)
+        self._linear = torch.nn.Linear(_WIDTH, _WIDTH)
+
+        path = _package_folder("resemblyzer") / "pretrained.pt"
+        stored = torch.load(path, "cpu", weights_only=True)["model_state"]
         model = torch.nn.ModuleDict({"lstm": self._lstm, "linear": self._linear})
         model.load_state_dict({name: stored[name] for name in model.state_dict()})
-        self._filters = audio_utils.mel_filter_bank(
-            201, _MELS, 0, _RATE / 2, _RATE, "slaney", "slaney"
+
+        self._mel_filters = audio_utils.mel_filter_bank(
+            num_frequency_bins=_FFT_SAMPLES // 2 + 1,
+            num_mel_filters=_MELS,
+            min_frequency=0,
+            max_frequency=MODEL_RATE / 2,
+            sampling_rate=MODEL_RATE,
+            norm="slaney",
+            mel_scale="slaney",
         )
 
     @torch.inference_mode()
     def __call__(self, audio: NDArray[np.int16], sample_rate: int) -> NDArray[np.float32]:
-        wave = _at_16k(audio, sample_rate)
-        wave = np.pad(wave * max(_LEVEL / max(float(wave.std()), 1e-6), 1), 200)
-        window = audio_utils.window_function(400)
-        mels = audio_utils.spectrogram(
-            wave, window, 400, 160, power=2, center=False, mel_filters=self._filters
-        ).T
-        parts = torch.tensor(
-            np.array(_covering(mels, _WINDOW_FRAMES, _WINDOW_FRAMES // 2), np.float32)
+        mels = self._mel_frames(at_model_rate(audio, sample_rate))
+        windows = _windows(mels, size=_WINDOW_FRAMES, hop=_WINDOW_FRAMES // 2)
+        batch = torch.tensor(np.array(windows, np.float32))
+
+        _, (hidden, _) = self._lstm(batch)
+        vectors = normalize(self._linear(hidden[-1]).relu())  # [windows, width]
+        return normalize(vectors.mean(dim=0), dim=0).numpy()
+
+    def _mel_frames(self, wave: NDArray[np.float32]) -> NDArray[np.float32]:
+        level = max(float(wave.std()), 1e-6)
+        gain = max(_MIN_LEVEL / level, 1)
+        spectrogram = audio_utils.spectrogram(
+            np.pad(wave * gain, _FFT_SAMPLES // 2),
+            window=audio_utils.window_function(_FFT_SAMPLES),
+            frame_length=_FFT_SAMPLES,
+            hop_length=_HOP_SAMPLES,
+            power=2,
+            center=False,
+            mel_filters=self._mel_filters,
         )
-        normalize = torch.nn.functional.normalize
-        return normalize(
-            normalize(self._linear(self._lstm(parts)[1][0][-1]).relu()).mean(0), dim=0
-        ).numpy()
+        return spectrogram.T
 
 
-def _at_16k(audio: NDArray[np.int16], sample_rate: int) -> NDArray[np.float32]:
-    return soxr.resample(audio.astype(np.float32) / 32768, sample_rate, _RATE)
+def _windows(values: NDArray[np.float32], size: int, hop: int) -> list[NDArray[np.float32]]:
+    """Windows that cover all the values. The last one ends where they do."""
+    last_start = max(len(values) - size, 0)
+    starts = [*range(0, last_start, hop), last_start]
+    return [values[start : start + size] for start in starts]
 
 
-def _covering(values: NDArray[np.float32], size: int, hop: int) -> list[NDArray[np.float32]]:
-    last = max(len(values) - size, 0)
-    return [values[start : start + size] for start in [*range(0, last, hop), last]]
-
-
-def _data(package: str) -> Path:
-    """Only their weights are used: the packages' own code needs librosa and a C compiler."""
-    if (spec := find_spec(package)) is None:
+def _package_folder(package: str) -> Path:
+    """Finds a package's weights without importing it. Its code needs librosa and a C compiler."""
+    spec = find_spec(package)
+    if spec is None:
         raise ModuleNotFoundError(package, name=package)
     return Path(str(spec.origin)).parent

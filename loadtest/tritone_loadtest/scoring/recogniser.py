@@ -1,55 +1,72 @@
-"""Word error rate, by Whisper."""
+"""Transcribes speech with Whisper, and counts its word errors."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import jiwer
 import numpy as np
-import soxr
 import torch
 from numpy.typing import NDArray
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from transformers.utils import logging
 
+from .audio import MODEL_RATE, at_model_rate
+
 MODEL = "openai/whisper-base"
-_RATE = 16_000
-_LONGEST_S = 28  # Whisper hears 30 s at a time
+
+_MAX_PART_S = 28  # Whisper hears 30 s at a time.
+_CUT_SEARCH_S = 10
+_MAX_TOKENS = 200
 
 
 class Recogniser:
+    """A Whisper model that transcribes English speech of any length."""
+
     def __init__(self, model: str = MODEL) -> None:
         logging.set_verbosity_error()
         logging.disable_progress_bar()
         self._processor: Any = WhisperProcessor.from_pretrained(model)
         self._model: Any = WhisperForConditionalGeneration.from_pretrained(model)
+
+        # A model that knows only English refuses to be told a language.
         multilingual = getattr(self._model.generation_config, "is_multilingual", True)
-        self._english = {"language": "en", "task": "transcribe"} if multilingual else {}
+        self._task = {"language": "en", "task": "transcribe"} if multilingual else {}
 
     def transcribe(self, audio: NDArray[np.int16], sample_rate: int) -> str:
-        wave = soxr.resample(audio.astype(np.float32) / 32768, sample_rate, _RATE)
+        wave = at_model_rate(audio, sample_rate)
         texts = []
         while len(wave):
-            piece, wave = np.split(wave, [_cut(wave)])
-            features = self._processor(
-                piece, sampling_rate=_RATE, return_tensors="pt"
-            ).input_features
-            with torch.inference_mode():
-                ids = self._model.generate(features, max_new_tokens=200, **self._english)
-            texts.append(self._processor.batch_decode(ids, skip_special_tokens=True)[0].strip())
+            end = _end_of_first_part(wave)
+            texts.append(self._transcribe_part(wave[:end]))
+            wave = wave[end:]
         return " ".join(texts)
 
     def normalize(self, text: str) -> str:
-        """Whisper's own English rules: case, punctuation, spelling and numbers do not count."""
+        """Applies Whisper's rules, by which case, punctuation, spelling and digits do not count."""
         return self._processor.tokenizer.normalize(text)
 
     def error_rate(self, texts: Sequence[str], transcripts: Sequence[str]) -> float:
-        return jiwer.wer([*map(self.normalize, texts)], [*map(self.normalize, transcripts)])
+        expected = [self.normalize(text) for text in texts]
+        heard = [self.normalize(transcript) for transcript in transcripts]
+        return jiwer.wer(expected, heard)
+
+    def _transcribe_part(self, wave: NDArray[np.float32]) -> str:
+        inputs = self._processor(wave, sampling_rate=MODEL_RATE, return_tensors="pt")
+        with torch.inference_mode():
+            tokens = self._model.generate(
+                inputs.input_features, max_new_tokens=_MAX_TOKENS, **self._task
+            )
+        return self._processor.batch_decode(tokens, skip_special_tokens=True)[0].strip()
 
 
-def _cut(wave: NDArray[np.float32]) -> int:
-    """Where the next piece ends: at the end, or in the quietest fifth of a second of its last ten."""
-    if len(wave) <= _LONGEST_S * _RATE:
+def _end_of_first_part(wave: NDArray[np.float32]) -> int:
+    """Cuts a long wave in the quietest fifth of a second near the limit, to spare its words."""
+    limit = _MAX_PART_S * MODEL_RATE
+    if len(wave) <= limit:
         return len(wave)
-    start, block = (_LONGEST_S - 10) * _RATE, _RATE // 10
-    energy = np.square(wave[start : _LONGEST_S * _RATE]).reshape(-1, block).sum(axis=1)
-    return start + (int(np.argmin(energy[:-1] + energy[1:])) + 1) * block
+
+    start = limit - _CUT_SEARCH_S * MODEL_RATE
+    tenth = MODEL_RATE // 10
+    energy = np.square(wave[start:limit]).reshape(-1, tenth).sum(axis=1)
+    quietest_pair = int(np.argmin(energy[:-1] + energy[1:]))
+    return start + (quietest_pair + 1) * tenth

@@ -2,21 +2,22 @@
 
 import statistics
 from collections.abc import Iterable
+from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
 from numpy.typing import NDArray
 
-from tritone import InvalidError, Speech
+from tritone import Speech
 from tritone_loadtest.prompts import Prompt
 
+from .audio import read_audio
 from .judges import Naturalness, Speaker
 from .recogniser import MODEL, Recogniser
 
-MAX_CLIP_S = 3600
+# Each figure's label and format, for `tables.table`.
 COLUMNS = {
     "clips": ("Clips", "{}"),
     "wer": ("Word errors", "{:.1%}"),
@@ -25,59 +26,69 @@ COLUMNS = {
 }
 
 
+@dataclass
+class ClipScore:
+    """One clip's scores. One that cannot be given, as for silence, is None."""
+
+    id: str
+    text: str
+    heard: str = ""
+    naturalness: float | None = None
+    similarity: float | None = None
+    wer: float | None = None
+
+
 class Scorer:
+    """The three models that score clips, behind one call."""
+
     def __init__(self, whisper: str = MODEL) -> None:
-        self._recogniser, self._naturalness = Recogniser(whisper), Naturalness()
-        self._voice_of = lru_cache(64)(lambda path: self._voice(read_audio(path)))
+        self._recogniser = Recogniser(whisper)
+        self._naturalness = Naturalness()
+        self._reference_voice = lru_cache(maxsize=64)(self._voice_in_file)
 
     def __call__(self, clips: Iterable[tuple[Prompt, Speech]]) -> dict[str, Any]:
-        """The error rate is over all words; the others are means over the clips."""
-        rows = [self._score(prompt, speech) for prompt, speech in clips]
-        figures = {"clips": len(rows), "wer": self._error_rate(rows)}
-        for key in ("naturalness", "similarity"):
-            values = [row[key] for row in rows if row[key] is not None]
-            figures[key] = statistics.fmean(values) if values else None
-        return figures | {"each": [row | {"wer": self._error_rate([row])} for row in rows]}
-
-    def _score(self, prompt: Prompt, speech: Speech) -> dict[str, Any]:
-        sound, clip = speech.audio.any(), (speech.audio, speech.sample_rate)
-        compared = sound and prompt.reference
+        """The error rate is over all the words. The other figures are means over the clips."""
+        scores = [self._score(prompt, speech) for prompt, speech in clips]
         return {
-            "id": prompt.id,
-            "text": prompt.text,
-            "heard": self._recogniser.transcribe(*clip)
-            if sound
-            else "",  # Whisper makes words up in silence
-            "naturalness": self._naturalness(*clip) if sound else None,
-            "similarity": float(self._voice(speech) @ self._voice_of(prompt.reference))
-            if compared
-            else None,
+            "clips": len(scores),
+            "wer": self._error_rate(scores),
+            "naturalness": _mean(score.naturalness for score in scores),
+            "similarity": _mean(score.similarity for score in scores),
+            "each": [asdict(score) for score in scores],
         }
 
-    def _error_rate(self, rows: list[dict[str, Any]]) -> float | None:
-        worded = [row for row in rows if self._recogniser.normalize(row["text"]).strip()]
-        texts, heard = ([row[key] for row in worded] for key in ("text", "heard"))
-        return self._recogniser.error_rate(texts, heard) if worded else None
+    def _score(self, prompt: Prompt, speech: Speech) -> ClipScore:
+        score = ClipScore(prompt.id, prompt.text)
+
+        if speech.audio.any():  # Whisper would make words up in silence.
+            score.heard = self._recogniser.transcribe(speech.audio, speech.sample_rate)
+            score.naturalness = self._naturalness(speech.audio, speech.sample_rate)
+            if prompt.reference:
+                voice = self._speaker(speech.audio, speech.sample_rate)
+                score.similarity = float(voice @ self._reference_voice(prompt.reference))
+
+        score.wer = self._error_rate([score])
+        return score
+
+    def _error_rate(self, scores: list[ClipScore]) -> float | None:
+        with_words = [score for score in scores if self._recogniser.normalize(score.text).strip()]
+        if not with_words:
+            return None
+
+        texts = [score.text for score in with_words]
+        transcripts = [score.heard for score in with_words]
+        return self._recogniser.error_rate(texts, transcripts)
 
     @cached_property
     def _speaker(self) -> Speaker:
+        """It is loaded only when a clip has a reference, so its package is optional."""
         return Speaker()
 
-    def _voice(self, speech: Speech) -> NDArray[np.float32]:
+    def _voice_in_file(self, path: Path) -> NDArray[np.float32]:
+        speech = read_audio(path)
         return self._speaker(speech.audio, speech.sample_rate)
 
 
-def read_audio(path: Path) -> Speech:
-    try:
-        with path.open("rb") as file, soundfile.SoundFile(file) as sound:
-            wave = sound.read(MAX_CLIP_S * sound.samplerate + 1, "float32", always_2d=True).mean(1)
-            rate = sound.samplerate
-    except soundfile.LibsndfileError as error:
-        raise InvalidError(
-            f"{path} is not WAV, FLAC, Ogg or MP3 audio: {error.error_string}"
-        ) from None
-    if len(wave) > MAX_CLIP_S * rate:
-        raise InvalidError(f"{path} is longer than the limit of {MAX_CLIP_S} s")
-    return Speech(
-        (np.nan_to_num(wave) * 32768).clip(-32768, 32767).astype(np.int16), rate, [], None
-    )
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None

@@ -1,1 +1,1 @@
-"""The soak test: long, rude traffic, and then a search for leaks."""
+"""The soak test: long traffic with callers who cancel or vanish, and then a search for leaks."""

@@ -1,4 +1,4 @@
-"""A TCP relay that can stop carrying bytes, so that a caller vanishes with no goodbye."""
+"""Lets a caller vanish from a server without closing its connection."""
 
 import socket
 import struct
@@ -6,37 +6,50 @@ import threading
 from contextlib import suppress
 from typing import Self
 
+_READ_BYTES = 1 << 16
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # This is SO_LINGER, on and with no time to linger.
+
 
 class Relay:
-    """For one connection to `target`. Leaving the block resets it."""
+    """A TCP relay for one connection to `target`, which can stop carrying bytes.
+
+    A caller connects to its `address`. Leaving the `with` block resets the server's connection.
+    """
 
     def __init__(self, target: str) -> None:
-        host, _, port = target.rpartition(":")
-        self._listening, self._server = (
-            socket.create_server(("127.0.0.1", 0)),
-            socket.create_connection((host, port)),
-        )
-        self._server.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        self._sockets, self._frozen = [self._listening, self._server], False
+        self._listening = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listening.getsockname()[1]}"
+
+        host, _, port = target.rpartition(":")
+        self._server = socket.create_connection((host, port))
+        self._server.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+
+        self._sockets = [self._listening, self._server]
+        self._frozen = False
         threading.Thread(target=self._accept, daemon=True).start()
 
     def freeze(self) -> None:
-        """The server's end stays open, and hears nothing more."""
+        """Stops carrying bytes. The server's end stays open, and hears nothing more."""
         self._frozen = True
 
     def _accept(self) -> None:
         with suppress(OSError):
-            self._sockets.append(caller := self._listening.accept()[0])
-            threading.Thread(target=self._carry, args=[caller, self._server], daemon=True).start()
+            caller, _ = self._listening.accept()
+            self._sockets.append(caller)
+            threading.Thread(target=self._carry_from, args=[caller], daemon=True).start()
             self._carry(self._server, caller)
+
+    def _carry_from(self, caller: socket.socket) -> None:
+        self._carry(caller, self._server)
+        if self._frozen:
+            caller.close()  # Or the caller would wait for an answer when it closes its own end.
 
     def _carry(self, source: socket.socket, sink: socket.socket) -> None:
         with suppress(OSError):
-            while (data := source.recv(1 << 16)) and not self._frozen:
+            while data := source.recv(_READ_BYTES):
+                if self._frozen:
+                    return
                 sink.sendall(data)
-        if self._frozen and source is not self._server:
-            source.close()  # so that the caller's own goodbye does not wait for an answer
 
     def __enter__(self) -> Self:
         return self
@@ -45,5 +58,5 @@ class Relay:
         self._frozen = False
         for each in self._sockets:
             with suppress(OSError):
-                each.shutdown(socket.SHUT_RD)  # wakes a thread that reads it, and sends nothing
+                each.shutdown(socket.SHUT_RD)  # This wakes a thread that reads, and sends nothing.
             each.close()
