@@ -4,6 +4,7 @@ Nothing here is timed. That a stream does not stall is checked by the order of e
 each sentence's audio before the test lets the next thing happen.
 """
 
+import json
 import queue
 import signal
 import threading
@@ -17,7 +18,7 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from deploy.fleet import SLOTS, Balancer, Fleet
 from helpers.serving import KEY, send, until
-from helpers.support import SENTENCE, clip_samples, hold_slot, wait_until
+from helpers.support import SENTENCE, clip_samples, hold_slot, tritone, wait_until
 from tritone import FLUSH, BusyError, Client, TritoneError, UnavailableError
 
 SEED = 0
@@ -185,7 +186,8 @@ def test_the_turns_of_one_websocket_reach_both_and_its_key_is_not_logged(fleet):
     assert KEY not in fleet.balancer.log.read_text()
 
 
-def test_a_busy_retry_reaches_the_other_though_it_looks_busier(fleet, caller, stack):
+def fill_the_one_that_looks_idle(fleet, caller, stack):
+    """Fills one replica in such a way that the balancer takes it for the less busy one."""
     hold_slot(caller, stack)
     _, looks_idle = fleet.busy_and_idle()
 
@@ -196,6 +198,10 @@ def test_a_busy_retry_reaches_the_other_though_it_looks_busier(fleet, caller, st
     with pytest.raises(BusyError):
         hold_slot(direct, stack)
 
+
+def test_a_busy_retry_reaches_the_other_though_it_looks_busier(fleet, caller, stack):
+    fill_the_one_that_looks_idle(fleet, caller, stack)
+
     for _ in range(3):
         with pytest.raises(BusyError):
             caller.speak("Hi.")
@@ -204,6 +210,22 @@ def test_a_busy_retry_reaches_the_other_though_it_looks_busier(fleet, caller, st
         with Client(fleet.balancer.grpc, retries=1) as client:
             assert client.speak("Hi.").reason == "complete"
         fleet.balancer.wait_for_calls(1)
+
+
+def test_a_load_test_with_retries_gets_past_a_full_replica(fleet, caller, stack, tmp_path):
+    fill_the_one_that_looks_idle(fleet, caller, stack)
+
+    result = tritone(
+        "loadtest",
+        f"--url={fleet.balancer.grpc}",
+        *["--users=llm", "--rate=2", "--retries=4", "--warm-up=0", "--duration=1"],
+        f"--json={tmp_path / 'load'}",
+        text=True,
+    )
+
+    (run,) = json.loads((tmp_path / "load").read_text())["runs"]
+    assert run["requests"] > 0, result.stderr
+    assert run["refused"] == 0
 
 
 def test_only_the_calls_that_speech_needs_reach_triton(fleet):

@@ -1,8 +1,12 @@
-"""The rules, the dashboard and the autoscaler's query, in a real Prometheus that scrapes a real server."""
+"""The alert rules, the dashboard and the autoscaler's query, in a real Prometheus.
+
+It scrapes a real server, which has two slots.
+"""
 
 import json
 import re
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from typing import NamedTuple
 
 import httpx
 import pytest
@@ -14,133 +18,193 @@ from helpers.support import SENTENCE, free_ports, hold_slot, wait_until
 from tritone import BusyError, Client
 
 MONITORING = DEPLOY / "monitoring"
-POD = {"namespace": "speech", "pod": "voice-replica-abc-x"}
+POD_LABELS = {"namespace": "speech", "pod": "voice-replica-abc-x"}
+SLOTS = 2
 WINDOW_S = 4
 
+# These are the chart's default values for autoscaling.
+TARGET = 0.7
+SPARE = 1
 
-def autoscalers_query(*flags):
-    return find_object(render(GPU_VALUES, *flags), "ScaledObject", "replica")["spec"]["triggers"][
-        0
-    ]["metadata"]["query"]
+
+class Prometheus:
+    """The query API of a running Prometheus."""
+
+    def __init__(self, http):
+        self._http = http
+
+    def ask(self, query):
+        """The value of each series that the query gives, or None while Prometheus is starting."""
+        try:
+            response = self._http.get("/api/v1/query", params={"query": query})
+        except httpx.ConnectError:
+            return None
+        if response.status_code == 503:
+            return None
+
+        assert response.is_success, f"{query}: {response.text}"
+        return [float(series["value"][1]) for series in response.json()["data"]["result"]]
+
+    def wait_for(self, query, value, tolerance=0):
+        wait_until(lambda: self.ask(query) == [pytest.approx(value, abs=tolerance)], 60)
 
 
 @pytest.fixture(scope="module")
 def scraped(bundle, tmp_path_factory):
-    """A client of a server with two slots, and a function that gives a query's values."""
+    """A client of a server, and the Prometheus that scrapes that server."""
     program("prometheus")
-    scratch, (metrics, port) = tmp_path_factory.mktemp("prometheus"), free_ports(2)
-    job = {
-        "job_name": "tritone",
-        "static_configs": [{"targets": [f"127.0.0.1:{metrics}"], "labels": POD}],
+    scratch = tmp_path_factory.mktemp("prometheus")
+    metrics_port, api_port = free_ports(2)
+
+    target = {"targets": [f"127.0.0.1:{metrics_port}"], "labels": POD_LABELS}
+    config = {
+        "global": {"scrape_interval": "250ms"},
+        "scrape_configs": [{"job_name": "tritone", "static_configs": [target]}],
     }
-    (scratch / "prometheus.yml").write_text(
-        json.dumps({"global": {"scrape_interval": "250ms"}, "scrape_configs": [job]})
-    )
+    (scratch / "prometheus.yml").write_text(json.dumps(config))
 
-    def ask(query, **more):
-        with suppress(httpx.ConnectError):
-            response = api.get("/api/v1/query", params={"query": query} | more)
-            if response.status_code != 503:
-                assert response.is_success, f"{query}: {response.text}"
-                return [float(series["value"][1]) for series in response.json()["data"]["result"]]
-
+    prometheus_flags = [
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        f"--web.listen-address=127.0.0.1:{api_port}",
+    ]
+    serve_flags = [
+        f"--model={bundle.folder}",
+        f"--slots={SLOTS}",
+        "--profile=throughput",
+        f"--metrics-port={metrics_port}",
+    ]
     with (
-        running(
-            scratch,
-            "prometheus",
-            "--config.file=prometheus.yml",
-            "--storage.tsdb.path=data",
-            f"--web.listen-address=127.0.0.1:{port}",
-        ),
-        serving(
-            f"--model={bundle.folder}",
-            "--slots=2",
-            "--profile=throughput",
-            f"--metrics-port={metrics}",
-        ) as server,
+        running(scratch, "prometheus", *prometheus_flags),
+        serving(*serve_flags) as server,
         Client(server.grpc, retries=0) as client,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=30) as api,
+        httpx.Client(base_url=f"http://127.0.0.1:{api_port}", trust_env=False, timeout=30) as http,
     ):
-        wait_until(lambda: ask("tritone_ready") == [1], 60)
-        yield client, ask
+        prometheus = Prometheus(http)
+        prometheus.wait_for("tritone_ready", 1)
+        yield client, prometheus
+
+
+def dashboard_queries():
+    """Each panel's queries, with Grafana's variables filled in."""
+    queries = []
+    for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]:
+        for target in panel["targets"]:
+            query = target["expr"].replace("$__rate_interval", "1m")
+            queries.append(re.sub(r"\$(job|namespace)", ".*", query))
+    return queries
+
+
+def alert_queries():
+    group = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"][0]
+    return [rule["expr"] for rule in group["rules"]]
+
+
+def autoscalers_query(*flags):
+    scaler = find_object(render(GPU_VALUES, *flags), "ScaledObject", "replica")
+    return scaler["spec"]["triggers"][0]["metadata"]["query"]
 
 
 def test_promtool_passes_the_rules_and_their_tests():
-    run("promtool", "check", "config", MONITORING / "prometheus.yml")
-    run("promtool", "test", "rules", MONITORING / "alerts.test.yml")
+    checked = run("promtool", "check", "config", MONITORING / "prometheus.yml")
+    tested = run("promtool", "test", "rules", MONITORING / "alerts.test.yml")
+
+    assert "SUCCESS" in checked.stdout
+    assert "SUCCESS" in tested.stdout
 
 
 def test_every_panel_has_data_and_every_rule_names_what_exists(scraped):
-    client, ask = scraped
+    client, prometheus = scraped
+    panels = dashboard_queries()
+    alerts = alert_queries()
+
     client.speak(SENTENCE)
-    panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
-    drawn = [
-        target["expr"].replace("$__rate_interval", "1m")
-        for panel in panels
-        for target in panel["targets"]
-    ]
-    drawn = [re.sub(r"\$(job|namespace)", ".*", query) for query in drawn]
-    rules = [
-        rule["expr"]
-        for rule in yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"][0]["rules"]
-    ]
-    wait_until(
-        lambda: ask("rate(tritone_ready[1m])") and ask("tritone_first_audio_seconds_count > 0")
-    )
-    assert [query for query in drawn if not ask(query)] == []
-    assert all(ask(query) is not None for query in rules)
-    named = set(re.findall(r"tritone_\w+", " ".join(drawn + rules)))
-    for name, reasons in re.findall(r'(tritone_\w+){reason=~"(.*?)"', " ".join(rules)):
-        named |= {f'{name}{{reason="{reason}"}}' for reason in reasons.split("|")}
-    assert len(named) > 15 and [name for name in named if not ask(name)] == []
+    wait_until(lambda: prometheus.ask("rate(tritone_ready[1m])"))
+    wait_until(lambda: prometheus.ask("tritone_first_audio_seconds_count > 0"))
+
+    assert [query for query in panels if not prometheus.ask(query)] == []
+    for query in alerts:
+        assert prometheus.ask(query) is not None
+
+    named = set(re.findall(r"tritone_\w+", " ".join(panels + alerts)))
+    for name, reasons in re.findall(r'(tritone_\w+){reason=~"(.*?)"', " ".join(alerts)):
+        for reason in reasons.split("|"):
+            named.add(f'{name}{{reason="{reason}"}}')
+    assert len(named) > 15
+    assert [name for name in named if not prometheus.ask(name)] == []
 
 
 def test_the_autoscaler_counts_held_slots_and_refusals(scraped):
-    client, ask = scraped
+    client, prometheus = scraped
     query = autoscalers_query(f"--set=autoscaling.window={WINDOW_S}s")
-
-    def has(expected, tolerance):
-        wait_until(lambda: ask(query) == [pytest.approx(expected, abs=tolerance)], 60)
+    refusals = 8
 
     with ExitStack() as stack:
-        hold_slot(client, stack)
-        hold_slot(client, stack)
-        has(2 / (0.7 * 2) + 1, 1e-6)
-        for _ in range(8):
+        for _ in range(SLOTS):
+            hold_slot(client, stack)
+        prometheus.wait_for(query, SLOTS / (TARGET * SLOTS) + SPARE, tolerance=1e-6)
+
+        for _ in range(refusals):
             with pytest.raises(BusyError):
                 client.speak("Hi.")
-        has(
-            (2 + 8 / WINDOW_S) / (0.7 * 2) + 1, 0.2
-        )  # Prometheus stretches a rate to the window's ends
+
+        # The tolerance is wide because Prometheus stretches a rate to the ends of its window.
+        streams = SLOTS + refusals / WINDOW_S
+        prometheus.wait_for(query, streams / (TARGET * SLOTS) + SPARE, tolerance=0.2)
+
+
+class Pod(NamedTuple):
+    """A replica's metrics. The counters grow by these amounts at each sample."""
+
+    namespace: str
+    name: str
+    slots_in_use: int
+    audio_s: int
+    capacity: int
+    refusals: int
+
+    def series(self):
+        """Twenty samples of each metric, in promtool's notation."""
+        labels = f'namespace="{self.namespace}",pod="{self.name}"'
+        values = {
+            f"tritone_slots_in_use{{{labels}}}": f"{self.slots_in_use}x20",
+            f"tritone_audio_seconds_total{{{labels}}}": f"0+{self.audio_s}x20",
+            f"tritone_capacity{{{labels}}}": f"{self.capacity}x20",
+        }
+        for reason in ("slots", "load", "draining", "invalid"):
+            name = f'tritone_refusals_total{{{labels},reason="{reason}"}}'
+            values[name] = f"0+{self.refusals}x20"
+        return [{"series": name, "values": samples} for name, samples in values.items()]
 
 
 def test_the_autoscaler_adds_up_its_own_replicas_alone(tmp_path):
-    series = []
-    for namespace, pod, in_use, audio_s, capacity, refusals in [
-        ("speech", "voice-replica-abc-x", 20, 50, 30, 30),
-        ("speech", "voice-replica-abc-y", 2, 100, 10, 30),
-        ("speech", "other-replica-abc-x", 9, 99, 9, 99),
-        ("other", "voice-replica-abc-x", 9, 99, 9, 99),
-    ]:
-        labels = f'namespace="{namespace}",pod="{pod}"'
-        series += [
-            {"series": f"tritone_slots_in_use{{{labels}}}", "values": f"{in_use}x20"},
-            {"series": f"tritone_audio_seconds_total{{{labels}}}", "values": f"0+{audio_s}x20"},
-            {"series": f"tritone_capacity{{{labels}}}", "values": f"{capacity}x20"},
-            *(
-                {
-                    "series": f'tritone_refusals_total{{{labels},reason="{reason}"}}',
-                    "values": f"0+{refusals}x20",
-                }
-                for reason in ("slots", "load", "draining", "invalid")
-            ),
-        ]
-    replicas = (20 + 100 / 10 + 4 * 30 / 10) / (0.7 * 20) + 1
+    pods = [
+        Pod("speech", "voice-replica-abc-x", slots_in_use=20, audio_s=50, capacity=30, refusals=30),
+        Pod("speech", "voice-replica-abc-y", slots_in_use=2, audio_s=100, capacity=10, refusals=30),
+        Pod("speech", "other-replica-abc-x", slots_in_use=9, audio_s=99, capacity=9, refusals=99),
+        Pod("other", "voice-replica-abc-x", slots_in_use=9, audio_s=99, capacity=9, refusals=99),
+    ]
+
+    # The first pod counts by its slots, and the second by its audio. Each has two kinds of refusal
+    # that count.
+    interval_s = 10
+    streams = 20 + 100 / interval_s + 4 * 30 / interval_s
+    mean_capacity = 20
+    replicas = streams / (TARGET * mean_capacity) + SPARE
+
+    # promtool compares exactly, so both sides are rounded to a binary fraction.
     check = {
         "expr": f"round({autoscalers_query()}, 2^-10)",
         "eval_time": "2m",
         "exp_samples": [{"value": round(replicas * 2**10) / 2**10}],
     }
-    test = {"interval": "10s", "input_series": series, "promql_expr_test": [check]}
+    test = {
+        "interval": f"{interval_s}s",
+        "input_series": [series for pod in pods for series in pod.series()],
+        "promql_expr_test": [check],
+    }
     (tmp_path / "test.yml").write_text(json.dumps({"tests": [test]}))
-    run("promtool", "test", "rules", tmp_path / "test.yml")
+
+    result = run("promtool", "test", "rules", tmp_path / "test.yml")
+
+    assert "SUCCESS" in result.stdout
