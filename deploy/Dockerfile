@@ -1,4 +1,4 @@
-# From the checkout's root: docker build -f deploy/Dockerfile -t tritone .
+# Build it from the checkout's root: docker build -f deploy/Dockerfile -t tritone .
 FROM nvcr.io/nvidia/tritonserver:26.10-py3
 
 ARG EXTRA=tensorrt
@@ -10,6 +10,6 @@ ENV HOME=/cache PATH=/opt/tritone/bin:$PATH
 VOLUME /cache
 EXPOSE 8000 8001 8002 8080
 
-# The first start downloads the model and compiles its engines.
+# The start period is long because the first start downloads the model and compiles its engines.
 HEALTHCHECK --start-period=60m --interval=30s --timeout=30s CMD ["/opt/tritone/bin/health.sh"]
 ENTRYPOINT ["/opt/tritone/bin/start.sh"]

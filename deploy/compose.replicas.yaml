@@ -1,4 +1,4 @@
-# Replicas behind the balancer, on one machine. With TRITONE_API_KEYS set:
+# Runs replicas behind the balancer, on one machine. Set TRITONE_API_KEYS, and run one of these:
 #   docker compose -f deploy/compose.replicas.yaml --profile gpu up --build
 #   docker compose -f deploy/compose.replicas.yaml --profile cpu up --build --scale cpu=3
 name: tritone-replicas
@@ -15,10 +15,10 @@ x-replica: &replica
     AWS_REGION:
     AWS_ENDPOINT_URL:
   networks: { default: { aliases: [replicas] } }
-  volumes: ["cache:/cache"] # the node cache, and the voices
+  volumes: ["cache:/cache"] # It holds the cached models and the stored voices.
   shm_size: 1gb
   restart: unless-stopped
-  stop_grace_period: 135s # open streams get 120
+  stop_grace_period: 135s # Open streams get 120 s to finish.
   cap_drop: [ALL]
 
 services:
@@ -28,7 +28,7 @@ services:
     build: { context: .., dockerfile: deploy/Dockerfile, args: { EXTRA: local } }
     scale: 2
 
-  # One for each GPU.
+  # Each GPU needs a service of its own.
   gpu0:
     <<: *replica
     profiles: [gpu]
@@ -42,7 +42,8 @@ services:
     image: haproxy:2.6
     command: [-f, /usr/local/etc/haproxy/balancer.cfg]
     environment: { REPLICAS: replicas, GRPC_BIND: ":8001" }
-    ports: ["127.0.0.1:${GATEWAY_PORT:-8080}:8080"] # not 8001: Triton takes no key
+    # Port 8001 is not published, as Triton checks no key.
+    ports: ["127.0.0.1:${GATEWAY_PORT:-8080}:8080"]
     volumes: ["./helm/tritone/files:/usr/local/etc/haproxy:ro"]
     restart: unless-stopped
     stop_grace_period: 135s
@@ -58,4 +59,4 @@ services:
 
 volumes:
   cache:
-    name: tritone-cache # the same as compose.yaml's
+    name: tritone-cache # compose.yaml uses the same volume.

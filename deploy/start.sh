@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The image's entry point. Its arguments are those of `tritone serve`. Every cache lies under HOME.
+# This is the image's entry point, and its arguments are those of `tritone serve`.
+# Every cache is under HOME, so it first checks that it can write there.
 set -euo pipefail
 if [[ ! -d $HOME || ! -w $HOME ]]; then
     echo "tritone: user $EUID cannot write to the cache $HOME: mount a named volume there, or a folder that it owns" >&2

@@ -1,4 +1,5 @@
-# Prometheus alert rules. A service is the replicas of one model with the same `namespace` (if any) and `job`.
+# These are alert rules for Prometheus. They treat the replicas of one model as one service if they
+# have the same `job`, and the same `namespace` or none.
 groups:
   - name: tritone
     rules:
@@ -12,7 +13,8 @@ groups:
         annotations: { summary: No replica is ready. }
 
       - alert: TritoneReplicaDown
-        # Longer than a drain. A replica that was scaled away is no longer a target, so it does not count.
+        # It waits for longer than a drain takes. A replica that the autoscaler has removed is no
+        # longer a scrape target, so it does not count.
         expr: |
           max by (namespace, job, instance) (
             tritone_ready == 0 or (up == 0 and on (job, instance) last_over_time(tritone_ready[1h]))
@@ -35,7 +37,7 @@ groups:
         annotations: { summary: "{{ $value | humanizePercentage }} of streams fail or run away." }
 
       - alert: TritoneRefusing
-        # Each retry that is refused counts again.
+        # A caller that retries is counted each time that it is refused.
         expr: |
           sum by (namespace, job, model) (rate(tritone_refusals_total{reason=~"slots|load"}[5m]))
             / sum by (namespace, job, model) (rate(tritone_streams_total[5m])) > 0.05
@@ -58,7 +60,7 @@ groups:
         annotations: { summary: "Listeners of {{ $labels.instance }} hear gaps." }
 
       - alert: TritoneSlowFirstAudio
-        # Set this to your own target.
+        # Change the 0.5 s below to your own target for first audio.
         expr: |
           histogram_quantile(0.95, sum by (namespace, job, model, le) (rate(tritone_first_audio_seconds_bucket[5m]))) > 0.5
         for: 10m

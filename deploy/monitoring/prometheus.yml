@@ -1,4 +1,4 @@
-# For compose.replicas.yaml.
+# This configures the Prometheus that compose.replicas.yaml runs.
 global: { scrape_interval: 5s }
 rule_files: [alerts.yml]
 scrape_configs:

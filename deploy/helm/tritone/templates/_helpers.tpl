@@ -1,4 +1,4 @@
-{{/* These three take (list $ COMPONENT). */}}
+{{/* The next three templates each take (list $ COMPONENT). */}}
 {{- define "tritone.name" -}}
 {{ (first .).Release.Name }}-{{ last . }}
 {{- end }}
@@ -13,10 +13,10 @@ metadata:
   labels: {{ include "tritone.labels" . }}
 {{- end }}
 
-{{/* What every pod's spec has. */}}
+{{/* These fields are in every pod's spec. */}}
 {{- define "tritone.pod" -}}
 automountServiceAccountToken: false
-enableServiceLinks: false # their variables would start with TRITONE_
+enableServiceLinks: false # Their variables would start with TRITONE_, as our own settings do.
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
 securityContext:
   runAsNonRoot: true
@@ -31,7 +31,7 @@ securityContext:
 securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: [ALL] } }
 {{- end }}
 
-{{/* A pod that runs our image. */}}
+{{/* These fields are for a pod that runs our image. */}}
 {{- define "tritone.modelPod" -}}
 {{ include "tritone.pod" . }}
 serviceAccountName: {{ .Values.serviceAccountName | default "default" | quote }}
@@ -62,7 +62,7 @@ resources: {{ merge (deepCopy .Values.resources) (ternary dict (dict "limits" (d
 {{- define "tritone.ownNodeCache" -}}
 {{- if eq .Values.nodeCache.type "hostPath" -}}
 initContainers:
-  - name: own-cache # the kubelet makes the folder for root, and fsGroup does not apply to it
+  - name: own-cache # The kubelet makes the folder as root, and fsGroup does not apply to it.
     {{ include "tritone.image" . }}
     command: [chown, "10001:10001", /node]
     securityContext:
@@ -75,7 +75,7 @@ initContainers:
 {{- end }}
 {{- end }}
 
-{{/* Ends inside `env`, which the caller may add to. */}}
+{{/* This ends inside the list `env`, so that the caller can add variables to it. */}}
 {{- define "tritone.fetchEnv" -}}
 {{- with .Values.secrets.storage -}}
 envFrom: [{ secretRef: { name: {{ quote . }} } }]

@@ -2,7 +2,8 @@
 {{- $ours := printf `namespace="%s",pod=~"%s-.*"` .Release.Namespace (include "tritone.name" $me) }}
 {{- with .Values.autoscaling }}
 {{- if .prometheus }}
-{{- /* A text that comes whole is made faster than it plays, and gives its slot back early. So take the greater. */}}
+{{- /* A text that comes whole is spoken faster than it plays, and frees its slot early. So a
+replica's streams are its slots in use or its audio seconds a second, whichever is greater. */}}
 {{- $held := printf "avg_over_time(tritone_slots_in_use{%s}[%s])" $ours .window }}
 {{- $spoken := printf "rate(tritone_audio_seconds_total{%s}[%s])" $ours .window }}
 apiVersion: keda.sh/v1alpha1
@@ -18,7 +19,7 @@ spec:
       behavior:
         scaleUp:
           stabilizationWindowSeconds: 0
-          policies: [{ type: Percent, value: 900, periodSeconds: 15 }] # tenfold in a step, where the default doubles
+          policies: [{ type: Percent, value: 900, periodSeconds: 15 }] # It can grow tenfold in a step. The default only doubles.
         scaleDown:
           stabilizationWindowSeconds: {{ .scaleDownSeconds }}
           policies: [{ type: Percent, value: 25, periodSeconds: 60 }]
@@ -26,8 +27,8 @@ spec:
     - type: prometheus
       metadata:
         serverAddress: {{ quote .prometheus }}
-        threshold: "1" # the query's unit is replicas
-        ignoreNullValues: "false" # with no metrics, keep the replicas that there are
+        threshold: "1" # The query gives a number of replicas.
+        ignoreNullValues: "false" # With no metrics, the number of replicas stays as it is.
         query: |
           (
             sum({{ $spoken }} > {{ $held }} or {{ $held }})

@@ -20,7 +20,7 @@ spec:
         {{- include "tritone.scrape" 8404 | nindent 8 }}
     spec:
       {{- include "tritone.pod" . | nindent 6 }}
-      terminationGracePeriodSeconds: {{ add .Values.drainSeconds 15 }} # the image's stop signal is the soft one
+      terminationGracePeriodSeconds: {{ add .Values.drainSeconds 15 }} # The image's stop signal lets open calls finish.
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -32,7 +32,7 @@ spec:
           args: [-f, /usr/local/etc/haproxy/balancer.cfg]
           env:
             - { name: REPLICAS, value: {{ include "tritone.name" (list . "replica") }}.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }} }
-            # In an upgrade, the old ones may all be draining still.
+            # It needs room for twice the replicas, as in an upgrade all the old ones may be draining.
             - { name: MAX_REPLICAS, value: {{ max 128 (mul $most 2) | quote }} }
             - { name: GRPC_BIND, value: ":8001" }
             - { name: DRAIN_SECONDS, value: {{ quote .Values.drainSeconds }} }
@@ -55,7 +55,7 @@ spec:
   selector: {{ include "tritone.labels" $me }}
   ports: [{ name: http, port: 8080 }]
 ---
-# A Service apart, so that publishing the gateway does not publish Triton.
+# gRPC has a Service of its own, so that publishing the gateway does not publish Triton.
 apiVersion: v1
 kind: Service
 {{ include "tritone.metadata" (list . "grpc") }}

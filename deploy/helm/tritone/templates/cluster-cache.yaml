@@ -11,7 +11,8 @@ apiVersion: apps/v1
 kind: Deployment
 {{ include "tritone.metadata" $me }}
 spec:
-  replicas: 1 # each would read the origin. While it is down, pulls go there themselves
+  # There is only one, as each would read the origin. While it is down, pods read the origin directly.
+  replicas: 1
   selector: { matchLabels: {{ include "tritone.labels" $me }} }
   template:
     metadata:
@@ -49,7 +50,7 @@ spec:
   selector: {{ include "tritone.labels" $me }}
   ports: [{ name: http, port: 8080 }]
 ---
-# It gives a file to whoever knows its hash.
+# The cache gives a file to whoever knows its hash, so this limits who can reach it.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 {{ include "tritone.metadata" $me }}

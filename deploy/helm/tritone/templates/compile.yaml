@@ -1,4 +1,5 @@
-{{- /* Hooks run one at a time, and before any replica starts: so each finds its engines. */}}
+{{- /* These Jobs are hooks, which run one at a time and before any replica starts. So each
+replica finds its engines compiled. */}}
 {{- if and .Values.compile (contains "://" .Values.model) }}
 {{- range $i, $gpu := .Values.gpus }}
 {{- $me := list $ (printf "compile-%d" $i) }}

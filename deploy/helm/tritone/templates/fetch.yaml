@@ -1,4 +1,4 @@
-{{- /* Puts the image, the bundle and its engines on each node as it joins, without claiming a GPU. */}}
+{{- /* This puts the image, the bundle and its engines on each node as it joins. It claims no GPU. */}}
 {{- if and (contains "://" .Values.model) (ne .Values.nodeCache.type "none") }}
 {{- range $i, $gpu := .Values.gpus | default (list dict) }}
 {{- $me := list $ (printf "fetch-%d" $i) }}
@@ -12,7 +12,7 @@ spec:
   template:
     metadata:
       labels: {{ include "tritone.labels" $me }}
-      annotations: { slots: {{ quote $.Values.slots }} } # other slots have other engines, so it must pull again
+      annotations: { slots: {{ quote $.Values.slots }} } # The engines depend on the slots, so a change must restart this pod.
     spec:
       {{- include "tritone.modelPod" $ | nindent 6 }}
       nodeSelector: {{ merge dict ($gpu.nodeSelector | default dict) $.Values.nodeSelector | toJson }}
@@ -27,7 +27,7 @@ spec:
             - pull
           args: [{{ quote $.Values.model }}{{ with $gpu.name }}, --gpu, {{ quote . }}{{ end }}]
           {{- include "tritone.fetchEnv" $ | nindent 10 }}
-            - { name: NVIDIA_VISIBLE_DEVICES, value: void } # NVIDIA's image asks for all of them
+            - { name: NVIDIA_VISIBLE_DEVICES, value: void } # NVIDIA's image would ask for every GPU.
           readinessProbe: { exec: { command: [test, -e, /tmp/fetched] } }
           resources: { requests: { cpu: 50m, memory: 256Mi } }
           {{ include "tritone.restricted" $ }}

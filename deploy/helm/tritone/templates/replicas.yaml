@@ -10,7 +10,7 @@ spec:
   replicas: {{ .Values.replicas }}
   {{- end }}
   strategy: { rollingUpdate: { maxSurge: 25%, maxUnavailable: 0 } }
-  minReadySeconds: 30 # DNS may take this long to tell the balancers of a new replica
+  minReadySeconds: 30 # DNS may take this long to tell the balancers of a new replica.
   progressDeadlineSeconds: {{ add .Values.startSeconds 600 }}
   selector: { matchLabels: {{ include "tritone.labels" $me }} }
   template:
@@ -70,7 +70,7 @@ spec:
             - { name: home, mountPath: /cache }
             - { name: tmp, mountPath: /tmp }
             - { name: shm, mountPath: /dev/shm }
-            # With no shared store, a new voice must fail, and not exist on one replica alone.
+            # With no shared store, adding a voice must fail, or it would exist on one replica alone.
             - { name: voices, mountPath: /voices, readOnly: {{ empty .Values.voices.claim }} }
       volumes:
         - {{ include "tritone.nodeCache" . }}
@@ -83,7 +83,8 @@ spec:
         - { name: voices, emptyDir: {} }
         {{- end }}
 ---
-# How the balancers find the replicas. Their own checks, which are quicker than DNS, say which are ready.
+# The balancers find the replicas through this Service. They check for themselves which are ready,
+# as that is quicker than DNS.
 apiVersion: v1
 kind: Service
 {{ include "tritone.metadata" $me }}
