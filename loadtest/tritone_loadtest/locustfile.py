@@ -25,10 +25,11 @@ from locust.runners import MasterRunner, WorkerRunner
 
 from tritone import TritoneError
 
-from .gateway_client import client_for
-from .listener import COMPLETE, REFUSED, Record, listen
-from .prompts import read_prompts
-from .traffic import Plan, calls
+# Locust loads this file by its path and outside its package, so a relative import would fail.
+from tritone_loadtest.gateway_client import client_for
+from tritone_loadtest.listener import COMPLETE, REFUSED, Record, listen
+from tritone_loadtest.prompts import read_prompts
+from tritone_loadtest.traffic import Plan, calls
 
 _MAX_IN_FLIGHT = 4096  # The limit is for each user.
 _user_numbers: Iterator[int] = itertools.count()
