@@ -27,24 +27,25 @@ LOAD_CALLERS = SLOTS - 1  # One replica has room for them all, beside one open s
 
 
 class OpenStream:
-    """An admitted stream that holds its slot, and speaks whenever the test gives it text."""
+    """A stream from `hold_slot` that also speaks whenever the test gives it text."""
 
     def __init__(self, client, stack):
-        self._fragments = queue.SimpleQueue()
-        stack.callback(self._fragments.put, None)
-        self._stream = stack.enter_context(client.stream(self._text(), seed=SEED))
-        assert next(self._stream).flushed
+        self._client = client
+        self._fragments = queue.SimpleQueue()  # None ends the text.
+        self._stream = hold_slot(self, stack)
 
-    def _text(self):
-        yield FLUSH
-        while True:
-            try:
-                fragment = self._fragments.get(timeout=0.2)
-            except queue.Empty:
-                fragment = ""  # This keeps the server's idle timeout away.
-            if fragment is None:
-                return
-            yield fragment
+    def stream(self, holding_text):
+        """`hold_slot` calls this in place of the client's own, so that we can add to its text."""
+        return self._client.stream(self._with_our_fragments(holding_text), seed=SEED)
+
+    def _with_our_fragments(self, holding_text):
+        for filler in holding_text:
+            yield filler
+            while not self._fragments.empty():
+                fragment = self._fragments.get()
+                if fragment is None:
+                    return
+                yield fragment
 
     def say(self, text):
         """Waits until all of the text has been spoken, and returns how many samples came."""
