@@ -12,7 +12,7 @@ import pytest
 from deploy.cluster import running_cluster
 from deploy.programs import CHART, GPU_VALUES, find_object, render, run, running
 from helpers.support import TRITONE, tritone, wait_until
-from tritone_cli.arguments import parser
+from tritone_cli.parser import build_parser
 
 SECOND_GPU = {"name": "NVIDIA L4", "nodeSelector": {"nvidia.com/gpu.product": "NVIDIA-L4"}}
 PEAK = {"timezone": "Europe/Paris", "start": "45 8 * * 1-5", "end": "0 18 * * 1-5", "replicas": 10}
@@ -120,7 +120,7 @@ def test_a_replicas_flags_are_those_of_serve(values):
     objects = render(*values, "--set=drainSeconds=300")
     replicas = find_object(objects, "Deployment", "replica")
 
-    args = parser().parse_args(["serve", *container(replicas)["args"]])
+    args = build_parser().parse_args(["serve", *container(replicas)["args"]])
 
     assert args.drain_timeout == 300
     assert pod_spec(replicas)["terminationGracePeriodSeconds"] > 300

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from deploy.programs import DEPLOY, run
-from tritone_cli.arguments import parser
+from tritone_cli.parser import build_parser
 
 
 def services_in(file, *flags, **variables):
@@ -39,5 +39,5 @@ def test_compose_puts_replicas_where_the_balancer_looks_and_publishes_only_the_g
     assert len(services) == 3
     for replica in services.values():
         assert replica["networks"]["default"]["aliases"] == [balancer["environment"]["REPLICAS"]]
-        assert parser().parse_args(["serve", *replica["command"]]).balancer == "balancer:8001"
+        assert build_parser().parse_args(["serve", *replica["command"]]).balancer == "balancer:8001"
         assert "ports" not in replica

@@ -17,7 +17,7 @@ import pytest
 from helpers.support import tritone, wait_until
 from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
-from tritone_bench.overhead import hollow_bundle
+from tritone_bench.random_models.hollow import hollow_bundle
 from tritone_loadtest.load import Load
 from tritone_loadtest.prompts import SENTENCES
 from tritone_loadtest.reports.summary import summarise

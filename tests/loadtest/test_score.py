@@ -8,7 +8,7 @@ import soxr
 
 from helpers.support import SENTENCE, tritone
 from tritone import Speech
-from tritone_bench.peers import Command
+from tritone_bench.peers.command import Command
 from tritone_loadtest.errors import MeasurementError
 
 
