@@ -18,91 +18,121 @@ from helpers.support import ROOT, SENTENCE, has_free_slots, hold_slot, same_spee
 from tritone import BusyError
 from tritone._speech import join_chunks, make_chunk
 
-LONG = b"This goes on for a long time. " * 300
+LONG_TEXT = b"This goes on for a long time. " * 300
 
 
-class Stock:
+def as_input(name, value):
+    """Bytes get the shape [1, 1]. Anything else keeps its own."""
+    if isinstance(value, bytes):
+        value = [[value]]
+    array = np.array(value, object)
+    return triton.InferInput(name, array.shape, "BYTES").set_data_from_numpy(array)
+
+
+def events_of(result):
+    events = result.as_numpy("EVENTS")
+    return [] if events is None else json.loads(events[0])
+
+
+class StockCaller:
+    """A caller that uses none of our client. It speaks on one sequence at a time."""
+
     def __init__(self, url):
-        self.client, self.inbox, self.sequence = triton.InferenceServerClient(url), queue.Queue(), 0
+        self.inbox = queue.Queue()
+        self.client = triton.InferenceServerClient(url)
         self.client.start_stream(lambda result, error: self.inbox.put((result, error)))
+        self._sequence = 0
 
-    def send(self, start=False, end=False, reuse=False, **values):
-        if start and not reuse:
-            self.sequence = random.getrandbits(60) + 1
-        inputs = []
-        for name, value in values.items():
-            array = np.array([[value]] if isinstance(value, bytes) else value, object)
-            inputs.append(triton.InferInput(name, array.shape, "BYTES").set_data_from_numpy(array))
-        flags = {"sequence_start": start, "sequence_end": end, "enable_empty_final_response": True}
-        request_id = "first" if start and not reuse else "later"
+    def begin(self, end=False, **inputs):
+        """Sends the first request of a new sequence."""
+        self._sequence = random.getrandbits(60) + 1
+        self.send(start=True, end=end, request_id="first", **inputs)
+
+    def send(self, start=False, end=False, request_id="later", **inputs):
         self.client.async_stream_infer(
-            "tts", inputs, sequence_id=self.sequence, request_id=request_id, **flags
+            "tts",
+            [as_input(name, value) for name, value in inputs.items()],
+            request_id=request_id,
+            sequence_id=self._sequence,
+            sequence_start=start,
+            sequence_end=end,
+            enable_empty_final_response=True,
         )
 
-    def next(self):
-        """The first request's next chunk and whether it is flagged final. Raises its error."""
+    def receive(self):
+        """The first request's next chunk, and whether it is flagged final. Raises its error."""
         while True:
             result, error = self.inbox.get(timeout=60)
             if error:
                 raise error
-            if (response := result.get_response()).id == "first":
-                events = result.as_numpy("EVENTS")
-                events = [] if events is None else json.loads(events[0])
-                chunk = make_chunk(
-                    result.as_numpy("AUDIO"), result.as_numpy("SAMPLE_RATE")[0], events
-                )
-                return chunk, response.parameters["triton_final_response"].bool_param
-            assert not response.outputs
 
-    def rest(self):
-        chunks, final = [], False
-        while not final:
-            chunk, final = self.next()
+            response = result.get_response()
+            if response.id == "first":
+                rate = result.as_numpy("SAMPLE_RATE")[0]
+                chunk = make_chunk(result.as_numpy("AUDIO"), rate, events_of(result))
+                return chunk, response.parameters["triton_final_response"].bool_param
+            assert not response.outputs, "a later request gets only an empty response"
+
+    def receive_the_rest(self):
+        chunks = []
+        while True:
+            chunk, final = self.receive()
             chunks.append(chunk)
-        return join_chunks(chunks)
+            if final:
+                return join_chunks(chunks)
 
 
 @pytest.fixture
 def stock(server, client):
-    connected = Stock(server.address())
-    yield connected
-    connected.client.stop_stream(cancel_requests=True)
+    caller = StockCaller(server.address())
+    yield caller
+    caller.client.stop_stream(cancel_requests=True)
+
+
+def calls_by_model(stock):
+    models = stock.client.get_inference_statistics().model_stats
+    return {model.name: model.inference_stats.success.count for model in models}
 
 
 def test_triton_speaks_as_the_engine_does_and_all_five_models_run(stock, bundle):
-    def counts():
-        models = stock.client.get_inference_statistics().model_stats
-        return {model.name: model.inference_stats.success.count for model in models}
+    rig = Rig(bundle, slots=1)
+    expected = rig.say(SENTENCE).speech
+    frames = len(rig.calls["frame"])
+    delay = len(rig.calls["temporal"])
 
-    before, rig = counts(), Rig(bundle)
-    stock.send(start=True, end=True, TEXT=SENTENCE.encode(), OPTIONS=b'{"seed": 1}')
-    assert same_speech(stock.rest(), rig.say(SENTENCE).speech)
-    ran = {name: count - before[name] for name, count in counts().items()}
-    frames, delay = len(rig.calls["frame"]), len(rig.calls["temporal"])
-    assert ran.pop("codec") >= frames / 8 and ran.pop("tts") >= 1
-    assert ran == {"frame": frames, "depth": frames, "temporal": frames + delay, "voices": 0}
+    before = calls_by_model(stock)
+    stock.begin(end=True, TEXT=SENTENCE.encode(), OPTIONS=b'{"seed": 1}')
+    assert same_speech(stock.receive_the_rest(), expected)
+
+    calls = {name: count - before[name] for name, count in calls_by_model(stock).items()}
+    assert calls.pop("codec") >= frames / 8
+    assert calls.pop("tts") >= 1
+    assert calls == {"frame": frames, "depth": frames, "temporal": frames + delay, "voices": 0}
 
 
 def test_audio_comes_before_the_text_ends_and_bytes_may_split_anywhere(stock, client):
     text = "Our café by the naïve old bridge is open late tonight"
-    stock.send(start=True, TEXT=b"", OPTIONS=b'{"seed": 5}')
+    stock.begin(TEXT=b"", OPTIONS=b'{"seed": 5}')
     for byte in text.encode():
         stock.send(TEXT=bytes([byte]))
-    early, _ = stock.next()
+    early, _ = stock.receive()
     stock.send(end=True, TEXT=b"")
-    assert same_speech(join_chunks([early, stock.rest()]), client.speak(text, seed=5))
+
+    speech = join_chunks([early, stock.receive_the_rest()])
+    assert same_speech(speech, client.speak(text, seed=5))
 
 
 def test_the_example_hears_audio_before_its_last_word(server, client, tmp_path):
     script = ROOT / "examples" / "stock_tritonclient.py"
-    printed = subprocess.check_output(
-        [sys.executable, script, server.address(), tmp_path / "out.wav"], text=True
-    )
-    sent, words = map(int, re.search(r"First audio after (\d+) of (\d+) words", printed).groups())
-    assert sent < words and (tmp_path / "out.wav").stat().st_size > 100_000
+    wav = tmp_path / "out.wav"
+    printed = subprocess.check_output([sys.executable, script, server.address(), wav], text=True)
+
+    words = re.search(r"First audio after (?P<sent>\d+) of (?P<all>\d+) words", printed)
+    assert int(words["sent"]) < int(words["all"])
+    assert wav.stat().st_size > 100_000
 
 
-BAD = [
+BAD_INPUTS = [
     ({"TEXT": b"caf\xe9 time"}, "not valid UTF-8"),
     ({"TEXT": b"caf\xc3"}, "not valid UTF-8"),
     ({"TEXT": [[b"a", b"b"]]}, r"TEXT must have the shape \[1, 1\], not \[1, 2\]"),
@@ -110,6 +140,7 @@ BAD = [
     ({"TEXT": b"a " * 50_001}, "100,000 characters"),
     ({"TEXT": b"a " * 2_000_000}, "100,000 characters"),
     ({"CONTROL": b"pause"}, "CONTROL must be flush or cancel, not 'pause'"),
+    ({"CONTROL": [[b"flush", b"flush"]]}, r"CONTROL must have the shape \[1, 1\]"),
     ({"OPTIONS": b"voice=x"}, "not JSON"),
     ({"OPTIONS": b"\xff\xfe\xfd"}, "not JSON"),
     ({"OPTIONS": b"[" * 10_000}, "not JSON"),
@@ -130,83 +161,92 @@ def test_bad_input_is_named_and_no_other_stream_notices(stock, client):
     text = " ".join([SENTENCE] * 3)
     with client.stream(text, seed=1) as playing:
         first = next(playing)
-        for inputs, cause in BAD:
-            stock.send(start=True, end=True, **{"TEXT": b"Hello."} | inputs)
+        for inputs, cause in BAD_INPUTS:
+            stock.begin(end=True, **{"TEXT": b"Hello.", **inputs})
             with pytest.raises(triton.InferenceServerException, match=f"^invalid: .*{cause}"):
-                stock.rest()
+                stock.receive_the_rest()
+
         assert same_speech(join_chunks([first, *playing]), client.speak(text, seed=1))
 
 
 @pytest.mark.parametrize(
-    ("inputs", "cause"),
+    ("request_fields", "cause"),
     [
         ({"TEXT": b"\xff"}, "not valid UTF-8"),
         ({"OPTIONS": b'{"seed": 2}'}, "first request only"),
-        ({"TEXT": b"Hi", "start": True, "reuse": True, "end": False}, "second START"),
+        ({"TEXT": b"Hi", "start": True}, "second START"),
     ],
 )
-def test_a_bad_later_request_ends_the_stream(stock, inputs, cause):
-    stock.send(start=True, TEXT=b"Hel")
-    stock.send(**inputs)
+def test_a_bad_later_request_ends_the_stream(stock, request_fields, cause):
+    stock.begin(TEXT=b"Hel")
+    stock.send(**request_fields)
     with pytest.raises(triton.InferenceServerException, match=f"^invalid: .*{cause}"):
-        stock.rest()
+        stock.receive_the_rest()
 
 
 def test_blank_text_ends_at_once(stock):
-    stock.send(start=True, end=True, TEXT=b"  ")
-    chunk, final = stock.next()
-    assert (len(chunk.audio), chunk.reason, final) == (0, "complete", True)
+    stock.begin(end=True, TEXT=b"  ")
+    chunk, final = stock.receive()
+
+    assert final
+    assert len(chunk.audio) == 0
+    assert chunk.reason == "complete"
 
 
 @pytest.mark.parametrize("after_end", [False, True])
 def test_cancel_frees_the_slot_before_and_after_the_end_of_the_text(stock, client, after_end):
-    stock.send(start=True, end=after_end, TEXT=LONG)
-    stock.next()
-    stock.send(start=after_end, end=True, reuse=True, CONTROL=b"cancel")
-    assert stock.rest().reason == "cancelled"
+    stock.begin(end=after_end, TEXT=LONG_TEXT)
+    stock.receive()
+    stock.send(start=after_end, end=True, CONTROL=b"cancel")
+
+    assert stock.receive_the_rest().reason == "cancelled"
     assert has_free_slots(client, 2)
 
 
 def test_a_caller_that_goes_away_frees_its_slot(stock, client):
-    stock.send(start=True, end=True, TEXT=LONG * 10)  # over an hour of speech
-    stock.next()
+    stock.begin(end=True, TEXT=LONG_TEXT * 10)  # over an hour of speech
+    stock.receive()
     assert not has_free_slots(client, 2)
+
     stock.client.stop_stream(cancel_requests=True)
     wait_until(lambda: has_free_slots(client, 2))
 
 
 def test_a_silent_caller_times_out_and_its_sequence_is_released(stock, client):
-    stock.send(start=True, TEXT=b"One moment")
+    stock.begin(TEXT=b"One moment")
     with pytest.raises(triton.InferenceServerException, match=r"^timeout: no text came for 3 s"):
-        stock.rest()
+        stock.receive_the_rest()
     assert has_free_slots(client, 2)
 
-    time.sleep(7)  # past the grace, which any fragment would start again
+    # This cannot poll, because each fragment would start the sequence's grace period again.
+    time.sleep(7)
     stock.send(TEXT=b"late")
-    assert "START flag" in str(stock.inbox.get(timeout=10)[1])
+    _, error = stock.inbox.get(timeout=10)
+    assert "START flag" in str(error)
 
 
 def test_a_full_server_refuses_as_busy_and_recovers(client):
     with ExitStack() as stack:
-        for _ in range(2):
-            hold_slot(client, stack)
+        hold_slot(client, stack)
+        hold_slot(client, stack)
         with pytest.raises(BusyError, match=r"^busy: all 2 slots"):
             client.speak("Hello.")
     wait_until(lambda: has_free_slots(client, 2))
 
 
 def test_a_second_utterance_on_an_id_that_is_still_speaking_has_an_ending_of_its_own(stock, client):
-    stock.send(start=True, end=True, TEXT=LONG)
-    stock.next()
-    stock.send(start=True, end=True, reuse=True, TEXT=b"Hi.")
-    stock.send(start=True, end=True, reuse=True, CONTROL=b"cancel")
-    endings = []
+    stock.begin(end=True, TEXT=LONG_TEXT)
+    stock.receive()
+    stock.send(start=True, end=True, TEXT=b"Hi.")
+    stock.send(start=True, end=True, CONTROL=b"cancel")
+
+    endings = []  # an error, or the id of the request that ended
     while len(endings) < 2:
         result, error = stock.inbox.get(timeout=60)
-        events = (
-            [b"[]"] if error or result.as_numpy("EVENTS") is None else result.as_numpy("EVENTS")
-        )
-        if error or any(event["type"] == "end" for event in json.loads(events[0])):
-            endings.append(error or result.get_response().id)
+        if error:
+            endings.append(error)
+        elif any(event["type"] == "end" for event in events_of(result)):
+            endings.append(result.get_response().id)
+
     assert "first" in endings
     wait_until(lambda: has_free_slots(client, 2))

@@ -1,0 +1,130 @@
+"""Whatever a stream's text, it is read to its end or refused with an InvalidError."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tritone import InvalidError
+from tritone_backend.text.languages import NAMES
+from tritone_backend.text.normalize import english_words
+from tritone_backend.text.normalize.spoken import SpokenWords, by_core
+from tritone_backend.text.words import MAX_WORD_CHARS, Word
+
+# Words in the shapes that the normaliser looks for. A # stands for digits, and a ¤ for a currency.
+SHAPES = """
+    # # # #,# #.# #.#.# .# -# +# #- #-# #-#-# (#) #/# #/#/# #:# #:#:# #pm #a.m #th #s #½ #%
+    ¤ ¤# #¤ ¤#.# ¤#,# ¤#k ¤#-¤# ¤#/mo #km #-ft v# x#y #—# #…# #,#,#th #,#,#,#,#
+    www.# #@#.com [#](# #) 2027-#-# 202-555-# US¤#
+"""
+CURRENCIES = st.sampled_from([*"$€£¥₹", "R$"])
+DIGITS = st.one_of(
+    st.sampled_from(
+        ["0", "00", "000", "1", "01", "12", "31", "71", "100", "1000000", "1" + "0" * 14, "9" * 15]
+    ),
+    st.text("0123456789", min_size=1, max_size=17),
+    st.text("01٣３𝟗²①", min_size=1, max_size=4),
+)
+
+WORDS_IN_TABLES = [
+    *english_words.MONTHS,
+    *english_words.UNITS,
+    *english_words.TITLES,
+    *english_words.ABBREVIATIONS,
+]
+OTHER_WORDS = [
+    *english_words.SYMBOLS,
+    *["in", "code", "No", "A", "million", "mil", "milhões"],
+    *["-", ">", "```", "🎉", "，"],
+    *["<turn/>", '<break time="1s"/>', '<break time="٣s"/>', "<break", "<b>"],
+]
+
+
+@st.composite
+def shaped_words(draw):
+    word = ""
+    for char in draw(st.sampled_from(SHAPES.split())):
+        if char == "#":
+            word += draw(DIGITS)
+        elif char == "¤":
+            word += draw(CURRENCIES)
+        else:
+            word += char
+    return word
+
+
+# A choice that is listed several times is drawn more often.
+WORDS = st.one_of(
+    shaped_words(),
+    shaped_words(),
+    st.sampled_from(WORDS_IN_TABLES),
+    st.sampled_from(OTHER_WORDS),
+    st.text(max_size=4),
+)
+GAPS = st.sampled_from(
+    [" "] * 6 + ["", "", ". ", ", ", "\n", "\n- ", ") ", " (", "**", "\u00a0", "\u2028", "。"]
+)
+TEXTS = st.lists(st.tuples(WORDS, GAPS).map("".join), max_size=8).map("".join)
+LANGUAGES = st.sampled_from(["en"] * 8 + ["fr", "de", "es", "pt"] * 2 + [*NAMES, None])
+SPOKEN_FORMS = st.one_of(
+    st.text(max_size=8),
+    st.sampled_from(["x" * 200, " " * 60, "a " * 100, "1,", "\t" * 9 + "a"]),
+)
+
+
+def pop_all(words, tags):
+    items = []
+    while not words.exhausted:
+        item = words.pop(tags)
+        if item is None:
+            break
+        items.append(item)
+    return items
+
+
+def read(fragments, language, pronunciations, normalize, tags):
+    """The words and tags of a text, or the message of its error."""
+    words = SpokenWords(0, language, by_core(pronunciations), normalize)
+    items = []
+    try:
+        for fragment in fragments:
+            words.append(fragment)
+            items += pop_all(words, tags)
+        words.closed = True
+        items += pop_all(words, tags)
+    except InvalidError as error:
+        return str(error)
+
+    assert words.exhausted, "its stream would wait for ever"
+    return items
+
+
+@settings(max_examples=300)
+@given(
+    text=TEXTS,
+    language=LANGUAGES,
+    respelled=st.lists(st.tuples(st.integers(0, 7), SPOKEN_FORMS), max_size=2),
+    fragment_chars=st.integers(1, 5),
+    normalize=st.sampled_from([True] * 5 + [False]),
+    tags=st.booleans(),
+)
+def test_any_text_is_read_to_its_end_the_same_whole_or_in_fragments(
+    text, language, respelled, fragment_chars, normalize, tags
+):
+    written = text.split()
+    pronunciations = {}
+    if written:
+        pronunciations = {written[place % len(written)]: said for place, said in respelled}
+    starts = range(0, len(text), fragment_chars)
+    fragments = [text[start : start + fragment_chars] for start in starts]
+
+    whole = read([text], language, pronunciations, normalize, tags)
+    assert read(fragments, language, pronunciations, normalize, tags) == whole
+    if isinstance(whole, str):
+        assert "<break" in whole, "only a pause that is too long is refused"
+        return
+
+    words = [item for item in whole if isinstance(item, Word)]
+    for word in words:
+        assert text.startswith(word.text, word.offset)
+        assert len(word.said) <= MAX_WORD_CHARS
+    if "<" not in text:
+        assert "".join(word.text for word in words) == "".join(written)
