@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from tritone_backend.bundles.manifest import STATE
 from tritone_backend.runtimes import graph
+from tritone_backend.runtimes.random_inputs import random_inputs
+from tritone_backend.shapes import Shape
 from tritone_backend.stages import prefill_chunk
 from tritone_backend.voices.store import Voices
 
-HUB_IDS = {  # the models that the GPU tests take
+# The published models that the GPU tests take, by the names of their stand-ins.
+HUB_IDS = {
     "qwen-1.7b": "Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice",
     "qwen-0.6b": "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice",
     "kyutai-1.6b": "kyutai/tts-1.6b-en_fr",
@@ -15,69 +17,104 @@ HUB_IDS = {  # the models that the GPU tests take
     "pocket": "kyutai/pocket-tts",
 }
 
-
-def random_inputs(bundle, stage, count, random, length=None):
-    inputs, length = {}, length or bundle.frames_a_call
-    tokens, card = bundle.config.get("text_card", 600), bundle.config.get("card", 2048)
-    ranges = {"last_codes": (0, card), "codes": (0, card), "ids": (-4, tokens)}
-    ranges |= {"conditions": (0, 1), "count": (length, length + 1), "may_end": (0, 2)}
-    for name, (shape, whole) in graph.inputs(bundle.graph(stage), length).items():
-        if name.startswith(STATE):
-            continue
-        if whole:
-            inputs[name] = random.integers(*ranges.get(name, (0, tokens)), size=(count, *shape))
-        else:
-            inputs[name] = (random.standard_normal if name == "hidden" else random.random)(
-                (count, *shape), np.float32
-            )
-    return inputs | ({"penalty": 1 + inputs["penalty"] / 10} if "penalty" in inputs else {})
+_COMPARED_OUTPUTS = {"temporal": ["hidden", "text"], "depth": ["codes"], "codec": ["audio"]}
+_RESTART_CHANCE = 0.02  # of each stream, in each call
+_PROMPT_CHANCE = 0.3  # after each step
+_MAX_PROMPT_ROWS = 3
 
 
-def busy_calls(bundle, stage, slots, count):
-    """Streams of both voices start, stall and give up their slots at random, in batches of every size.
+def step_inputs(bundle, stage, rows, random, length=None):
+    """Random inputs for a step, whose ids come from the whole of the model's vocabularies."""
+    length = length or bundle.frames_a_call
+    specs = graph.call_inputs(bundle.graph(stage), length)
+    text_tokens = bundle.config.get("text_card", 600)
+    audio_codes = bundle.config.get("card", 2048)
 
-    The last slot is in every call, so its window wraps in the end.
+    id_ranges = {name: range(text_tokens) for name, spec in specs.items() if spec.is_integer}
+    special_ranges = {
+        "last_codes": range(audio_codes),
+        "codes": range(audio_codes),
+        "ids": range(-4, text_tokens),  # a negative id stands for an input that is not text
+        "conditions": range(1),
+        "count": range(length, length + 1),
+        "may_end": range(2),
+    }
+    for name in id_ranges.keys() & special_ranges.keys():
+        id_ranges[name] = special_ranges[name]
+
+    shape = Shape(rows, length)
+    return random_inputs(specs, shape, random, id_ranges=id_ranges, least_setting=0)
+
+
+def busy_calls(bundle, stage, slots, steps):
+    """Calls in which streams of both voices start, stall and restart, in batches of every size.
+
+    The last slot is in every step and never restarts, so its window wraps in the end. If the stage
+    takes prompts, some steps are followed by one.
     """
-    random, read = np.random.default_rng(0), {}  # how many positions each row has
-    for _ in range(count):
-        size = min(random.choice([0, 1, 5, slots]), slots - 1)
-        rows = np.array([*sorted(random.choice(slots - 1, size, replace=False)), slots - 1])
-        fresh = [row not in read or (row < slots - 1 and random.random() < 0.02) for row in rows]
-        for row, is_fresh in zip(rows, fresh, strict=True):
-            read[row] = 1 if is_fresh else read[row] + 1
-        arrays = random_inputs(bundle, stage, len(rows), random)
-        if stage != "depth":
-            arrays |= {"rows": rows, "fresh": np.array(fresh, np.int64)}
-        if bundle.family != "dsm":
-            arrays["voices"] = np.array([[row % 2, -1] for row in rows])
-        yield arrays
-        if "count" not in arrays or random.random() > 0.3:
-            continue
-        longest = prefill_chunk(bundle)
-        heard = max(
-            len(Voices(bundle).tensors(key).get("codes", ())) for key in (0, 1)
-        )  # a clip takes positions too
-        with_room = [
-            row for row in rows if heard + read[row] + longest <= bundle.config["context"]
-        ][:3]
-        if with_room:  # prompts of different lengths, beside idle rows
-            counts = random.integers(1, longest + 1, (len(with_room), 1))
-            piece = random_inputs(bundle, stage, len(with_room), random, int(counts.max()))
-            yield piece | {
-                "rows": np.array(with_room),
-                "fresh": np.zeros(len(with_room), np.int64),
-                "count": counts,
-            }
-            for row, positions in zip(with_room, counts[:, 0], strict=True):
-                read[row] += positions
+    random = np.random.default_rng(0)
+    positions = {}  # how many each row has read
+    calls = []
+    for _ in range(steps):
+        step = _busy_step(bundle, stage, slots, positions, random)
+        calls.append(step)
+
+        if "count" in step and random.random() <= _PROMPT_CHANCE:
+            rows = _rows_with_room_for_a_prompt(bundle, step["rows"], positions)
+            if rows:
+                calls.append(_uneven_prompts(bundle, stage, rows, positions, random))
+    return calls
 
 
 def outputs(stage, calls):
-    """For each output, a row for each stream of each call."""
+    """Runs the calls. Each output that is compared has a row for each stream of each call."""
     results = [stage("step", arrays) for arrays in calls]
-    names = {"temporal": ["hidden", "text"], "depth": ["codes"], "codec": ["audio"]}[stage.name]
-    return {
-        name: np.concatenate([result[name] for result in results])
-        for name in names
-        if name in results[0]
-    }
+    joined = {}
+    for name in _COMPARED_OUTPUTS[stage.name]:
+        if name in results[0]:
+            joined[name] = np.concatenate([result[name] for result in results])
+    return joined
+
+
+def _busy_step(bundle, stage, slots, positions, random):
+    last_slot = slots - 1
+    other_count = min(random.choice([0, 1, 5, slots]), last_slot)
+    others = random.choice(last_slot, other_count, replace=False)
+    rows = np.array([*sorted(others), last_slot])
+
+    fresh = []
+    for row in rows:
+        is_new = row not in positions
+        starts = is_new or (row != last_slot and random.random() < _RESTART_CHANCE)
+        fresh.append(starts)
+        positions[row] = 1 if starts else positions[row] + 1
+
+    arrays = step_inputs(bundle, stage, len(rows), random)
+    if stage != "depth":  # which has no state
+        arrays["rows"] = rows
+        arrays["fresh"] = np.array(fresh, np.int64)
+    if bundle.family != "dsm":  # which has one voice
+        arrays["voices"] = np.array([[row % 2, -1] for row in rows])
+    return arrays
+
+
+def _rows_with_room_for_a_prompt(bundle, rows, positions):
+    # A voice's clip takes positions too.
+    voices = Voices(bundle)
+    clip_positions = max(len(voices.tensors(key).get("codes", ())) for key in (0, 1))
+    most_read = bundle.config["context"] - clip_positions - prefill_chunk(bundle)
+    with_room = [row for row in rows if positions[row] <= most_read]
+    return with_room[:_MAX_PROMPT_ROWS]
+
+
+def _uneven_prompts(bundle, stage, rows, positions, random):
+    """One call with a prompt of another length for each of these rows. The other rows are idle."""
+    counts = random.integers(1, prefill_chunk(bundle) + 1, (len(rows), 1))
+    for row, count in zip(rows, counts[:, 0], strict=True):
+        positions[row] += count
+
+    arrays = step_inputs(bundle, stage, len(rows), random, length=int(counts.max()))
+    arrays["rows"] = np.array(rows)
+    arrays["fresh"] = np.zeros(len(rows), np.int64)
+    arrays["count"] = counts
+    return arrays

@@ -1,4 +1,4 @@
-"""The GPU stages at the published sizes, on the meta device: every tensor has a shape and a device, and no values."""
+"""The GPU's stages at the published sizes, on the meta device."""
 
 import math
 from collections import Counter
@@ -8,111 +8,69 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
+from python_backend.runtimes.meta_gpu import CachedShapes, Event, MetaGpu, fused_attention
 from tritone_backend.bundles.manifest import STAGES
 from tritone_backend.engine.profiles import gpu_policy
-from tritone_backend.runtimes import graph, hardware
-from tritone_backend.runtimes.gpu.agreement import random_inputs
-from tritone_backend.runtimes.gpu.device import Frame
+from tritone_backend.runtimes.gpu.frame import Frame
 from tritone_backend.runtimes.gpu.launch import Queue
+from tritone_backend.runtimes.gpu.lowering import lowered
+from tritone_backend.runtimes.gpu.precision import stage_precision
 from tritone_backend.runtimes.gpu.torch import TorchStage
+from tritone_backend.runtimes.gpu.trials import stage_inputs
 from tritone_backend.shapes import Shape
 from tritone_bench.stand_ins import MODELS, QWEN, StandIn
 from tritone_build.export import export
 
-aten = torch.ops.aten
 SLOTS = 32
-PRODUCTS = {aten.mm, aten.addmm, aten.bmm, aten.baddbmm, aten.convolution}
-WAITS = {
-    aten._local_scalar_dense,
-    aten.nonzero,
-    aten.is_nonzero,
-    aten.equal,
-    aten.masked_select,
-    aten._unique2,
-}
-NO_KERNEL = {aten.empty, aten.empty_like, aten.detach, aten._unsafe_view}
-
-
-class Gpu(TorchDispatchMode):
-    """Holds the meta device to a GPU's rules, and notes each kernel and each wait."""
-
-    def __init__(self):
-        super().__init__()
-        self.kernels = []
-        self.events = []  # copies to and from the host, and waits
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
-        name = operator.overloadpacket
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-        devices = {tensor.device.type for tensor in tensors if tensor.ndim or tensor.is_meta}
-        if name is aten.copy_ and len(devices) == 2:
-            assert args[2:] == (True,), "a copy that waits for the device"
-            self.events.append("to the device" if args[0].is_meta else "to the host")
-            return args[0]
-        assert len(devices) <= 1, f"{operator} has tensors on the host and on the device"
-        assert not (name in WAITS and "meta" in devices), f"{operator} waits for the device"
-        result = operator(*args, **kwargs)
-        is_on_device = any(
-            leaf.is_meta for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)
-        )
-        assert not (is_on_device and devices == {"cpu"}), (
-            f"{operator} copies from the host, which a capture forbids"
-        )
-        if is_on_device and not operator.is_view and name not in NO_KERNEL:
-            self.kernels.append((name, tensors))
-        return result
-
-    @property
-    def products(self):
-        return sum(name in PRODUCTS for name, _ in self.kernels)
+H100 = (9, 0)  # its compute capability
 
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """Attention is one fused kernel, which takes a mask or grouped heads but not both."""
-
-    def attention(q, k, v, mask=None):
-        assert q.shape[1] == k.shape[1] and k.shape == v.shape and q.dtype == k.dtype == v.dtype
-        assert mask is None or (
-            mask.is_meta and mask.dtype == q.dtype and mask.shape[2:] == (q.shape[2], k.shape[2])
-        )
-        return torch.empty_like(q)
-
-    mode = Gpu()
-    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", attention)
-    monkeypatch.setattr(Queue, "wait", lambda queue: mode.events.append("wait"))
+    mode = MetaGpu()
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", fused_attention)
+    monkeypatch.setattr(Queue, "wait", lambda queue: mode.events.append(Event.WAIT))
     return mode
 
 
 @pytest.fixture(scope="module")
 def load(tmp_path_factory, bundle):
-    """Loading runs every shape once. The voices are left out, as saving their state needs values."""
+    """Loads each stage of each model once. Loading runs every shape."""
+
+    @cache
+    def skeleton(model):
+        """It has no voices, because saving their state would need values."""
+        with_voices = StandIn.of(model).skeleton(tmp_path_factory.mktemp("skeleton"))
+        return replace(with_voices, voices=[])
 
     @cache
     def load(model, name):
-        precision = hardware.precision(name, (9, 0))
         if model == "builtin":
-            return TorchStage(bundle, name, SLOTS, "meta", precision=precision)
-        stand_in = StandIn.of(model)
-        skeleton = replace(stand_in.skeleton(tmp_path_factory.mktemp("skeleton")), voices=[])
-        weights = {
-            name: torch.empty(shape, device="meta") for name, shape in stand_in.shapes(name).items()
-        }
-        return TorchStage(skeleton, name, SLOTS, "meta", precision=precision, weights=weights)
+            source = bundle
+            weights = None
+        else:
+            source = skeleton(model)
+            shapes = StandIn.of(model).shapes(name)
+            weights = {key: torch.empty(shape, device="meta") for key, shape in shapes.items()}
+
+        precision = stage_precision(name, H100)
+        with CachedShapes():
+            return TorchStage(source, name, SLOTS, "meta", precision=precision, weights=weights)
 
     return load
 
 
-def call(stage, operation, shape):
-    return random_inputs(stage, operation, shape, np.random.default_rng(0))
+def inputs_for(stage, operation, shape):
+    return stage_inputs(stage, operation, shape, np.random.default_rng(0))
 
 
-def rows(count):
+def first_rows(count):
     return {"rows": np.arange(count), "fresh": np.zeros(count, np.int64)}
+
+
+def storage_of(tensor):
+    return tensor.untyped_storage()._cdata
 
 
 @pytest.mark.parametrize("name", STAGES)
@@ -120,12 +78,16 @@ def rows(count):
 def test_every_shape_runs_on_the_device_alone_and_waits_once(load, gpu, model, name):
     stage = load(model, name)
     for operation, launches in stage.launches.items():
-        assert operation == "prefill" or {1, 8, 32} <= {shape.rows for shape in launches}
+        if operation != "prefill":
+            assert {1, 8, 32} <= {shape.rows for shape in launches}
+
         for shape in launches:
-            gpu.events.clear()
+            inputs = inputs_for(stage, operation, shape)
+            gpu.forget()
             with gpu:
-                stage.run(operation, call(stage, operation, shape), np.arange(shape.rows))
-            assert gpu.events.count("wait") == 1 and gpu.events[-1] == "wait"
+                stage.run(operation, inputs, np.arange(shape.rows))
+            assert gpu.events.count(Event.WAIT) == 1
+            assert gpu.events[-1] is Event.WAIT
 
 
 @pytest.mark.parametrize(
@@ -143,79 +105,107 @@ def test_the_rules_catch_what_would_fail_on_a_gpu(gpu, fault, cause):
         fault(torch.ones(3, device="meta"))
 
 
-def test_qwens_frame_has_few_products_and_one_trip_to_the_device(load, gpu):
-    temporal, depth = load(QWEN, "temporal"), load(QWEN, "depth")
-    frame = Frame(temporal, depth)
-    inputs = call(depth, "step", Shape(8, 1)) | call(temporal, "step", Shape(8, 1))
-    gpu.events.clear()
+def test_a_product_of_the_wrong_shapes_fails_after_a_right_one_was_cached(gpu):
     with gpu:
-        outputs = frame("step", {name: inputs[name] for name in frame.inputs["step"]} | rows(8))
-    assert outputs["codes"].shape == (8, 16) and "hidden" not in frame.inputs["step"]
-    assert 400 < gpu.products <= 470
-    assert list(dict.fromkeys(gpu.events)) == ["to the device", "to the host", "wait"]
-    assert gpu.events == sorted(gpu.events, key=gpu.events.index) and gpu.events.count("wait") == 1
+        matrix = torch.ones(2, 3, device="meta")
+        for _ in range(2):
+            assert (matrix @ matrix.T).shape == (2, 2)
+        with pytest.raises(RuntimeError, match="reduction dim"):
+            matrix @ matrix
+
+
+def test_qwens_frame_has_few_products_and_one_trip_to_the_device(load, gpu):
+    temporal = load(QWEN, "temporal")
+    depth = load(QWEN, "depth")
+    with CachedShapes():
+        frame = Frame(temporal, depth)
+    assert "hidden" not in frame.inputs["step"]
+
+    shape = Shape(rows=8, length=1)
+    either = inputs_for(depth, "step", shape) | inputs_for(temporal, "step", shape)
+    inputs = {name: either[name] for name in frame.inputs["step"]}
+    gpu.forget()
+    with gpu:
+        outputs = frame("step", inputs | first_rows(8))
+
+    assert outputs["codes"].shape == (8, 16)
+    assert 400 < gpu.count_products() <= 470
+    copies_in = gpu.events.count(Event.TO_DEVICE)
+    copies_out = gpu.events.count(Event.TO_HOST)
+    assert copies_in > 0
+    assert copies_out > 0
+    assert gpu.events == [Event.TO_DEVICE] * copies_in + [Event.TO_HOST] * copies_out + [Event.WAIT]
 
 
 def test_each_chunk_that_the_scheduler_can_choose_is_one_launch_and_copies_no_weights(load, gpu):
     codec = load(QWEN, "codec")
-    chunks = gpu_policy("latency", SLOTS).chunk_shapes
-    assert [frames for frames, _ in chunks] == [1, 2, 4, 8]
-    for frames, most in chunks:
-        gpu.events.clear()
+    weights = {storage_of(weight) for weight in codec.network.parameters()}
+    chunk_shapes = gpu_policy("latency", SLOTS).chunk_shapes
+    assert [frames for frames, _ in chunk_shapes] == [1, 2, 4, 8]
+
+    for frames, most_rows in chunk_shapes:
+        inputs = inputs_for(codec, "step", Shape(most_rows, frames))
+        gpu.forget()
         with gpu:
-            audio = codec("step", call(codec, "step", Shape(most, frames)) | rows(most))["audio"]
-        assert audio.shape == (most, frames * 1920) and gpu.events.count("wait") == 1
+            audio = codec("step", inputs | first_rows(most_rows))["audio"]
+        assert audio.shape == (most_rows, frames * 1920)
+        assert gpu.events.count(Event.WAIT) == 1
 
-    def is_a_weight(tensor):
-        return tensor.untyped_storage()._cdata in weights
-
-    weights = {weight.untyped_storage()._cdata for weight in codec.network.parameters()}
-    copied = [
-        tensors[0]
-        for name, tensors in gpu.kernels
-        if name is aten.clone and is_a_weight(tensors[0])
-    ]
-    assert copied == []
+        copies = [kernel for kernel in gpu.kernels if kernel.operator is torch.ops.aten.clone]
+        assert not weights & {storage_of(copy.tensors[0]) for copy in copies}
 
 
+@pytest.mark.parametrize("change", ["swap", "reset", "restore a prefix"])
 @pytest.mark.parametrize("name", ["temporal", "codec"])
-def test_a_row_is_swapped_or_reset_in_at_most_four_launches(load, gpu, name):
+def test_a_row_is_swapped_or_reset_in_at_most_four_kernels(load, gpu, name, change):
     stage = load(QWEN, name)
-    prefix = {
-        key: block[:, 0, :, :9] if block.ndim == 5 else block[:, 0]
-        for key, block in stage.state._blocks.items()
+    prefix = {}
+    for key, block in stage.state._blocks.items():
+        is_kv_cache = block.ndim == 5
+        prefix[key] = block[:, 0, :, :9] if is_kv_cache else block[:, 0]
+
+    changes = {
+        "swap": lambda: stage.state.swap(20, 3),
+        "reset": lambda: stage.restore(5, None),
+        "restore a prefix": lambda: stage.restore(5, prefix),
     }
-    for change in (
-        lambda: stage.state.swap(20, 3),
-        lambda: stage.restore(5, None),
-        lambda: stage.restore(5, prefix),
-    ):
-        gpu.kernels.clear()
-        gpu.events.clear()
-        with gpu:
-            change()
-        assert 0 < len(gpu.kernels) <= 4 and gpu.events == []
+    gpu.forget()
+    with gpu:
+        changes[change]()
+    assert 0 < len(gpu.kernels) <= 4
+    assert gpu.events == []
+
+
+def weights_after_folding(onnx_graph):
+    """The tensors that an engine would hold, each with the name of the weight that it comes from.
+
+    A compiler folds each node that depends on weights alone, and keeps what the other nodes read.
+    """
+    origin_of = {tensor.name: tensor.name for tensor in onnx_graph.initializer}
+    constants = {node.output[0] for node in onnx_graph.node if node.op_type == "Constant"}
+    held = {}
+    for node in onnx_graph.node:
+        from_weights = [name for name in node.input if name in origin_of]
+        is_folded = all(name in origin_of or name in constants for name in node.input)
+        if from_weights and is_folded:
+            for output in node.output:
+                origin_of[output] = origin_of[from_weights[0]]
+        else:
+            for name in from_weights:
+                held[name] = origin_of[name]
+    return held
 
 
 @pytest.mark.parametrize("name", ["temporal", "depth"])
-def test_qwens_lowered_graphs_hold_each_weight_once(name, tmp_path):
-    """A compiler folds each node that depends on weights alone, and keeps what the other nodes read."""
-    stand_in, path = StandIn.of(QWEN), tmp_path / "graph.onnx"
+def test_qwens_lowered_graphs_hold_each_weight_once_and_in_half_precision(name, tmp_path):
+    stand_in = StandIn.of(QWEN)
+    path = tmp_path / "graph.onnx"
     path.write_bytes(export(stand_in.config, name, "step", stand_in.weights()[name]))
-    lowered = graph.lowered(path, "bfloat16").graph
-    source = {tensor.name: tensor.name for tensor in lowered.initializer}
-    constants = {node.output[0] for node in lowered.node if node.op_type == "Constant"}
-    kept = set()
-    for node in lowered.node:
-        from_weights = [name for name in node.input if name in source]
-        if from_weights and set(node.input) <= {*from_weights, *constants}:
-            source |= dict.fromkeys(node.output, source[from_weights[0]])
-        else:
-            kept.update(from_weights)
-    assert Counter(source[name] for name in kept) == Counter(
-        tensor.name for tensor in lowered.initializer
-    )
+    onnx_graph = lowered(path, "bfloat16").graph
+    sizes = {tensor.name: math.prod(tensor.dims) for tensor in onnx_graph.initializer}
 
-    sizes = {tensor.name: math.prod(tensor.dims) for tensor in lowered.initializer}
-    in_float32 = sum(sizes[source[name]] for name in kept if not name.endswith(".half"))
-    assert in_float32 < sum(sizes.values()) / 1000
+    held = weights_after_folding(onnx_graph)
+    assert Counter(held.values()) == Counter(tensor.name for tensor in onnx_graph.initializer)
+
+    in_float32 = [weight for tensor, weight in held.items() if not tensor.endswith(".half")]
+    assert sum(sizes[weight] for weight in in_float32) < sum(sizes.values()) / 1000

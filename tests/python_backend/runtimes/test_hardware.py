@@ -1,7 +1,9 @@
-"""Which runtime and device a machine gets, by its driver, its GPUs and the builds that are installed."""
+"""Which runtime, device and slots a machine gets, by its driver, its GPUs and what is installed."""
 
 import json
+import re
 import sys
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -11,13 +13,19 @@ from helpers.serving import FREE_PORTS, serving
 from helpers.support import tritone
 from tritone import Client
 from tritone_backend.bundles.delivery.tensorrt_engines import gpus_here
+from tritone_backend.bundles.manifest import STAGES
+from tritone_backend.runtimes import hardware
 from tritone_backend.runtimes.gpu import driver
+from tritone_backend.runtimes.gpu.memory import slots_within
+from tritone_backend.runtimes.gpu.precision import stage_precision
 from tritone_backend.runtimes.hardware import choose, why_on_cpu
 from tritone_backend.settings import Settings
 from tritone_backend.triton import loading
 
+# Facts about a machine, as `fake_gpu.pretend` takes them.
 OLD_DRIVER = {"cuda": 12040}
 CUDA_12 = OLD_DRIVER | {"torch": "12.6", "tensorrt": 12}
+
 NEEDS_580 = "runs CUDA up to 12.4, and torch for CUDA 13 needs driver 580 or newer"
 
 
@@ -37,15 +45,40 @@ def test_the_driver_describes_each_gpu(machine):
     assert gpus_here() == ["Fake GPU 0", "Fake GPU 1"]
 
 
-def test_a_driver_that_is_absent_or_does_not_start_has_no_gpus(monkeypatch, tmp_path):
-    for library in (
-        tmp_path / "absent.so",
-        fake_gpu.write_libcuda(tmp_path, 13000, [90], init_status=100),
-    ):
-        monkeypatch.setattr(driver, "_LIBRARY", str(library))
-        assert driver.gpus() == []
-        assert chosen() == "onnx cpu"
-        assert why_on_cpu(Settings()) is None
+@pytest.mark.parametrize("trouble", ["absent", "does not start"])
+def test_a_driver_that_does_not_work_has_no_gpus(monkeypatch, tmp_path, trouble):
+    if trouble == "absent":
+        library = tmp_path / "absent.so"
+    else:
+        library = fake_gpu.write_libcuda(tmp_path, 13000, [90], init_status=100)
+    monkeypatch.setattr(driver, "_LIBRARY", str(library))
+
+    assert driver.gpus() == []
+    assert chosen() == "onnx cpu"
+    assert why_on_cpu(Settings()) is None
+
+
+@pytest.mark.parametrize(
+    ("gpus", "asked", "expected"),
+    [
+        (0, {}, "onnx cpu"),
+        (0, {"runtime": "torch"}, "torch cpu"),
+        (2, {}, "tensorrt cuda:0"),
+        (2, {"device": "cuda:1"}, "tensorrt cuda:1"),
+        (2, {"device": "cpu"}, "onnx cpu"),
+        (2, {"runtime": "onnx"}, "onnx cpu"),
+        (2, {"runtime": "torch"}, "torch cuda:0"),
+    ],
+)
+def test_tensorrt_is_the_default_on_a_gpu(monkeypatch, gpus, asked, expected):
+    monkeypatch.setattr(hardware, "gpu_count", lambda: gpus)
+    assert chosen(**asked) == expected
+
+
+def test_a_gpu_that_is_not_there_is_named(machine):
+    machine(capabilities=[90, 90])
+    with pytest.raises(ValueError, match=r"cuda:2 .* shows 2"):
+        chosen(device="cuda:2")
 
 
 @pytest.mark.parametrize(
@@ -96,44 +129,44 @@ def test_a_gpu_that_cannot_be_used_gives_the_cpu_or_an_error_and_both_say_why(
     machine(**facts)
     assert chosen(runtime=runtime) == f"{runtime or 'onnx'} cpu"
     assert cause in why_on_cpu(Settings(runtime=runtime))
-    for asked in (
-        {"runtime": runtime, "device": "cuda"},
-        {"runtime": runtime or "tensorrt", "device": "cuda:0"},
-    ):
-        with pytest.raises(ValueError, match=cause):
-            chosen(**asked)
+
+    with pytest.raises(ValueError, match=cause):
+        chosen(runtime=runtime, device="cuda")
+    with pytest.raises(ValueError, match=cause):
+        chosen(runtime=runtime or "tensorrt", device="cuda:0")
 
 
 @pytest.mark.parametrize(
-    ("facts", "notice"), [({}, "pip install 'tritone[tensorrt]'"), (OLD_DRIVER, NEEDS_580)]
+    ("facts", "notice"), [({}, r"pip install .*\[tensorrt\]"), (OLD_DRIVER, NEEDS_580)]
 )
 def test_installing_tensorrt_is_advised_only_where_it_would_run(
     machine, monkeypatch, facts, notice
 ):
     machine(**facts)
-    monkeypatch.setitem(sys.modules, "torch", None)  # not installed
-    assert notice in why_on_cpu(Settings())
+    monkeypatch.setitem(sys.modules, "torch", None)  # as if it were not installed
+    assert re.search(notice, why_on_cpu(Settings()))
 
 
-def test_of_the_models_in_a_triton_one_says_why(machine, bundle, monkeypatch, capsys):
+def test_only_one_of_a_tritons_models_says_why_it_is_on_the_cpu(
+    machine, bundle, monkeypatch, capsys
+):
     machine(**OLD_DRIVER)
     monkeypatch.setattr(loading, "_UTF8_LOCALES", [])
     parameters = {"bundle": {"string_value": str(bundle.folder)}, "prefix": {"string_value": "a_"}}
+    config = json.dumps({"parameters": parameters})
+
     for name in ("a_tts", "a_temporal", "a_codec"):
-        args = {
-            "model_config": json.dumps({"parameters": parameters}),
-            "model_name": name,
-            "model_repository": ".",
-        }
-        assert loading.load(args)[1].device == "cpu"
+        args = {"model_config": config, "model_name": name, "model_repository": "."}
+        settings = loading.load(args)[1]
+        assert settings.device == "cpu"
     assert capsys.readouterr().err.count(NEEDS_580) == 1
 
 
 def test_serve_says_why_once_and_speaks_on_the_cpu(machine, bundle, tmp_path):
-    machine(
-        cuda=11040
-    )  # too old for Triton's own CUDA too, which would otherwise call more than the fake has
+    # This is too old for Triton's own CUDA too, which would otherwise call more than the fake has.
+    machine(cuda=11040)
     cause = "runs CUDA up to 11.4, and torch for CUDA 13 needs driver 580"
+
     log = tmp_path / "log"
     with log.open("w") as stderr, serving(stderr=stderr) as running, Client(running.grpc) as client:
         assert client.speak("Hello.").reason == "complete"
@@ -156,4 +189,28 @@ def test_serve_says_why_once_and_speaks_on_the_cpu(machine, bundle, tmp_path):
 def test_doctor_says_what_the_gpu_can_run(machine, facts, verdict):
     machine(**facts)
     report = tritone("doctor", text=True).stdout
-    assert f"A GPU {verdict}" in " ".join(report.split())
+    on_one_line = " ".join(report.split())
+    assert f"A GPU {verdict}" in on_one_line
+
+
+@pytest.mark.parametrize(
+    ("capability", "precisions"),
+    [
+        ((7, 5), ["float16", "float32", "float32"]),
+        ((9, 0), ["bfloat16", "bfloat16", "float32"]),
+    ],
+)
+def test_only_temporal_takes_float16_where_there_is_no_bfloat16(capability, precisions):
+    assert [stage_precision(name, capability) for name in STAGES] == precisions
+
+
+def test_the_memory_budget_sizes_the_slots(bundle):
+    assert 1 < slots_within(bundle, 6e9) < slots_within(bundle, 10e9) < 1024
+    assert slots_within(bundle, 1e15) == 1024
+    with pytest.raises(ValueError, match=r"needs [\d.]+ GB of GPU memory for one stream"):
+        slots_within(bundle, 1e9)
+
+
+def test_a_model_with_no_depth_stage_has_that_memory_for_more_slots(bundle):
+    without_depth = replace(bundle, stages={name: bundle.stages[name] for name in ("temporal", "codec")})
+    assert slots_within(without_depth, 6e9) > slots_within(bundle, 6e9)

@@ -1,3 +1,5 @@
+"""The CPU runtime's handling of rows, and a stage call's way through Triton."""
+
 import numpy as np
 import pytest
 
@@ -5,46 +7,51 @@ from tritone_backend.runtimes.onnx.stage import OnnxStage, spans
 from tritone_backend.triton.packing import pack, unpack
 
 
-def step(rows):
-    ints, floats = np.ones((len(rows), 9), np.int64), np.ones((len(rows), 1), np.float32)
-    arrays = {
+def temporal_step(rows):
+    """A call to the built-in voice's temporal stage."""
+    count = len(rows)
+    return {
         "rows": np.array(rows),
-        "fresh": ints[:, 0] * 0,
-        "last_text": ints[:, :1],
-        "last_codes": ints,
-    }
-    return arrays | {
-        "text_choices": ints[:, :2],
-        "text_temperature": floats,
-        "text_uniform": floats / 2,
+        "fresh": np.zeros(count, np.int64),
+        "last_text": np.ones((count, 1), np.int64),
+        "last_codes": np.ones((count, 9), np.int64),
+        "text_choices": np.ones((count, 2), np.int64),
+        "text_temperature": np.ones((count, 1), np.float32),
+        "text_uniform": np.full((count, 1), 0.5, np.float32),
     }
 
 
 def test_a_step_writes_one_entry_a_row_in_place_and_leaves_other_rows_alone(bundle):
     stage = OnnxStage(bundle, "temporal", 64)
     keys = stage.pool["key0"]
-    stage("step", step([20, 21, 50]))
+    stage.restore(0, None)  # the warm-up ran in this row
+
+    stage("step", temporal_step([20, 21, 50]))
+
     assert stage.pool["key0"] is keys
-    assert np.argwhere(keys[1:].any(axis=(1, 3))).tolist() == [[19, 0], [20, 0], [49, 0]]
-    assert np.flatnonzero(stage.pool["position"][1:]).tolist() == [19, 20, 49]
+    rows_and_positions_written = np.argwhere(keys.any(axis=(1, 3))).tolist()
+    assert rows_and_positions_written == [[20, 0], [21, 0], [50, 0]]
+    assert np.flatnonzero(stage.pool["position"]).tolist() == [20, 21, 50]
 
 
 def test_far_rows_run_apart_and_near_ones_together():
-    assert spans([0, 1, 4, 40, 41], 4) == [slice(0, 3), slice(3, 5)]
-    assert spans([0, 1, 4], 0) == [slice(0, 2), slice(2, 3)]
+    assert spans([0, 1, 4, 40, 41], max_gap=4) == [slice(0, 3), slice(3, 5)]
+    assert spans([0, 1, 4], max_gap=0) == [slice(0, 2), slice(2, 3)]
+    assert spans([0, 5, 11], max_gap=4) == [slice(0, 2), slice(2, 3)]
 
 
 @pytest.mark.parametrize("rows", [[-1], [4], [1, 1], [2, 0]])
-def test_rows_outside_the_pool_are_refused(bundle, rows):
+def test_rows_that_are_outside_the_pool_or_out_of_order_are_refused(bundle, rows):
+    stage = OnnxStage(bundle, "temporal", 4)
     with pytest.raises(ValueError, match="rows must ascend within 0 to 3"):
-        OnnxStage(bundle, "temporal", 4)("step", step(rows))
+        stage("step", temporal_step(rows))
 
 
 def test_packing_keeps_names_shapes_and_values():
-    arrays = step([0, 3])
-    operation, back = unpack(*pack("prefill", arrays))
-    assert operation == "prefill" and list(back) == list(arrays)
-    assert all(
-        np.array_equal(back[name], array) and back[name].dtype == array.dtype
-        for name, array in arrays.items()
-    )
+    arrays = temporal_step([0, 3])
+    operation, unpacked = unpack(*pack("prefill", arrays))
+
+    assert operation == "prefill"
+    assert list(unpacked) == list(arrays)
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(unpacked[name], array, strict=True)

@@ -41,9 +41,10 @@ class Agreement(NamedTuple):
 
 
 def require_agreement(stage: DeviceStage) -> None:
-    """Raises BundleError if the stage is too far from its network at any shape."""
+    """Raises BundleError at the first shape where the stage is too far from its network."""
     network = load_network(stage.bundle, stage.name, stage.device, torch.float32)
-    for found in compare(stage, network):
+    for trial in trials(stage):
+        found = _judge(stage, network, trial)
         if not found.holds:
             raise BundleError(
                 f"the compiled {stage.name} stage does not compute what its network does "
