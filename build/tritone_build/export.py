@@ -1,7 +1,9 @@
-"""Exports the networks to ONNX. `python -m tritone_build.export` renews the built-in voice's graphs.
+"""Exports the networks to ONNX.
 
 A graph depends on the config alone. Its weights are references, by parameter name, into a file that
 the bundler fills from the checkpoint without torch.
+
+`python -m tritone_build.export` renews the graphs that are shipped with the built-in voice.
 """
 
 import math
@@ -12,28 +14,37 @@ from torch import nn
 
 from tritone_backend.bundles.manifest import BundleError
 
-from .checkpoints.dsm import BUILTIN, Checkpoint
-from .checkpoints.parts import Weights
+from .checkpoints.dsm import BUILTIN, DsmCheckpoint
+from .checkpoints.protocol import Config
+from .checkpoints.tensors import Weights
 from .networks.catalog import METHODS, empty_state, example_inputs, network
 from .tracing import trace
 
-_ROWS = 2  # in the example inputs
-_ALIGNMENT = 64
+_EXAMPLE_ROWS = 2
+_FLOAT32_BYTES = 4
+_ALIGNMENT_BYTES = 64  # of each tensor in a weights file
 
 
-def export(config: dict[str, Any], stage: str, operation: str, weights: Weights) -> bytes:
-    """The graph, whose weights are to be in STAGE.OPERATION.weights."""
+def export(config: Config, stage: str, operation: str, weights: Weights) -> bytes:
+    """The operation's graph, whose weights are to be in the file STAGE.OPERATION.weights."""
     module = checked_network(config, stage, weights)
-    open_ended = getattr(module, "open_ended", ())
-    inputs = example_inputs(module, stage, operation, _ROWS)
-    state = {} if operation == "prefill" else empty_state(module, stage, _ROWS)
-    model = trace(module, METHODS[stage][operation], inputs, state, open_ended)
+    inputs = example_inputs(module, stage, operation, _EXAMPLE_ROWS)
+    state = empty_state(module, stage, _EXAMPLE_ROWS)
+
+    model = trace(
+        module,
+        METHODS[stage][operation],
+        inputs,
+        state,
+        reads_state=operation != "prefill",
+        open_ended=getattr(module, "open_ended", ()),
+    )
     _refer_to_weights(model.graph, dict(module.named_parameters()), f"{stage}.{operation}.weights")
     return model.SerializeToString()
 
 
-def checked_network(config: dict[str, Any], stage: str, weights: Weights) -> Any:
-    """The stage's network, if the checkpoint holds its tensors and no others."""
+def checked_network(config: Config, stage: str, weights: Weights) -> Any:
+    """The stage's network. Raises unless the checkpoint holds its tensors and no others."""
     found = {name: list(stored.shape) for name, stored in weights.items()}
     try:
         module = network(stage, config, found)
@@ -41,12 +52,16 @@ def checked_network(config: dict[str, Any], stage: str, weights: Weights) -> Any
         raise BundleError(
             f"the checkpoint's config does not describe a model that Tritone runs: {error}"
         ) from error
+
     needed = {name: list(parameter.shape) for name, parameter in module.named_parameters()}
-    if wrong := sorted(name for name in {*found, *needed} if found.get(name) != needed.get(name)):
-        there, wanted = (shapes.get(wrong[0], "none") for shapes in (found, needed))
+    names = sorted({*found, *needed})
+    misfits = [name for name in names if found.get(name) != needed.get(name)]
+    if misfits:
+        name = misfits[0]
         raise BundleError(
-            f"the checkpoint's weights do not fit its config in {len(wrong)} tensors, such as {wrong[0]} "
-            f"(it has {there}, and needs {wanted}): take both from the same model"
+            f"the checkpoint's weights do not fit its config in {len(misfits)} tensors, such as "
+            f"{name} (it has {found.get(name, 'none')}, and needs {needed.get(name, 'none')}): "
+            "take both from the same model"
         )
     return module
 
@@ -54,23 +69,35 @@ def checked_network(config: dict[str, Any], stage: str, weights: Weights) -> Any
 def _refer_to_weights(
     graph: onnx.GraphProto, parameters: dict[str, nn.Parameter], file: str
 ) -> None:
-    used, offset = {name for node in graph.node for name in node.input}, 0
-    for value in [value for value in graph.input if value.name in parameters]:
+    """Replaces each input that is a parameter by a place in the file, or drops it if unused."""
+    used = set()
+    for node in graph.node:
+        used.update(node.input)
+
+    offset = 0
+    weight_inputs = [value for value in graph.input if value.name in parameters]
+    for value in weight_inputs:
         graph.input.remove(value)
         if value.name not in used:
             continue
+
         shape = parameters[value.name].shape
-        tensor = graph.initializer.add(
-            name=value.name, dims=shape, data_type=onnx.TensorProto.FLOAT
-        )
+        size_bytes = _FLOAT32_BYTES * math.prod(shape)
+        tensor = graph.initializer.add(name=value.name, dims=shape)
+        tensor.data_type = onnx.TensorProto.FLOAT
         tensor.data_location = onnx.TensorProto.EXTERNAL
-        size = 4 * math.prod(shape)
-        for key, setting in {"location": file, "offset": offset, "length": size}.items():
-            tensor.external_data.add(key=key, value=str(setting))
-        offset += -(-size // _ALIGNMENT) * _ALIGNMENT
+        tensor.external_data.add(key="location", value=file)
+        tensor.external_data.add(key="offset", value=str(offset))
+        tensor.external_data.add(key="length", value=str(size_bytes))
+        offset += math.ceil(size_bytes / _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
+
+
+def _renew_shipped_graphs() -> None:
+    builtin = DsmCheckpoint.open(BUILTIN)
+    for stage, weights in builtin.weights().items():
+        graph = export(builtin.config, stage, "step", weights)
+        (BUILTIN / f"{stage}.step.onnx").write_bytes(graph)
 
 
 if __name__ == "__main__":
-    builtin = Checkpoint.open(BUILTIN)
-    for name, tensors in builtin.weights().items():
-        (BUILTIN / f"{name}.step.onnx").write_bytes(export(builtin.config, name, "step", tensors))
+    _renew_shipped_graphs()

@@ -1,137 +1,139 @@
-"""From a network's method to an ONNX graph, with the weights as inputs so that none of their values is folded in.
+"""Traces a network's method into an ONNX graph.
 
-This uses torch's TorchScript tracer, which is deprecated, and is one reason why torch is pinned. Its successor
-takes about 50 ms for each operator, and Qwen3-TTS has some 10,000. The tracer stops at opset 20, so the three
-newer operators are written here, as are the reshapes that it would work out from shapes while the graph runs.
+The weights are inputs of the graph, so that none of their values is folded into it.
+
+This uses torch's TorchScript tracer, which is deprecated, and is one reason why torch is pinned.
+Its successor takes about 50 ms for each operator, and Qwen3-TTS has some 10,000. The tracer stops
+at opset 20, so `symbolics.py` supplies newer operators, and the graph is then moved to their opset.
 """
 
 import io
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import onnx
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.stateless import _reparametrize_module  # `functional_call` refuses to be traced
-from torch.onnx import symbolic_helper
+from torch.nn.utils.stateless import _reparametrize_module  # `functional_call` cannot be traced
 
 from tritone_backend.bundles.manifest import CACHE, NEXT, STATE
 
-from .networks.attention import NEWER, Tensors
+from .networks.attention import Tensors
+from .symbolics import register_symbolics
 
-_TRACED_OPSET, _OPSET, _IR_VERSION = 20, 24, 10  # 24 is the first with TensorScatter
+_TRACED_OPSET = 20
+_OPSET = 24  # the first with TensorScatter
+_IR_VERSION = 10
+
+
+class _Positional(nn.Module):
+    """A network's method as the tracer needs it: from positional tensors, to a tuple of them."""
+
+    def __init__(self, network: nn.Module, method: str, tensor_names: list[str]) -> None:
+        super().__init__()
+        # Holding only the bound method keeps the network's parameters out of this module's own.
+        self._method = getattr(network, method)
+        self._tensor_names = tensor_names
+        self._weight_names = [name for name, _ in network.named_parameters()]
+        self.output_names: list[str] = []  # known once it has run
+
+    def forward(self, *arguments: Tensor) -> tuple[Tensor, ...]:
+        """Takes the method's tensors, and then the network's weights."""
+        count = len(self._tensor_names)
+        tensors = dict(zip(self._tensor_names, arguments[:count], strict=True))
+        weights = dict(zip(self._weight_names, arguments[count:], strict=True))
+
+        with _reparametrize_module(self._method.__self__, weights):
+            outputs = self._method(tensors)
+        self.output_names = list(outputs)
+        return tuple(outputs.values())
 
 
 def trace(
-    module: Any, method: str, inputs: Tensors, state: Tensors, open_ended: Sequence[str]
+    network: nn.Module,
+    method: str,
+    inputs: Tensors,
+    state: Tensors,
+    *,
+    reads_state: bool,
+    open_ended: Sequence[str],
 ) -> onnx.ModelProto:
-    """The batch is open, and so is the second axis of the inputs `open_ended`."""
-    tensors = inputs | state
-    weights = {name: torch.empty(p.shape) for name, p in module.named_parameters()}
-    remembered = state or (module.state(0) if method == "prefill" else {})
-    returned: list[str] = []
+    """The batch can have any size, and so can the second axis of the inputs in `open_ended`.
 
-    class Graph(nn.Module):
-        def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
-            with _reparametrize_module(
-                module, dict(zip(weights, given[len(tensors) :], strict=True))
-            ):
-                outputs = getattr(module, method)(dict(zip(tensors, given, strict=False)))
-            returned[:] = [NEXT + name if name in remembered else name for name in outputs]
-            return tuple(outputs.values())
+    An output that has the name of a tensor in `state` is the next value of that tensor.
+    """
+    tensors = dict(inputs)
+    input_names = list(inputs)
+    if reads_state:
+        tensors.update(state)
+        input_names += [STATE + name for name in state]
 
-    names, file = [*inputs, *(STATE + name for name in state)], io.BytesIO()
-    axes = {name: {0: "batch"} | ({1: "length"} if name in open_ended else {}) for name in names}
+    open_axes = {}
+    for name in input_names:
+        open_axes[name] = {0: "batch", 1: "length"} if name in open_ended else {0: "batch"}
+
+    weights = {name: torch.empty(weight.shape) for name, weight in network.named_parameters()}
+    positional = _Positional(network, method, list(tensors))
+    file = io.BytesIO()
+    register_symbolics(_TRACED_OPSET)
     with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # on the tracer's age, and on sizes that become constants
-        for name, symbolic in _OPERATORS.items():
-            torch.onnx.register_custom_op_symbolic(f"aten::{name}", symbolic, _TRACED_OPSET)
+        # The warnings are about the tracer's age, and about sizes that become constants.
+        warnings.simplefilter("ignore")
         torch.onnx.export(
-            Graph(),
+            positional,
             (*tensors.values(), *weights.values()),
             file,  # type: ignore[arg-type]
-            input_names=[*names, *weights],
+            input_names=[*input_names, *weights],
             opset_version=_TRACED_OPSET,
-            dynamic_axes=axes,
+            dynamic_axes=open_axes,
             do_constant_folding=False,
             dynamo=False,
         )
-    return _tidy(onnx.load_from_string(file.getvalue()), returned)
+
+    model = onnx.load_from_string(file.getvalue())
+    output_names = [NEXT + name if name in state else name for name in positional.output_names]
+    _rename_values(model.graph, output_names)
+    _correct_output_types(model.graph)
+    _move_to_newer_opset(model)
+    return model
 
 
-def _tidy(model: onnx.ModelProto, outputs: list[str]) -> onnx.ModelProto:
-    """Names the outputs, marks the caches, and moves to the newer opset."""
-    graph = model.graph
-    names = {
-        name: f"t{i}" for i, name in enumerate(name for node in graph.node for name in node.output)
-    }
-    names |= {value.name: name for value, name in zip(graph.output, outputs, strict=True)}
-    names |= {
-        n.output[0]: CACHE + n.input[0].removeprefix(STATE)
-        for n in graph.node
-        if n.op_type == "TensorScatter"
-    }
+def _rename_values(graph: onnx.GraphProto, output_names: list[str]) -> None:
+    """Names the outputs and the caches that are written in place, and numbers all else."""
+    new_names: dict[str, str] = {}
     for node in graph.node:
-        node.ClearField("domain")
+        for name in node.output:
+            new_names[name] = f"t{len(new_names)}"
+    for value, name in zip(graph.output, output_names, strict=True):
+        new_names[value.name] = name
+    for node in graph.node:
+        if node.op_type == "TensorScatter":
+            new_names[node.output[0]] = CACHE + node.input[0].removeprefix(STATE)
+
+    for node in graph.node:
         node.ClearField("name")
-        for side in (node.input, node.output):
-            side[:] = [names.get(name, name) for name in side]
-    caches = {
-        value.name.replace(STATE, CACHE): value.type
-        for value in graph.input
-        if value.name.startswith(STATE)
-    }
+        node.input[:] = [new_names.get(name, name) for name in node.input]
+        node.output[:] = [new_names[name] for name in node.output]
     for value in graph.output:
-        value.name = names[value.name]
-        value.type.tensor_type.ClearField("shape")  # the tracer's guesses
-        if value.name in caches:
-            value.type.CopyFrom(caches[value.name])
+        value.name = new_names[value.name]
+
+
+def _correct_output_types(graph: onnx.GraphProto) -> None:
+    """Drops the tracer's guesses at shapes. A cache has the shape of its own input."""
+    input_types = {value.name: value.type for value in graph.input}
+    for value in graph.output:
+        if value.name.startswith(CACHE):
+            value.type.CopyFrom(input_types[STATE + value.name.removeprefix(CACHE)])
+        else:
+            value.type.tensor_type.ClearField("shape")
     graph.ClearField("value_info")
+
+
+def _move_to_newer_opset(model: onnx.ModelProto) -> None:
+    """Makes the newer operators standard ones, and leaves no trace of torch's version."""
+    for node in model.graph.node:
+        node.ClearField("domain")
     model.ClearField("producer_version")
     model.ClearField("opset_import")
     model.opset_import.add(domain="", version=_OPSET)
     model.ir_version = _IR_VERSION
-    return model
-
-
-def _attention(
-    g: Any, q: Any, k: Any, v: Any, mask: Any, dropout: Any, causal: Any, *_: Any
-) -> Any:
-    """Fewer heads of keys than of queries need no flag."""
-    masks = [] if mask.node().mustBeNone() else [mask]
-    return g.op(f"{NEWER}::Attention", q, k, v, *masks, is_causal_i=_constant(causal, "i")).setType(
-        q.type()
-    )
-
-
-def _rms_norm(g: Any, x: Any, shape: Any, weight: Any, epsilon: Any) -> Any:
-    return g.op(f"{NEWER}::RMSNormalization", x, weight, epsilon_f=_constant(epsilon, "f")).setType(
-        x.type()
-    )
-
-
-def _flatten(g: Any, x: Any, first: Any, last: Any) -> Any:
-    return _reshape(g, x, _constant(first, "i"), _constant(last, "i"), [-1])
-
-
-def _unflatten(g: Any, x: Any, axis: Any, sizes: Any) -> Any:
-    first, given = _constant(axis, "i"), _constant(sizes, "is")
-    return _reshape(
-        g, x, first, first, given if -1 in given else [*given[:-1], -1]
-    )  # the tracer needs a -1
-
-
-def _reshape(g: Any, x: Any, first: int, last: int, sizes: list[int]) -> Any:
-    """Gives these sizes to the axes `first` to `last`. Those after them must be fixed."""
-    after = [] if last == -1 else symbolic_helper._get_tensor_sizes(x)[last + 1 :]
-    return g.op("Reshape", x, g.op("Constant", value_t=torch.tensor([0] * first + sizes + after)))
-
-
-_constant = symbolic_helper._parse_arg
-_OPERATORS: dict[str, Any] = {
-    "scaled_dot_product_attention": _attention,
-    "rms_norm": _rms_norm,
-    "flatten": _flatten,
-    "unflatten": _unflatten,
-}

@@ -1,145 +1,90 @@
-"""A DSM checkpoint, ours or Kyutai's: its config, and its weights as arrays. Needs no torch."""
+"""The loader of the built-in voice, and of other checkpoints that its recipe writes."""
 
-import json
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import onnx
-from sentencepiece import SentencePieceProcessor
 
-from tritone_backend.bundles.manifest import BundleError
 from tritone_build.hub import fetch
 
-from .parts import MIMI, Preset, Stored, Weights, damaged, read_safetensors, require_files
+from .files import CONFIG, Download, no_download, read_json, require_files
+from .kyutai import kyutai_keys  # noqa: F401  # ALIAS
+from .moshi import MoshiCheckpoint, naming_missing_keys
+from .protocol import Config
+from .tensors import Stored, Weights
 
 BUILTIN = Path(__file__).parents[1] / "builtin"
-_STEPS_A_CALL = (
-    8  # for Kyutai's forced steps: a word's tokens and the padding after them nearly always fit
-)
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    folder: Path
-    config: dict[str, Any]  # its own; for one of Kyutai's, also those of `kyutai_keys`
+class DsmCheckpoint(MoshiCheckpoint):
+    """A small DSM model whose codec is a codebook and the sound half of a Piper voice."""
 
-    tokenizer_name = "tokenizer.model"  # in a bundle
+    family = "dsm"
+    has_fixed_voice = True
+
+    @classmethod
+    def recognises(cls, folder: Path) -> bool:
+        """Takes any folder that no other loader wants, and `open` says what that one lacks."""
+        return True
 
     @classmethod
     def open(
-        cls,
-        folder: Path,
-        codebooks: int | None = None,
-        get: Callable[[str], object] = lambda name: None,
-    ) -> "Checkpoint":
-        """`get` brings a file into the folder."""
-        path = folder / "config.json"
-        try:
-            config = json.loads(path.read_bytes())
-            if "codec" not in config["tts_config"]:
-                config |= kyutai_keys(config, codebooks)
-                if name := config.get("mimi_config_name"):
-                    get(name)
-                    config["mimi"] = json.loads((path := folder / name).read_bytes())
-            checkpoint = cls(folder, config)
-            names = checkpoint._names
-        except (OSError, ValueError) as error:
-            raise BundleError(f"cannot read {path}: {error}") from error
-        except (KeyError, TypeError) as error:
-            raise BundleError(
-                f"{path} is not the config of a DSM checkpoint: it lacks {error}"
-            ) from error
-        require_files(folder, names, get)
+        cls, folder: Path, codebooks: int | None = None, download: Download = no_download
+    ) -> Self:
+        config = read_json(folder / CONFIG)
+        with naming_missing_keys(folder):
+            codec = config["tts_config"]["codec"]
+            checkpoint = cls(folder, config, codec["codebook"])
+            names = checkpoint.file_names
+        require_files(folder, names, download)
         return checkpoint
 
-    @property
-    def kyutai(self) -> bool:
-        return "mimi" in self.config
-
-    @property
-    def family(self) -> str:
-        return "kyutai" if self.kyutai else "dsm"
-
-    def presets(self) -> dict[str, Preset]:
-        """Kyutai's voices are in a repository of their own."""
-        return {}
+    @classmethod
+    def shipped_graph(cls, config: Config, stage: str, operation: str) -> Path | None:
+        """The built-in voice's graphs are shipped, so that it can be built without torch."""
+        if config != read_json(BUILTIN / CONFIG):
+            return None
+        return BUILTIN / f"{stage}.{operation}.onnx"
 
     @property
     def codec(self) -> dict[str, Any]:
-        return MIMI if self.kyutai else self.config["tts_config"]["codec"]
-
-    @property
-    def files(self) -> list[Path]:
-        return [self.folder / name for name in self._names]
-
-    @property
-    def _names(self) -> list[str]:
-        codec = self.config["mimi_name"] if self.kyutai else self.codec["codebook"]
-        return [self.config["tokenizer_name"], codec, self.config["moshi_name"]]
-
-    def tokenizer(self) -> bytes:
-        path = self.folder / self.config["tokenizer_name"]
-        try:
-            pieces = len(SentencePieceProcessor(model_proto=(content := path.read_bytes())))
-        except RuntimeError as error:
-            raise damaged(path, error) from error
-        if not 0 < pieces <= self.config["text_card"]:
-            raise damaged(
-                path, f"it has {pieces} pieces, and the model reads {self.config['text_card']}"
-            )
-        return content
-
-    def weights(self) -> dict[str, Weights]:
-        """For each stage."""
-        transformers, codec = (
-            read_safetensors(self.folder / self.config["moshi_name"]),
-            self.codec_weights(),
-        )
-        clones = self.kyutai and not self.config["cross_attention"]
-        return {"temporal": transformers, "depth": transformers, "codec": codec} | (
-            {"encoder": codec} if clones else {}
-        )
+        return self.config["tts_config"]["codec"]
 
     def codec_weights(self) -> Weights:
-        """Mimi's; or the codebook, and the convolutions of the Piper voice's sound half."""
-        weights = read_safetensors(self.files[1])
-        if self.kyutai:
-            return weights
-        graph = onnx.load(piper_voice(self.codec)).graph
-        stored = {tensor.name: tensor for tensor in graph.initializer}
-        for node in graph.node:
-            if node.op_type.startswith("Conv") and node.name.startswith(("/flow/", "/dec/")):
-                # Weight-normed kernels lost their names in Piper's export; their biases kept them.
-                module = node.input[-1].rpartition(".")[0]
-                for kind, name in zip(("weight", "bias"), node.input[1:], strict=False):
-                    weights[f"{module}.{kind}"] = Stored(
-                        stored[name].dims, partial(onnx.numpy_helper.to_array, stored[name])
-                    )
-        return weights
+        """The codebook, and the convolutions of the Piper voice, which is downloaded."""
+        codebook = super().codec_weights()
+        return codebook | _sound_convolutions(piper_voice(self.codec))
+
+
+Checkpoint = DsmCheckpoint  # ALIAS
 
 
 def piper_voice(codec: dict[str, Any]) -> Path:
+    """The ONNX model of the Piper voice that this codec was made from."""
     return fetch(codec["repo"], codec["file"], codec["sha256"])
 
 
 def piper_settings(codec: dict[str, Any]) -> Path:
+    """The JSON file that goes with `piper_voice`."""
     return fetch(codec["repo"], codec["file"] + ".json", codec["settings_sha256"])
 
 
-def kyutai_keys(config: dict[str, Any], codebooks: int | None) -> dict[str, Any]:
-    """A model with neither distilled guidance nor speakers to attend to is guided by a second branch."""
-    most = config["dep_q"]
-    if codebooks is not None and not 2 <= codebooks <= most:
-        raise BundleError(
-            f"the number of codebooks must be from 2 to {most} for this model, not {codebooks}"
-        )
-    branches = 1 if config["cross_attention"] or "cfg" in config["conditioners"] else 2
-    return {
-        "mimi": {},
-        "branches": branches,
-        "codebooks": codebooks or most,
-        "prefill_chunk": _STEPS_A_CALL,
-    }
+def _sound_convolutions(piper_model: Path) -> Weights:
+    """The kernels and biases of a Piper voice's flow and HiFi-GAN."""
+    graph = onnx.load(piper_model).graph
+    initializers = {tensor.name: tensor for tensor in graph.initializer}
+
+    weights = {}
+    for node in graph.node:
+        makes_sound = node.name.startswith(("/flow/", "/dec/"))
+        if not (makes_sound and node.op_type.startswith("Conv")):
+            continue
+
+        # Weight-normed kernels lost their names in Piper's export, but their biases kept them.
+        module = node.input[-1].rpartition(".")[0]
+        for kind, name in zip(("weight", "bias"), node.input[1:], strict=False):
+            tensor = initializers[name]
+            read = partial(onnx.numpy_helper.to_array, tensor)
+            weights[f"{module}.{kind}"] = Stored(tensor.dims, read)
+    return weights

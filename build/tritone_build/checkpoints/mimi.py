@@ -1,15 +1,20 @@
-"""Mimi's weights, from the layout of the `transformers` package to Kyutai's, which our network has."""
+"""Kyutai's Mimi codec, of which several families use a version.
+
+Our network names its weights as Kyutai's file does. This module converts weights that are in the
+layout of the `transformers` package.
+"""
 
 import re
-from functools import partial
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from .parts import Stored, Weights
+from .tensors import Stored, Weights, stacked
 
-_RENAMES = {  # applied in this order
+MIMI = {"sample_rate": 24_000, "frame_samples": 1920, "lookahead_frames": 0}
+
+# Patterns and their replacements, which are applied in this order.
+_RENAMES = {
     # Of the decoder's own layers, all but the first and the last are transposed convolutions.
     r"^decoder\.layers\.(2|5|8|11)\.conv\.": r"decoder.model.\1.convtr.convtr.",
     r"^(encoder|decoder)\.layers(.*)\.conv\.": r"\1.model\2.conv.conv.",
@@ -31,21 +36,20 @@ _RENAMES = {  # applied in this order
 
 
 def from_transformers(weights: Weights, head_dim: int) -> Weights:
-    """Of the whole codec, or of its encoder alone."""
-    renamed = {_rename(name): stored for name, stored in weights.items()}
-    attentions = [
-        name.removesuffix("q_proj.weight") for name in renamed if name.endswith("q_proj.weight")
-    ]
-    for attention in attentions:
+    """Converts the weights of the whole codec, or those of its encoder alone."""
+    converted = {_rename(name): stored for name, stored in weights.items()}
+
+    query_names = [name for name in converted if name.endswith("q_proj.weight")]
+    for query_name in query_names:
+        attention = query_name.removesuffix("q_proj.weight")
         names = [f"{attention}{kind}_proj.weight" for kind in "qkv"]
-        if not all(name in renamed for name in names):
-            continue  # the export then says that the weights do not fit
-        query, key, value = (renamed.pop(name) for name in names)
-        shape = query.shape[0] + key.shape[0] + value.shape[0], query.shape[1]
-        renamed[f"{attention}in_proj_weight"] = Stored(
-            shape, partial(_packed, query, key, value, head_dim)
-        )
-    return renamed
+        if not all(name in converted for name in names):
+            continue  # The exporter then says that the weights do not fit.
+
+        query, key, value = (converted.pop(name) for name in names)
+        parts = [_interleaved(query, head_dim), _interleaved(key, head_dim), value]
+        converted[f"{attention}in_proj_weight"] = stacked(parts)
+    return converted
 
 
 def _rename(name: str) -> str:
@@ -54,13 +58,15 @@ def _rename(name: str) -> str:
     return name
 
 
-def _packed(query: Stored, key: Stored, value: Stored, head_dim: int) -> NDArray[Any]:
-    return np.concatenate(
-        [_interleaved(query.read(), head_dim), _interleaved(key.read(), head_dim), value.read()]
-    )
+def _interleaved(projection: Stored, head_dim: int) -> Stored:
+    """Reorders the channels of each head for RoPE, which rotates them in pairs.
 
+    `transformers` keeps a pair's channels in the two halves of a head, and Kyutai side by side.
+    """
 
-def _interleaved(weight: NDArray[Any], head_dim: int) -> NDArray[Any]:
-    """RoPE rotates pairs of a head's channels. `transformers` keeps them in two halves, and Kyutai side by side."""
-    halves = weight.reshape(-1, 2, head_dim // 2, weight.shape[1])
-    return halves.swapaxes(1, 2).reshape(weight.shape)
+    def read() -> NDArray[Any]:
+        weight = projection.read()
+        halves = weight.reshape(-1, 2, head_dim // 2, weight.shape[1])
+        return halves.swapaxes(1, 2).reshape(weight.shape)
+
+    return Stored(projection.shape, read)

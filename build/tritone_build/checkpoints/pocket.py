@@ -1,246 +1,225 @@
-"""A Pocket TTS checkpoint: one language's weights, tokenizer and preset voices."""
+"""The loader of Kyutai's Pocket TTS."""
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 import yaml
 from tokenizers import Tokenizer
 
 from tritone_backend.bundles.manifest import BundleError
-from tritone_backend.families.pocket.family import CONTEXT, LONGEST_VOICE
-from tritone_backend.stages import Arrays
-from tritone_backend.text.languages import NAMES
-from tritone_build.hub import checked_digest, download, download_if_there
+from tritone_build import hub
+from tritone_build.networks.pocket_config import PocketConfig
 
 from . import pocket_published as published
-from .parts import (
-    MIMI,
-    NO_VOICE,
-    Preset,
-    Voice,
-    Weights,
-    damaged,
-    read_safetensors,
-    read_text,
-    require_files,
-    under,
-)
+from .files import CONFIG, Download, damaged, no_download, read_text, require_files
+from .kyutai_voices import Clips
+from .mimi import MIMI
+from .pocket_config import checked_config
+from .pocket_presets import read_preset
+from .protocol import NO_VOICE, Checkpoint, Config, Preset, Voice, VoiceSource
+from .tensors import Weights, read_safetensors, under, without
 
-WEIGHTS, TOKENIZER = "model.safetensors", "tokenizer.json"
+WEIGHTS = "model.safetensors"
+TOKENIZER = "tokenizer.json"
+_YAML_FILES = "*.y*ml"
+
 HUB_ID = re.compile(
-    r"(kyutai/pocket-tts(?:-without-voice-cloning)?)(?:/([\w.-]+))?(?:@([\w./-]+))?", re.ASCII
+    r"(?P<repo>kyutai/pocket-tts(?:-without-voice-cloning)?)"
+    r"(?:/(?P<name>[\w.-]+))?"
+    r"(?:@(?P<revision>[\w./-]+))?",
+    re.ASCII,
 )
-_DEFAULTS = {
-    "remove_semicolons": False,
-    "append_terminal_punctuation": True,
-    "capitalize_first_letter": True,
-    "replace_characters": {},
-    "model_recommended_frames_after_eos": None,
-    "default_temperature": 0.3,
-    "default_eos_threshold": -4.0,
-}
-_ONLY = {  # other sizes show as tensors that do not fit
-    "pad_with_spaces_for_short_inputs": False,
-    "flow_lm.insert_bos_before_voice": True,
-    "flow_lm.flow.type": "lsd",
-    "flow_lm.z_dim": None,
-    "flow_lm.transformer.num_kv_heads": None,
-    "flow_lm.transformer.attn_dim": None,
-    "mimi.sample_rate": 24_000,
-    "mimi.frame_rate": 12.5,
-    "mimi.decoder_seanet": None,
-    "mimi.decoder_transformer": None,
-    "mimi.seanet.n_residual_layers": 1,
-    "mimi.seanet.pad_mode": "constant",
-}
+"""One repository holds every language, so a model's name can follow the hub id."""
+
+FindFile = Callable[[], Path | None]
+"""Gives a preset's file, which it may first download. None means that there is no such file."""
+
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class PocketCheckpoint:
-    config: dict[str, Any]
-    files: list[Path]  # the tokenizer, and the weights
-    embeddings: dict[str, Callable[[], Path | None]]  # each preset's file
+class PocketCheckpoint(Checkpoint):
+    """One language's weights, tokenizer and preset voices."""
+
+    config: Config
+    tokenizer_path: Path
+    weights_path: Path
+    embeddings: dict[str, FindFile]  # for each preset
     source: Path | str  # its YAML config, or what the `pocket-tts` package calls it
 
-    family, codec, tokenizer_name = "pocket", MIMI, TOKENIZER
+    family = "pocket"
+    codec = MIMI
+    tokenizer_name = TOKENIZER
 
     @classmethod
-    def from_hub(cls, repo: str, name: str | None, revision: str | None) -> "PocketCheckpoint":
-        name = name or "english"
+    def from_name(cls, model: str) -> Self | None:
+        hub_id = HUB_ID.fullmatch(model)
+        if not hub_id:
+            return None
+        return cls._from_hub(hub_id["repo"], hub_id["name"] or "english", hub_id["revision"])
+
+    @classmethod
+    def _from_hub(cls, repo: str, name: str, revision: str | None) -> Self:
         if name not in published.MODELS:
             raise BundleError(
                 f"Pocket TTS has no model {name!r} that Tritone runs: {', '.join(published.MODELS)}"
             )
-        model, folder = published.MODELS[name], f"languages/{published.MODELS[name].folder or name}"
-        from_open = partial(download, published.OPEN, f"{folder}/{WEIGHTS}", revision or model.open)
-        try:
-            weights = (
-                from_open()
-                if repo == published.OPEN
-                else download(repo, f"{folder}/{WEIGHTS}", revision or model.gated)
+        model = published.MODELS[name]
+        source = model.folder or name
+        folder = f"languages/{source}"
+        weights = _download_weights(repo, f"{folder}/{WEIGHTS}", model, revision)
+
+        # Only the open repository has the other files, so a revision of the gated one is no use.
+        if repo != published.OPEN:
+            revision = None
+        tokenizer_revision = revision or model.tokenizer
+        voices_revision = revision or published.VOICES_REVISION
+        tokenizer = hub.download(published.OPEN, f"{folder}/{TOKENIZER}", tokenizer_revision)
+
+        embeddings: dict[str, FindFile] = {}
+        for voice in _default_first(published.VOICES, name):
+            file = f"{folder}/embeddings/{voice}.safetensors"
+            embeddings[voice] = partial(
+                hub.download_if_there, published.OPEN, file, voices_revision
             )
-        except BundleError as error:
-            if repo == published.OPEN or revision:
-                raise
-            weights = from_open()
-            _log.warning(
-                "tritone: %s\ntritone: going on with %s, which cannot clone", error, published.OPEN
-            )
-        later = (
-            revision if repo == published.OPEN else None
-        )  # the other files are in that repository alone
-        tokenizer = download(published.OPEN, f"{folder}/{TOKENIZER}", later or model.tokenizer)
-        files = {
-            voice: f"{folder}/embeddings/{voice}.safetensors"
-            for voice in _default_first(published.VOICES, name)
-        }
-        get = partial(
-            download_if_there, published.OPEN, revision=later or published.VOICES_REVISION
-        )
-        embeddings: Any = {voice: partial(get, file) for voice, file in files.items()}
-        return cls(
-            checked_config(published.config(name), name),
-            [tokenizer, weights],
-            embeddings,
-            model.folder or name,
-        )
+
+        config = checked_config(published.config(name), name)
+        return cls(config, tokenizer, weights, embeddings, source)
 
     @classmethod
-    def open(cls, folder: Path) -> "PocketCheckpoint":
-        """With one YAML config as the `pocket-tts` package has them, or under the name of a published model."""
-        configs = sorted(folder.glob("*.y*ml"))
-        if len(configs) > 1 or not (configs or folder.name in published.MODELS):
+    def recognises(cls, folder: Path) -> bool:
+        if (folder / CONFIG).exists():
+            return False
+        return (folder / WEIGHTS).exists() or any(folder.glob(_YAML_FILES))
+
+    @classmethod
+    def open(
+        cls, folder: Path, codebooks: int | None = None, download: Download = no_download
+    ) -> Self:
+        """The folder needs a YAML config as the `pocket-tts` package has, or a published name."""
+        yaml_files = sorted(folder.glob(_YAML_FILES))
+        source: Path | str
+        if len(yaml_files) == 1:
+            source = yaml_files[0]
+            config = _read_yaml(source)
+        elif not yaml_files and folder.name in published.MODELS:
+            source = published.MODELS[folder.name].folder or folder.name
+            config = published.config(folder.name)
+        else:
             raise BundleError(
-                f"{folder} needs one YAML config, or the name that it has on the hub, such as french_24l"
+                f"{folder} needs one YAML config, or the name that it has on the hub, "
+                "such as french_24l"
             )
-        try:
-            config = (
-                yaml.safe_load(configs[0].read_bytes())
-                if configs
-                else published.config(folder.name)
-            )
-        except yaml.YAMLError as error:
-            raise BundleError(f"cannot read {configs[0]}: {error}") from error
         require_files(folder, [TOKENIZER, WEIGHTS])
-        paths = {path.stem: path for path in sorted(folder.glob("embeddings/*.safetensors"))}
-        embeddings: Any = {
-            voice: paths[voice].absolute for voice in _default_first(paths, folder.name)
-        }
-        source = configs[0] if configs else published.MODELS[folder.name].folder or folder.name
-        return cls(
-            checked_config(config, source),
-            [folder / TOKENIZER, folder / WEIGHTS],
-            embeddings,
-            source,
-        )
+
+        paths = {path.stem: path for path in folder.glob("embeddings/*.safetensors")}
+        embeddings: dict[str, FindFile] = {}
+        for voice in _default_first(paths, folder.name):
+            embeddings[voice] = paths[voice].absolute
+
+        config = checked_config(config, source)
+        return cls(config, folder / TOKENIZER, folder / WEIGHTS, embeddings, source)
+
+    @classmethod
+    def graph_config(cls, config: Config, stage: str) -> Config:
+        """The languages differ in their text settings, so those of one size share their graphs."""
+        return {key: config[key] for key in ("family", "context", "flow_lm", "mimi")}
+
+    @classmethod
+    def voice_source(cls, config: Config) -> VoiceSource:
+        return Clips()
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.tokenizer_path, self.weights_path]
 
     def tokenizer(self) -> bytes:
-        path, rows = self.files[0], self.config["flow_lm"]["lookup_table"]["n_bins"]
+        path = self.tokenizer_path
         try:
             tokenizer = Tokenizer.from_str(read_text(path))
-        except Exception as error:  # it has no class of its own
+        except Exception as error:  # `tokenizers` has no class of its own for errors
             raise damaged(path, error) from error
-        if (pieces := tokenizer.get_vocab_size()) != rows:
-            raise damaged(path, f"it has {pieces} pieces, and the model reads {rows}")
+
+        pieces = tokenizer.get_vocab_size()
+        expected = PocketConfig.parse(self.config).text_tokens
+        if pieces != expected:
+            raise damaged(path, f"it has {pieces} pieces, and the model reads {expected}")
         return tokenizer.to_str().encode()
 
     def weights(self) -> dict[str, Weights]:
-        """For each stage. The open weights have an encoder of zeros, which is left out."""
-        model = under(tensors := read_safetensors(self.files[1]), "flow_lm.")
-        codec = under(tensors, "mimi.") | {
-            name: model.pop(name) for name in ("emb_mean", "emb_std") if name in model
-        }
-        model |= {
-            name: stored
-            for name, stored in tensors.items()
-            if not name.startswith(("flow_lm.", "mimi."))
-        }
-        encoder = {
-            name: codec.pop(name)
-            for name in list(codec)
-            if name.startswith(("encoder", "downsample"))
-        }
-        clones = all(stored.read().any() for stored in encoder.values() if len(stored.shape) > 1)
-        return {"temporal": model, "depth": model, "codec": codec} | (
-            {"encoder": encoder} if clones else {}
-        )
+        tensors = read_safetensors(self.weights_path)
+        model = under(tensors, "flow_lm.")
+        mimi = under(tensors, "mimi.")
+
+        decoder = without(mimi, "encoder", "downsample")
+        encoder = {name: stored for name, stored in mimi.items() if name not in decoder}
+
+        # Our codec takes the latents as the model makes them, so it undoes their normalisation.
+        for name in ("emb_mean", "emb_std"):
+            if name in model:
+                decoder[name] = model.pop(name)
+
+        # Any other tensor is kept, so that the exporter can say that it does not belong.
+        model |= without(tensors, "flow_lm.", "mimi.")
+
+        stages = {"temporal": model, "depth": model, "codec": decoder}
+        if not _is_blanked(encoder):
+            stages["encoder"] = encoder
+        return stages
 
     def presets(self) -> dict[str, Preset]:
-        return {name: partial(self._preset, name) for name in self.embeddings} or NO_VOICE
+        if not self.embeddings:
+            return NO_VOICE
+        return {name: partial(self._preset, name) for name in self.embeddings}
 
     def _preset(self, name: str) -> Voice | None:
         path = self.embeddings[name]()
         if path is None:
             return None
-        sha256 = checked_digest(path)
-        _read_caches(path, self.config)  # checked now, while it can still be left out of the bundle
-        return Voice(
-            name, sha256, published.VOICES.get(name), lambda _: _read_caches(path, self.config)
+
+        sha256 = hub.checked_digest(path)
+        backbone = PocketConfig.parse(self.config).backbone
+        read_preset(path, backbone)  # This checks it while it can still be left out of the bundle.
+        licence = published.VOICES.get(name)
+        return Voice(name, sha256, licence, lambda _: read_preset(path, backbone))
+
+
+def _download_weights(repo: str, file: str, model: published.Model, revision: str | None) -> Path:
+    """Falls back to the open weights if the gated ones are refused, unless a revision was named."""
+    if repo == published.OPEN:
+        return hub.download(repo, file, revision or model.open)
+    if revision:
+        return hub.download(repo, file, revision)
+
+    try:
+        return hub.download(repo, file, model.gated)
+    except BundleError as error:
+        weights = hub.download(published.OPEN, file, model.open)
+        _log.warning(
+            "tritone: %s\ntritone: going on with %s, which cannot clone", error, published.OPEN
         )
+        return weights
 
 
-def _default_first(voices: Any, model: str) -> list[str]:
-    default = published.DEFAULT_VOICES.get(model.partition("_")[0], "alba")
+def _read_yaml(path: Path) -> Any:
+    try:
+        return yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise BundleError(f"cannot read {path}: {error}") from error
+
+
+def _default_first(voices: Iterable[str], model_name: str) -> list[str]:
+    language = model_name.partition("_")[0]
+    default = published.DEFAULT_VOICES.get(language, "alba")
     return sorted(voices, key=lambda voice: (voice != default, voice))
 
 
-def checked_config(config: Any, source: object) -> dict[str, Any]:
-    """What shapes the networks and the text, without the paths."""
-    try:
-        for path, only in _ONLY.items():
-            *parents, key = path.split(".")
-            section = config
-            for parent in parents:
-                section = section[parent]
-            if (value := section.get(key, only)) != only:
-                raise BundleError(f"{source} has {path} = {value!r}; only {only!r} is implemented")
-        model = {key: config["flow_lm"][key] for key in ("flow", "transformer")}
-        model["lookup_table"] = {"n_bins": config["flow_lm"]["lookup_table"]["n_bins"]}
-        mimi = {
-            key: config["mimi"][key]
-            for key in ("sample_rate", "frame_rate", "seanet", "transformer", "quantizer")
-        }
-        text = {key: config.get(key, default) for key, default in _DEFAULTS.items()}
-        str.maketrans(text["replace_characters"])
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
-        raise BundleError(
-            f"{source} is not a config of Pocket TTS: {type(error).__name__} {error}"
-        ) from error
-    named = f"{source if isinstance(source, str) else ''} {config.get('weights_path')}"
-    text["language"] = next(
-        (code for code, name in NAMES.items() if re.search(rf"\b{name}", named)), None
-    )
-    return {"family": "pocket", "context": CONTEXT, "flow_lm": model, "mimi": mimi} | text
-
-
-def _read_caches(path: Path, config: dict[str, Any]) -> Arrays:
-    """The backbone's keys and values, as the package saves them. Past their length they hold NaN."""
-    tensors, c = read_safetensors(path), config["flow_lm"]["transformer"]
-    try:
-        layers = [
-            under(tensors, f"transformer.layers.{i}.self_attn/") for i in range(c["num_layers"])
-        ]
-        length = (
-            int(layers[0]["offset"].read()[0])
-            if "offset" in layers[0]
-            else layers[0]["current_end"].shape[0]
-        )
-        caches = np.stack([layer["cache"].read()[:, 0, :length] for layer in layers], 1).astype(
-            np.float32
-        )
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise BundleError(f"{path} is not a voice for this Pocket TTS model: {error!r}") from error
-    padded = "pad" in layers[0] and layers[0]["pad"].read().any()
-    shape = 2, c["num_layers"], length, c["num_heads"], c["d_model"] // c["num_heads"]
-    if caches.shape != shape or padded or length > LONGEST_VOICE or not np.isfinite(caches).all():
-        raise BundleError(
-            f"{path} must hold this model's finite caches, with no padding, for at most 30 s of speech"
-        )
-    return dict(zip(("keys", "values"), caches.transpose(0, 1, 3, 2, 4), strict=True))
+def _is_blanked(encoder: Weights) -> bool:
+    """Whether any of the encoder's matrices is all zeros, as they are in the open weights."""
+    matrices = [stored for stored in encoder.values() if len(stored.shape) > 1]
+    return not all(matrix.read().any() for matrix in matrices)

@@ -1,20 +1,27 @@
 """Which network runs each stage of a model, for the exporter and for the torch runtime."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import nn
 
+from . import dsm, pocket, qwen
 from .attention import Tensors
 from .causal import lay_out
-from .dsm import Dsm, DsmConfig
-from .ecapa import Ecapa
-from .mimi import Mimi, MimiConfig
+from .configs import Shapes
+from .meta import without_weights
 from .packing import packed
-from .pocket import Pocket, PocketCodec, PocketEncoder
-from .qwen import Qwen
-from .qwen_codec import QwenCodec
-from .vits import VitsCodec
+
+NETWORKS: dict[str, Callable[[str, dict[str, Any], Shapes], nn.Module]] = {
+    "dsm": dsm.network,
+    "pocket": pocket.network,
+    "qwen": qwen.network,
+}
+"""For each `family` that a config can name, the function that makes a stage's network."""
+
+# The configs of the built-in voice and of Kyutai's models name no family.
+_DEFAULT_FAMILY = "dsm"
 
 METHODS = {
     "temporal": {"prefill": "prefill", "step": "temporal"},
@@ -25,40 +32,26 @@ METHODS = {
 }
 """For each stage and operation, the network's method."""
 
-_NETWORKS: dict[str, dict[str, Callable[[dict[str, Any]], Any]]] = {
-    "pocket": {"temporal": Pocket, "depth": Pocket, "codec": PocketCodec, "encoder": PocketEncoder},
-    "qwen": {
-        "temporal": Qwen,
-        "depth": Qwen,
-        "codec": QwenCodec,
-        "encoder": lambda config: Mimi(
-            MimiConfig.parse_transformers(config["codec"]["encoder_config"]), decodes=False
-        ),
-        "speaker": Ecapa,
-    },
-}
 
-
-def network(stage: str, config: dict[str, Any], shapes: Mapping[str, Sequence[int]]) -> Any:
-    """With no weights yet. `shapes` are those of the tensors that it will be given."""
-    with torch.device("meta"):
-        if "family" in config:
-            return _NETWORKS[config["family"]][stage](config)
-        if stage in ("temporal", "depth"):
-            return Dsm(DsmConfig.parse(config))
-        if "mimi" in config:
-            return Mimi(MimiConfig.parse(config["mimi"]), codebooks=config.get("codebooks"))
-        codec = config["tts_config"]["codec"]
-        sizes = shapes["noise"][0], codec["frame_latents"], codec["lookahead_frames"]
-        return VitsCodec(config["card"], config["dep_q"], *sizes)
+def network(stage: str, config: dict[str, Any], shapes: Shapes) -> Any:
+    """The stage's network, with no weights yet. `shapes` are those of the tensors it will get."""
+    make = NETWORKS[config.get("family", _DEFAULT_FAMILY)]
+    with without_weights():
+        return make(stage, config, shapes)
 
 
 def loaded_network(stage: str, config: dict[str, Any], tensors: Tensors) -> Any:
-    """Ready to run, on these tensors. They need hold only what the stage uses, and may be from before `packing`."""
-    module = network(stage, config, {name: tensor.shape for name, tensor in tensors.items()})
-    module.to(
-        next(iter(tensors.values())).dtype
-    )  # a parameter that is left out may still be asked for its type
+    """The stage's network, ready to run on these tensors.
+
+    They need to hold only what the stage uses, and may come from a bundle that predates `packing`.
+    """
+    shapes = {name: tensor.shape for name, tensor in tensors.items()}
+    module = network(stage, config, shapes)
+
+    # A parameter that gets no tensor may still be asked for its type.
+    any_tensor = next(iter(tensors.values()))
+    module.to(any_tensor.dtype)
+
     module.load_state_dict(packed(tensors, torch.cat), strict=False, assign=True)
     module.requires_grad_(False)
     lay_out(module)
@@ -66,13 +59,12 @@ def loaded_network(stage: str, config: dict[str, Any], tensors: Tensors) -> Any:
 
 
 def example_inputs(module: Any, stage: str, operation: str, rows: int) -> Tensors:
-    """For their names, shapes and types. The second axis of those that the network calls `open_ended` can vary."""
+    """Inputs that show the operation's names, shapes and types."""
     return module.example(METHODS[stage][operation], rows)
 
 
 def empty_state(module: Any, stage: str, rows: int) -> Tensors:
+    """Depth keeps nothing between calls, though it may share its network with temporal."""
     if stage == "depth":
         return {}
-    if stage == "encoder" and isinstance(module, Mimi):
-        return module.state(rows, encoder=True)
     return module.state(rows)

@@ -1,325 +1,303 @@
 """The temporal and depth transformers of Kyutai's Delayed Streams Modeling (DSM)."""
 
 import json
-from dataclasses import dataclass, field, fields
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from .attention import (
-    Attend,
-    DepthCache,
-    DepthPass,
-    Entries,
-    Tensors,
-    cache_state,
-    causal_mask,
-    empty_caches,
-    last_real,
-    open_caches,
-    rotary,
-)
-from .layers import COLDEST, Embedding, Fusible, Layer, RMSNorm, frame_outputs, sample
+from .attention import Tensors, causal_mask, rotary, time_steps
+from .configs import Shapes
+from .depth_cache import DepthCache, DepthPass
+from .dsm_config import DsmConfig
+from .dsm_layers import BranchedAttention, Conditioner, Layer, RMSNorm, Transformer, regroup
+from .kv_cache import Entries, cache_state, empty_caches, last_real, layer_caches
+from .layers import Embedding, Fusible, nest
+from .meta import without_weights
+from .mimi import MimiDecoder, MimiEncoder
+from .mimi_config import MimiConfig
+from .sampling import MIN_TEMPERATURE, frame_outputs, sample
+from .vits import VitsCodec, VitsConfig
 
-VOICE_POSITIONS = 5 * 125  # five speakers' worth; the unused ones are still attended to
-_NEW_WORD = 0
-_ONLY = {
-    "causal": True,
-    "layer_scale": None,
-    "gating": "silu",
-    "norm": "rms_norm_f32",
-    "positional_embedding": "rope",
-    "depformer_pos_emb": "none",
-    "depformer_multi_linear": True,
-    "depformer_weights_per_step": True,
-    "demux_second_stream": True,
-}
+VOICE_POSITIONS = 5 * 125  # This holds five speakers. The unused ones are still attended to.
+_SPEAKERS = "speaker_wavs"  # the conditioner that reads them
+_NEW_WORD = 0  # the text id with which the model asks for the next word
 
 
-@dataclass(frozen=True)
-class DsmConfig:
-    """The part of a checkpoint's `config.json` that shapes the networks, under its own names."""
+def network(stage: str, config: dict[str, Any], shapes: Shapes) -> nn.Module:
+    """Kyutai's models have the Mimi codec, and the built-in voice has one of its own."""
+    if stage in ("temporal", "depth"):
+        return Dsm(DsmConfig.parse(config))
+    if "mimi" not in config:
+        return VitsCodec(VitsConfig.parse(config, shapes))
 
-    card: int
-    n_q: int
-    dep_q: int
-    text_card: int
-    dim: int
-    num_heads: int
-    num_layers: int
-    hidden_scale: float
-    context: int
-    max_period: float
-    depformer_dim: int
-    depformer_num_heads: int
-    depformer_num_layers: int
-    depformer_dim_feedforward: int
-    depformer_weights_per_step_schedule: list[int]
-    depformer_low_rank_embeddings: int | None = None
-    text_card_out: int | None = None
-    cross_attention: bool = False
-    conditioners: dict[str, Any] = field(default_factory=dict)
-    fuser: dict[str, Any] = field(default_factory=dict)
-    lm_gen_config: dict[str, Any] = field(default_factory=dict)
-    branches: int = (
-        1  # ours: 2 runs a branch with no text and no voice beside each stream, for guidance
-    )
-    codebooks: int | None = None  # ours: how many of `dep_q` are made
-    prefill_chunk: int | None = (
-        None  # ours: the most steps in one call of `temporal`, if it takes several
-    )
-
-    @classmethod
-    def parse(cls, config: dict[str, Any]) -> "DsmConfig":
-        for key, value in _ONLY.items():
-            if config.get(key, value) != value:
-                raise ValueError(
-                    f"config.json has {key} = {config[key]!r}; only {value!r} is implemented"
-                )
-        return cls(**{f.name: config[f.name] for f in fields(cls) if f.name in config})
-
-
-class Conditioner(nn.Module):
-    def __init__(self, spec: dict[str, Any], dim: int) -> None:
-        super().__init__()
-        settings = spec[spec["type"]]
-        if spec["type"] == "lut":
-            self.embed = nn.Embedding(settings["n_bins"] + 1, settings["dim"])
-        self.output_proj = nn.Linear(settings["dim"], dim, bias=False)
-        self.learnt_padding = nn.Parameter(torch.randn(1, 1, dim))
-
-
-class _Layers(nn.Module):
-    def __init__(self, layers: list[Layer]) -> None:
-        super().__init__()
-        self.layers: Any = nn.ModuleList(layers)
-
-
-class _Apart:
-    """Branches lie along the time axis, but must not see each other: to attention they are further heads."""
-
-    def __init__(self, attend: Attend, heads: int, branches: int) -> None:
-        self._attend = attend
-        self._heads = heads
-        self._branches = branches
-
-    def __call__(self, *qkv: Tensor) -> Tensor:
-        if self._branches == 1:
-            return self._attend(*qkv)
-        mixed = self._attend(*(_regrouped(x, self._heads * self._branches) for x in qkv))
-        return _regrouped(mixed, self._heads)
-
-
-def _regrouped(x: Tensor, groups: int) -> Tensor:
-    """The same vectors in the same order, as [B, groups, T, C]."""
-    return x.flatten(1).unflatten(1, (groups, -1, int(x.shape[-1])))
+    mimi = MimiConfig.parse(config["mimi"])
+    if stage == "encoder":
+        return MimiEncoder(mimi)
+    return MimiDecoder(mimi, config.get("codebooks"))
 
 
 class Dsm(nn.Module):
-    """`prefill`, `temporal` and `depth` are pure functions of named tensors, with a row per stream."""
+    """Both transformers. Temporal's KV cache is a ring, so a text can be of any length."""
 
-    def __init__(self, c: DsmConfig) -> None:
+    def __init__(self, config: DsmConfig) -> None:
         super().__init__()
-        self.config = c
-        self.open_ended = ("last_text", "last_codes") if c.prefill_chunk else ()
-        self.sample = sample
-        self.text_emb = Embedding(c.text_card + 1, c.dim, demux=True)
-        self.emb = nn.ModuleList(Embedding(c.card + 1, c.dim) for _ in range(c.n_q))
-        self.condition_provider: Any = nn.ModuleDict(
-            {
-                "conditioners": nn.ModuleDict(
-                    {name: Conditioner(s, c.dim) for name, s in c.conditioners.items()}
-                )
-            }
-        )
-        wide = int(c.hidden_scale * c.dim)
-        self.transformer = _Layers(
-            [Layer(c.dim, c.num_heads, wide, cross=c.cross_attention) for _ in range(c.num_layers)]
-        )
-        self.out_norm = RMSNorm(c.dim)
-        self.text_linear = nn.Linear(c.dim, c.text_card_out or c.text_card, bias=False)
+        self.config = config
+        self.open_ended = ("last_text", "last_codes") if config.prefill_chunk else ()
+        self.sample = sample  # As an attribute it can be compiled, or replaced to check its draws.
+        self._add_temporal(config)
+        self._add_depth(config)
 
-        dim, rank = c.depformer_dim, c.depformer_low_rank_embeddings
-        heads, wide = c.depformer_num_heads, c.depformer_dim_feedforward
-        sets = max(c.depformer_weights_per_step_schedule) + 1
-        self.depformer_in = nn.ModuleList(nn.Linear(c.dim, dim, bias=False) for _ in range(sets))
-        self.depformer_text_emb = Embedding(c.text_card + 1, dim, low_rank=rank, demux=True)
-        self.depformer_emb: Any = nn.ModuleList(
-            Embedding(c.card + 1, dim, low_rank=rank) for _ in range(c.dep_q - 1)
-        )
-        self.depformer = _Layers(
-            [Layer(dim, heads, wide, sets=sets) for _ in range(c.depformer_num_layers)]
-        )
-        self.linears: Any = nn.ModuleList(
-            nn.Linear(dim, c.card, bias=False) for _ in range(c.dep_q)
-        )
+    def _add_temporal(self, config: DsmConfig) -> None:
+        dim = config.dim
+        self.text_emb = Embedding(config.text_card + 1, dim, demux=True)
+        self.emb = nn.ModuleList(Embedding(config.card + 1, dim) for _ in range(config.n_q))
+
+        conditioners = nn.ModuleDict()
+        for name, conditioner in config.conditioners.items():
+            conditioners[name] = Conditioner(conditioner, dim)
+        self.condition_provider = nest(conditioners, "conditioners")
+
+        feedforward = int(config.hidden_scale * dim)
+        layers = [
+            Layer(dim, config.num_heads, feedforward, cross_attention=config.cross_attention)
+            for _ in range(config.num_layers)
+        ]
+        self.transformer = Transformer(layers)
+        self.out_norm = RMSNorm(dim)
+        self.text_linear = nn.Linear(dim, config.text_card_out or config.text_card, bias=False)
+
+    def _add_depth(self, config: DsmConfig) -> None:
+        dim = config.depformer_dim
+        rank = config.depformer_low_rank_embeddings
+        sets = max(config.depformer_weights_per_step_schedule) + 1
+
+        inputs = [nn.Linear(config.dim, dim, bias=False) for _ in range(sets)]
+        self.depformer_in = nn.ModuleList(inputs)
+        self.depformer_text_emb = Embedding(config.text_card + 1, dim, low_rank=rank, demux=True)
+        tables = [Embedding(config.card + 1, dim, low_rank=rank) for _ in range(config.dep_q - 1)]
+        self.depformer_emb: Any = nn.ModuleList(tables)
+
+        layers = [
+            Layer(dim, config.depformer_num_heads, config.depformer_dim_feedforward, sets=sets)
+            for _ in range(config.depformer_num_layers)
+        ]
+        self.depformer = Transformer(layers)
+        heads = [nn.Linear(dim, config.card, bias=False) for _ in range(config.dep_q)]
+        self.linears: Any = nn.ModuleList(heads)
 
     @classmethod
-    def load(cls, folder: Path) -> "Dsm":
+    def load(cls, folder: Path) -> Self:
+        """The model in a checkpoint's folder, in float32."""
         config = json.loads((folder / "config.json").read_bytes())
-        with torch.device("meta"):
+        with without_weights():
             model = cls(DsmConfig.parse(config))
         model.load_state_dict(load_file(folder / config["moshi_name"]), assign=True)
         return model.float().eval()
 
+    def prefill(self, inputs: Tensors) -> Tensors:
+        """Makes each layer's keys and values for the voices.
+
+        It takes `speaker_wavs` [B, 625, 512], and `speaker_mask` [B, 625] for the positions in use.
+        """
+        speakers = self._conditioner(_SPEAKERS)
+        dtype = speakers.learnt_padding.dtype
+        is_used = inputs["speaker_mask"].unsqueeze(-1) > 0
+        projected = speakers.output_proj(inputs["speaker_wavs"].to(dtype))
+        voice = torch.where(is_used, projected, speakers.learnt_padding)
+
+        fuser = self.config.fuser
+        if fuser.cross_attention_pos_emb:
+            sinusoids = _sinusoids(VOICE_POSITIONS, self.config.dim, voice.device)
+            voice = voice + fuser.cross_attention_pos_emb_scale * sinusoids
+
+        state = {}
+        for index, layer in enumerate(self.transformer.layers):
+            keys, values = layer.cross_attention.keys_and_values(voice.to(dtype))
+            state[f"voice_key{index}"] = keys
+            state[f"voice_value{index}"] = values
+        return state
+
+    def temporal(self, inputs: Tensors) -> Tensors:
+        """Reads each branch's last text id and audio frame, and decides whether a word starts.
+
+        With `count`, the ids have an axis of steps, of which that many are real, and the decision
+        is for the last of those. A call of several steps must not reach the end of the ring.
+        """
+        config = self.config
+        position = inputs["position"]
+        count = inputs.get("count")
+        if count is None:
+            steps = torch.arange(1, device=position.device)
+            positions = position
+        else:
+            steps = time_steps(inputs["last_text"])
+            positions = position + steps
+
+        x = self.embed(inputs["last_text"], inputs["last_codes"], inputs.get("conditions"))
+        rotate = rotary(positions, config.head_dim, config.max_period)
+        mask = causal_mask(positions, config.context, x.dtype)
+        entries = Entries(position % config.context, steps)
+        caches = layer_caches(inputs, config.num_layers, entries, mask, rotate)
+
+        for index, layer in enumerate(self.transformer.layers):
+            voice = None
+            if config.cross_attention:
+                voice = (inputs[f"voice_key{index}"], inputs[f"voice_value{index}"])
+            attend = BranchedAttention(caches[index], config.num_heads, config.branches)
+            x = layer(x, attend, voice=voice)
+
+        if count is not None:
+            branches = regroup(x, config.branches).unbind(1)
+            x = torch.cat([last_real(branch, steps, count) for branch in branches], 1)
+
+        hidden = self.out_norm(x)  # [B, branches, dim]
+        decision = self._decide_word(hidden, inputs)
+        return {
+            "position": position + (1 if count is None else count),
+            **cache_state(caches),
+            "hidden": hidden.float(),
+            **decision,
+        }
+
+    def embed(self, text: Tensor, codes: Tensor, conditions: Tensor | None) -> Tensor:
+        """Sums the inputs to [B, branches * steps, dim], with each branch's steps together."""
+        config = self.config
+        x = self.text_emb(text)
+        for table, codebook in zip(self.emb, codes.split(config.branches, dim=-1), strict=True):
+            x = x + table(codebook)
+
+        if x.ndim == 4:  # [B, steps, branches, dim]
+            x = x.transpose(1, 2).flatten(1).unflatten(1, (-1, config.dim))
+
+        if conditions is not None:
+            for index, name in enumerate(config.fuser.sum):
+                conditioner = self._conditioner(name)
+                choice = conditioner.embed(conditions[:, index : index + 1])
+                x = x + conditioner.output_proj(choice)
+        return x
+
+    def _decide_word(self, hidden: Tensor, inputs: Tensors) -> Tensors:
+        """`text_choices` [B, 2] holds the word machine's output if it pads and if it takes a word.
+
+        The one that is chosen comes back as `text`, so that depth can follow with no round trip.
+        """
+        logits = self.text_linear(hidden[:, 0]).float()
+        temperature = inputs["text_temperature"].clamp(min=MIN_TEMPERATURE)
+        top_k = self.config.lm_gen_config.top_k_text
+        drawn = self.sample(logits, temperature, top_k, inputs["text_uniform"])
+
+        word = (drawn == _NEW_WORD).long()
+        text = inputs["text_choices"].gather(1, word)
+        return {"word": word, "text": text, "logits": logits}
+
+    def depth(self, inputs: Tensors) -> Tensors:
+        """Makes one frame's `codes` [B, Q], with a pass for each column of `uniform`."""
+        config = self.config
+        hidden = inputs["hidden"].to(self.linears[0].weight.dtype)
+        uniform = inputs["uniform"].split(1, dim=1)
+        schedule = config.depformer_weights_per_step_schedule[: len(uniform)]
+        projected = [self.depformer_in[index](hidden) for index in range(max(schedule) + 1)]
+        temperature = inputs["temperature"].clamp(min=MIN_TEMPERATURE)
+        top_k = config.lm_gen_config.top_k
+        caches = [DepthCache() for _ in self.depformer.layers]
+
+        codes: list[Tensor] = []
+        logits = []
+        for codebook, weight_set in enumerate(schedule):
+            if codebook == 0:
+                previous = self.depformer_text_emb(inputs["text"])
+            else:
+                previous = self.depformer_emb[codebook - 1].of_sampled(codes[-1])
+            x = projected[weight_set] + previous
+
+            current = DepthPass(codebook, codebook + 1, len(schedule), x)
+            for layer, cache in zip(self.depformer.layers, caches, strict=True):
+                heads = config.depformer_num_heads
+                attend = BranchedAttention(cache.at(current), heads, config.branches)
+                x = layer(x, attend, weight_set)
+
+            scores = self.linears[codebook](x).float()  # [B, branches, card]
+            if config.branches == 2:
+                guided, free = scores.split(1, dim=1)
+                scores = free + inputs["guidance"].unsqueeze(2) * (guided - free)
+            logits.append(scores)
+            codes.append(self.sample(scores.squeeze(1), temperature, top_k, uniform[codebook]))
+        return frame_outputs(codes, logits)
+
+    def first_codebook(self, inputs: Tensors) -> Tensors:
+        """`depth` with one pass, for the steps on which the other codebooks are still delayed."""
+        return self.depth(inputs)
+
+    def _conditioner(self, name: str) -> Conditioner:
+        return self.condition_provider["conditioners"][name]
+
     def fusible(self) -> Fusible:
-        layers = [*self.transformer.layers, *self.depformer.layers]
-        return [(self, "embed"), (self, "sample"), *((layer, "block") for layer in layers)]
+        functions: Fusible = [(self, "embed"), (self, "sample")]
+        for layer in [*self.transformer.layers, *self.depformer.layers]:
+            functions.append((layer, "block"))
+        return functions
 
     def state(self, rows: int) -> Tensors:
-        """What `temporal` remembers of each stream. Zeros are a fresh one."""
-        c = self.config
-        heads, head_dim = c.num_heads * c.branches, c.dim // c.num_heads
-        state = empty_caches(rows, c.num_layers, heads, c.context, head_dim)
-        for i in range(c.num_layers if c.cross_attention else 0):
-            state[f"voice_key{i}"] = torch.zeros(rows, heads, VOICE_POSITIONS, head_dim)
-            state[f"voice_value{i}"] = torch.zeros(rows, heads, VOICE_POSITIONS, head_dim)
+        config = self.config
+        heads = config.num_heads * config.branches
+        state = empty_caches(rows, config.num_layers, heads, config.context, config.head_dim)
+
+        if config.cross_attention:
+            voice_shape = (rows, heads, VOICE_POSITIONS, config.head_dim)
+            for index in range(config.num_layers):
+                state[f"voice_key{index}"] = torch.zeros(voice_shape)
+                state[f"voice_value{index}"] = torch.zeros(voice_shape)
         return state
 
     def example(self, method: str, rows: int) -> Tensors:
-        c = self.config
-        ints, floats = partial(torch.ones, rows, dtype=torch.int64), partial(torch.ones, rows)
+        config = self.config
         if method == "prefill":
-            width = c.conditioners["speaker_wavs"]["tensor"]["dim"]
+            width = config.conditioners[_SPEAKERS].dim
             return {
-                "speaker_wavs": floats(VOICE_POSITIONS, width),
-                "speaker_mask": ints(VOICE_POSITIONS),
+                "speaker_wavs": torch.ones(rows, VOICE_POSITIONS, width),
+                "speaker_mask": torch.ones(rows, VOICE_POSITIONS, dtype=torch.int64),
             }
         if method == "temporal":
-            steps = [3] if c.prefill_chunk else []
-            inputs = {
-                "last_text": ints(*steps, c.branches),
-                "last_codes": ints(*steps, c.n_q * c.branches),
-            }
-            inputs |= {
-                "text_choices": ints(2),
-                "text_temperature": floats(1),
-                "text_uniform": floats(1),
-            }
-            if c.fuser.get("sum"):
-                inputs["conditions"] = ints(len(c.fuser["sum"]))
-            if c.prefill_chunk:
-                inputs["count"] = ints(1)
-            return inputs
-        passes = 1 if method == "first_codebook" else c.codebooks or c.dep_q
-        inputs = {"hidden": floats(c.branches, c.dim), "text": ints(1), "temperature": floats(1)}
-        inputs["uniform"] = floats(passes)
-        if c.branches == 2:
-            inputs["guidance"] = floats(1)
+            return self._temporal_example(rows)
+        if method == "first_codebook":
+            return self._depth_example(rows, passes=1)
+        return self._depth_example(rows, passes=config.codebooks or config.dep_q)
+
+    def _temporal_example(self, rows: int) -> Tensors:
+        config = self.config
+        leading = (rows, 3) if config.prefill_chunk else (rows,)
+        inputs = {
+            "last_text": torch.ones(*leading, config.branches, dtype=torch.int64),
+            "last_codes": torch.ones(*leading, config.n_q * config.branches, dtype=torch.int64),
+            "text_choices": torch.ones(rows, 2, dtype=torch.int64),
+            "text_temperature": torch.ones(rows, 1),
+            "text_uniform": torch.ones(rows, 1),
+        }
+        if config.fuser.sum:
+            inputs["conditions"] = torch.ones(rows, len(config.fuser.sum), dtype=torch.int64)
+        if config.prefill_chunk:
+            inputs["count"] = torch.ones(rows, 1, dtype=torch.int64)
         return inputs
 
-    def prefill(self, t: Tensors) -> Tensors:
-        """Each layer's view of the voices, from `speaker_wavs` [B, 625, 512] and `speaker_mask` [B, 625]."""
-        c, speaker = self.config, self.condition_provider["conditioners"]["speaker_wavs"]
-        filled, dtype = t["speaker_mask"].unsqueeze(-1) > 0, speaker.learnt_padding.dtype
-        voice = torch.where(
-            filled, speaker.output_proj(t["speaker_wavs"].to(dtype)), speaker.learnt_padding
-        )
-        if c.fuser["cross_attention_pos_emb"]:
-            half = c.dim // 2
-            places, lanes = (torch.arange(n, device=voice.device) for n in (VOICE_POSITIONS, half))
-            phase = places[:, None] / 10_000 ** (lanes / (half - 1))
-            voice = voice + c.fuser["cross_attention_pos_emb_scale"] * torch.cat(
-                [phase.cos(), phase.sin()], 1
-            )
-        state = {}
-        for i, layer in enumerate(self.transformer.layers):
-            state[f"voice_key{i}"], state[f"voice_value{i}"] = (
-                layer.cross_attention.keys_and_values(voice.to(dtype))
-            )
-        return state
+    def _depth_example(self, rows: int, passes: int) -> Tensors:
+        inputs = {
+            "hidden": torch.ones(rows, self.config.branches, self.config.dim),
+            "text": torch.ones(rows, 1, dtype=torch.int64),
+            "temperature": torch.ones(rows, 1),
+            "uniform": torch.ones(rows, passes),
+        }
+        if self.config.branches == 2:
+            inputs["guidance"] = torch.ones(rows, 1)
+        return inputs
 
-    def temporal(self, t: Tensors) -> Tensors:
-        """Reads each branch's last text id and audio frame, and decides whether a word starts.
 
-        `text_choices` [B, 2] holds the word machine's output if it pads and if it takes a word.
-        The one that was chosen comes back as `text`, so that `depth` can follow with no round trip.
-
-        With `count`, the ids have an axis of steps, of which that many are real, and the decision is
-        for the last. Several steps must not reach the ring's end.
-        """
-        c = self.config
-        several = "count" in t
-        position = t["position"]
-        steps = torch.arange(t["last_text"].shape[1] if several else 1, device=position.device)
-        positions = position + steps if several else position
-
-        x = self.embed(t["last_text"], t["last_codes"], t.get("conditions"))
-        rotate = rotary(positions, c.dim // c.num_heads, c.max_period)
-        mask = causal_mask(positions, c.context, x.dtype)
-        caches = open_caches(t, c.num_layers, Entries(position % c.context, steps), mask, rotate)
-        for i, layer in enumerate(self.transformer.layers):
-            voice = (t[f"voice_key{i}"], t[f"voice_value{i}"]) if c.cross_attention else None
-            x = layer(x, _Apart(caches[i], c.num_heads, c.branches), voice=voice)
-        if several:
-            x = torch.cat(
-                [last_real(y, steps, t["count"]) for y in _regrouped(x, c.branches).unbind(1)], 1
-            )
-
-        hidden = self.out_norm(x)
-        logits = self.text_linear(hidden[:, 0]).float()
-        temperature = t["text_temperature"].clamp(min=COLDEST)
-        drawn = self.sample(
-            logits, temperature, c.lm_gen_config.get("top_k_text", 25), t["text_uniform"]
-        )
-        word = (drawn == _NEW_WORD).long()
-        text = t["text_choices"].gather(1, word)
-        state = {"position": position + t.get("count", 1)} | cache_state(caches)
-        return state | {"hidden": hidden.float(), "word": word, "text": text, "logits": logits}
-
-    def embed(self, text: Tensor, codes: Tensor, conditions: Tensor | None) -> Tensor:
-        """To [B, branches * steps, dim], with each branch's steps together."""
-        c = self.config
-        x = self.text_emb(text)
-        for table, column in zip(self.emb, codes.split(c.branches, dim=-1), strict=True):
-            x = x + table(column)
-        if x.ndim == 4:
-            x = x.transpose(1, 2).flatten(1).unflatten(1, (-1, c.dim))
-        if conditions is not None:
-            for i, name in enumerate(c.fuser["sum"]):
-                conditioner = self.condition_provider["conditioners"][name]
-                x = x + conditioner.output_proj(conditioner.embed(conditions[:, i : i + 1]))
-        return x
-
-    def depth(self, t: Tensors) -> Tensors:
-        """All the codes [B, Q] of one frame, a pass for each column of `uniform`."""
-        c = self.config
-        hidden = t["hidden"].to(self.linears[0].weight.dtype)
-        uniform = t["uniform"].split(1, dim=1)
-        schedule = c.depformer_weights_per_step_schedule[: len(uniform)]
-        starts = [self.depformer_in[weight_set](hidden) for weight_set in range(max(schedule) + 1)]
-        temperature = t["temperature"].clamp(min=COLDEST)
-        caches = [DepthCache() for _ in self.depformer.layers]
-        codes: list[Tensor] = []
-        logits = []
-        for k, weight_set in enumerate(schedule):
-            last = (
-                self.depformer_emb[k - 1].sampled(codes[-1])
-                if k
-                else self.depformer_text_emb(t["text"])
-            )
-            x = starts[weight_set] + last
-            current = DepthPass(k, k + 1, len(schedule), x)
-            for layer, cache in zip(self.depformer.layers, caches, strict=True):
-                x = layer(
-                    x, _Apart(cache.at(current), c.depformer_num_heads, c.branches), weight_set
-                )
-            scores = self.linears[k](x).float()
-            if c.branches == 2:
-                guided, free = scores.split(1, dim=1)
-                scores = free + t["guidance"].unsqueeze(2) * (guided - free)
-            logits.append(scores)
-            codes.append(
-                self.sample(
-                    scores.squeeze(1), temperature, c.lm_gen_config.get("top_k", 250), uniform[k]
-                )
-            )
-        return frame_outputs(codes, logits)
-
-    def first_codebook(self, t: Tensors) -> Tensors:
-        """`depth` with one column of `uniform`, for the steps on which the other codebooks are still delayed."""
-        return self.depth(t)
+def _sinusoids(length: int, dim: int, device: torch.device) -> Tensor:
+    """The original transformer's position encoding [length, dim], with the cosines first."""
+    half = dim // 2
+    positions = torch.arange(length, device=device)
+    channels = torch.arange(half, device=device)
+    phase = positions[:, None] / 10_000 ** (channels / (half - 1))
+    return torch.cat([phase.cos(), phase.sin()], 1)

@@ -1,6 +1,8 @@
 """Qwen3-TTS's speaker encoder, an ECAPA-TDNN: from a whole clip's log-mel to one vector."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,96 +11,139 @@ from torch.nn import functional as F
 from .attention import Tensors
 from .layers import nest
 
-_PUBLISHED = {  # its config.json leaves these out
-    "mel_dim": 128,
-    "enc_channels": [512, 512, 512, 512, 1536],
-    "enc_kernel_sizes": [5, 3, 3, 3, 1],
-    "enc_dilations": [1, 2, 3, 4, 1],
-    "enc_attention_channels": 128,
-    "enc_res2net_scale": 8,
-    "enc_se_channels": 128,
-}
+
+class _LayerShape(NamedTuple):
+    """The sizes of one of the encoder's layers."""
+
+    channels: int
+    kernel: int
+    dilation: int
 
 
-class _Delay(nn.Module):
+@dataclass(frozen=True)
+class EcapaConfig:
+    """The encoder's sizes. The published configs leave out those that have a default here."""
+
+    enc_dim: int
+    mel_dim: int = 128
+    enc_channels: Sequence[int] = (512, 512, 512, 512, 1536)
+    enc_kernel_sizes: Sequence[int] = (5, 3, 3, 3, 1)
+    enc_dilations: Sequence[int] = (1, 2, 3, 4, 1)
+    enc_attention_channels: int = 128
+    enc_res2net_scale: int = 8
+    enc_se_channels: int = 128
+
+    @property
+    def layers(self) -> list[_LayerShape]:
+        sizes = zip(self.enc_channels, self.enc_kernel_sizes, self.enc_dilations, strict=True)
+        return [_LayerShape(*layer) for layer in sizes]
+
+
+class _Tdnn(nn.Module):
+    """A time-delay layer: a convolution that keeps the length, and a ReLU."""
+
     def __init__(self, inputs: int, outputs: int, kernel: int = 1, dilation: int = 1) -> None:
         super().__init__()
-        self.conv = nn.Conv1d(
-            inputs, outputs, kernel, 1, kernel // 2 * dilation, dilation, padding_mode="reflect"
-        )
+        padding = kernel // 2 * dilation
+        self.conv = nn.Conv1d(inputs, outputs, kernel, 1, padding, dilation, padding_mode="reflect")
 
     def forward(self, x: Tensor) -> Tensor:
         return F.relu(self.conv(x))
 
 
-class _Block(nn.Module):
-    def __init__(self, width: int, kernel: int, dilation: int, groups: int, squeezed: int) -> None:
+class _SqueezeExcitation(nn.Module):
+    """Gates each channel by the mean of the whole clip."""
+
+    def __init__(self, width: int, squeezed_width: int) -> None:
         super().__init__()
-        self.part, self.tdnn1, self.tdnn2 = (
-            width // groups,
-            _Delay(width, width),
-            _Delay(width, width),
-        )
-        parts = (_Delay(self.part, self.part, kernel, dilation) for _ in range(groups - 1))
-        self.res2net_block = nest(nn.ModuleList(parts), "blocks")
-        self.se_block = nn.ModuleDict(
-            {"conv1": nn.Conv1d(width, squeezed, 1), "conv2": nn.Conv1d(squeezed, width, 1)}
-        )
+        self.conv1 = nn.Conv1d(width, squeezed_width, 1)
+        self.conv2 = nn.Conv1d(squeezed_width, width, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = list(self.tdnn1(x).split(self.part, dim=1))
-        for i, block in enumerate(self.res2net_block["blocks"], 1):
-            parts[i] = block(parts[i] + parts[i - 1] if i > 1 else parts[i])
-        y = self.tdnn2(torch.cat(parts, 1))
-        return (
-            x
-            + y
-            * self.se_block["conv2"](
-                F.relu(self.se_block["conv1"](y.mean(2, keepdim=True)))
-            ).sigmoid()
-        )
+        squeezed = F.relu(self.conv1(x.mean(2, keepdim=True)))
+        return x * self.conv2(squeezed).sigmoid()
+
+
+class _Block(nn.Module):
+    """An SE-Res2Net block. Its channels are in groups, and each group also reads the one before."""
+
+    def __init__(self, shape: _LayerShape, config: EcapaConfig) -> None:
+        super().__init__()
+        width = shape.channels
+        self.group_width = width // config.enc_res2net_scale
+        self.tdnn1 = _Tdnn(width, width)
+        self.tdnn2 = _Tdnn(width, width)
+
+        layers = nn.ModuleList()
+        for _ in range(config.enc_res2net_scale - 1):  # The first group passes unchanged.
+            layers.append(_Tdnn(self.group_width, self.group_width, shape.kernel, shape.dilation))
+        self.res2net_block = nest(layers, "blocks")
+        self.se_block = _SqueezeExcitation(width, config.enc_se_channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        groups = list(self.tdnn1(x).split(self.group_width, dim=1))
+        for index, layer in enumerate(self.res2net_block["blocks"], start=1):
+            group = groups[index]
+            if index > 1:
+                group = group + groups[index - 1]
+            groups[index] = layer(group)
+        return x + self.se_block(self.tdnn2(torch.cat(groups, 1)))
+
+
+class _AttentivePooling(nn.Module):
+    """Pools [B, C, T] over time, to a weighted mean and deviation [B, 2 * C, 1]."""
+
+    def __init__(self, width: int, attention_width: int) -> None:
+        super().__init__()
+        self.tdnn = _Tdnn(3 * width, attention_width)
+        self.conv = nn.Conv1d(attention_width, width, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # As scores, the zeros weigh all positions alike. As a term, they repeat a value over time.
+        zeros = torch.zeros_like(x)
+        mean, deviation = _moments(x, zeros)
+        context = torch.cat([x, mean + zeros, deviation + zeros], 1)
+
+        scores = self.conv(self.tdnn(context).tanh())
+        return torch.cat(_moments(x, scores), 1)
 
 
 class Ecapa(nn.Module):
+    """The speaker encoder. It takes a clip whole, so it has no state."""
+
     open_ended = ("mel",)
 
-    def __init__(self, config: dict[str, Any]) -> None:
+    def __init__(self, config: EcapaConfig) -> None:
         super().__init__()
-        c: dict[str, Any] = _PUBLISHED | config["speaker_encoder_config"]
-        first, *middle, last = zip(
-            c["enc_channels"], c["enc_kernel_sizes"], c["enc_dilations"], strict=True
-        )
-        blocks = (_Block(*shape, c["enc_res2net_scale"], c["enc_se_channels"]) for shape in middle)
-        self.bins, width, narrow = c["mel_dim"], last[0], c["enc_attention_channels"]
-        self.blocks, self.mfa = (
-            nn.ModuleList([_Delay(self.bins, *first), *blocks]),
-            _Delay(width, *last),
-        )
-        self.asp = nn.ModuleDict(
-            {"tdnn": _Delay(3 * width, narrow), "conv": nn.Conv1d(narrow, width, 1)}
-        )
-        self.fc = nn.Conv1d(2 * width, c["enc_dim"], 1)
+        self.config = config
+        first, *middle, last = config.layers
+        self.blocks = nn.ModuleList([_Tdnn(config.mel_dim, *first)])
+        self.blocks.extend(_Block(shape, config) for shape in middle)
+        self.mfa = _Tdnn(last.channels, *last)
+        self.asp = _AttentivePooling(last.channels, config.enc_attention_channels)
+        self.fc = nn.Conv1d(2 * last.channels, config.enc_dim, 1)
+
+    def encode(self, inputs: Tensors) -> Tensors:
+        """`mel` [B, T, mel_dim] to `speaker` [B, enc_dim]."""
+        x = inputs["mel"].transpose(1, 2)
+        outputs = []
+        for block in self.blocks:
+            x = block(x)
+            outputs.append(x)
+
+        x = self.mfa(torch.cat(outputs[1:], 1))
+        return {"speaker": self.fc(self.asp(x)).squeeze(2)}
 
     def state(self, rows: int) -> Tensors:
         return {}
 
     def example(self, method: str, rows: int) -> Tensors:
-        return {"mel": torch.zeros(rows, 20, self.bins)}
-
-    def encode(self, t: Tensors) -> Tensors:
-        """`mel` [B, T, bins] to `speaker` [B, width]."""
-        outputs = [t["mel"].transpose(1, 2)]
-        for block in self.blocks:
-            outputs.append(block(outputs[-1]))
-        x = self.mfa(torch.cat(outputs[2:], 1))
-        even = torch.zeros_like(x)
-        context = torch.cat([x, *(moment + even for moment in _moments(x, even))], 1)
-        scores = self.asp["conv"](self.asp["tdnn"](context).tanh())
-        return {"speaker": self.fc(torch.cat(_moments(x, scores), 1)).squeeze(2)}
+        return {"mel": torch.zeros(rows, 20, self.config.mel_dim)}
 
 
 def _moments(x: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and the deviation over time, weighted by the softmax of `scores`."""
     weights = scores.softmax(2)
     mean = (weights * x).sum(2, keepdim=True)
-    return mean, (weights * (x - mean).square()).sum(2, keepdim=True).clamp(min=1e-12).sqrt()
+    variance = (weights * (x - mean).square()).sum(2, keepdim=True)
+    return mean, variance.clamp(min=1e-12).sqrt()

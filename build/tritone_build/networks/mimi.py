@@ -1,289 +1,222 @@
-"""Kyutai's Mimi codec, with carried state. Parameters are named as in its weight file."""
+"""Kyutai's Mimi codec, as a streaming decoder and a streaming encoder."""
 
-import math
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .attention import (
-    Attend,
-    Entries,
-    Mask,
-    Rotary,
-    Tensors,
-    cache_state,
-    empty_caches,
-    open_caches,
-    rotary,
-)
-from .causal import counting, sliding
-from .layers import Attention, Chain, Scale, Tails, nest
-
-_POSITIONS = 2  # of the transformers, in a frame
-_WHOLE_CLIP = 750  # positions: 30 s
-
-
-@dataclass(frozen=True)
-class MimiConfig:
-    """The defaults are the published codec's, which comes with no config file."""
-
-    dimension: int = 512
-    n_filters: int = 64
-    ratios: tuple[int, ...] = (8, 6, 5, 4)
-    num_heads: int = 8
-    num_layers: int = 8
-    dim_feedforward: int = 2048
-    context: int = 250
-    max_period: float = 10_000
-    code_dimension: int = 256
-    n_q: int = 32
-    bins: int = 2048
-
-    @classmethod
-    def parse(cls, config: dict[str, Any]) -> "MimiConfig":
-        """From a config in the layout of the `moshi` package."""
-        if not config:
-            return cls()
-        seanet, transformer, quantizer = (
-            config["seanet"],
-            config["transformer"],
-            config["quantizer"],
-        )
-        return cls(
-            *(seanet[key] for key in ("dimension", "n_filters", "ratios")),
-            *(
-                transformer[key]
-                for key in ("num_heads", "num_layers", "dim_feedforward", "context", "max_period")
-            ),
-            *(quantizer[key] for key in ("dimension", "n_q", "bins")),
-        )
-
-    @classmethod
-    def parse_transformers(cls, c: dict[str, Any]) -> "MimiConfig":
-        """From a config of `transformers`. The version that Qwen pins attends to a whole clip, whatever its window."""
-        keys = (
-            "hidden_size",
-            "num_filters",
-            "upsampling_ratios",
-            "num_attention_heads",
-            "num_hidden_layers",
-        )
-        codes = c["codebook_dim"], c["num_quantizers"], c["codebook_size"]
-        sizes: list[Any] = [
-            *(c[key] for key in keys),
-            c["intermediate_size"],
-            _WHOLE_CLIP,
-            c["rope_theta"],
-            *codes,
-        ]
-        return cls(*sizes)
+from .attention import Attend, Mask, Rotary, Tensors, rotary, time_steps
+from .kv_cache import Entries, cache_length, cache_state, empty_caches, layer_caches
+from .layers import Attention, Scale, nest
+from .mimi_config import FRAME_POSITIONS, MimiConfig
+from .quantizer import QuantizerConfig, SplitQuantizer
+from .tails import Chain, Residual, Tails, empty_tails, sliding_attention, tails_size
 
 
 class _Conv(nn.Module):
-    """A causal convolution, which may shorten the signal (`down`) or lengthen it (`up`)."""
+    """A causal convolution on [B, C, T]."""
 
     def __init__(
-        self, inputs: int, outputs: int, kernel: int, *, down: int = 1, up: int = 1, **options: Any
+        self, inputs: int, outputs: int, kernel: int, *, stride: int = 1, bias: bool = True
     ) -> None:
         super().__init__()
-        self.name, self.reach = ("convtr", 1) if up > 1 else ("conv", kernel - down)
-        self.state_size = inputs * self.reach
-        conv: nn.Module
-        if up > 1:  # this padding leaves the span that has both of the inputs that overlap on it
-            conv = nn.ConvTranspose1d(inputs, outputs, kernel, up, padding=up, **options)
-        else:
-            conv = nn.Conv1d(inputs, outputs, kernel, down, **options)
-        self.add_module(self.name, nest(conv, self.name))
+        self.reach = kernel - stride
+        self.tail_size = inputs * self.reach
+        self.conv = nest(nn.Conv1d(inputs, outputs, kernel, stride, bias=bias), "conv")
 
     def forward(self, x: Tensor, tails: Tails, repeat_first: Tensor | None = None) -> Tensor:
-        """Rows marked in `repeat_first` take their first position, not zeros, for the time before it."""
-        joined = tails.join(x, self.reach, time=2) if self.reach else x
+        """Where `repeat_first` [B, 1] is true, the time before `x` holds its first position."""
+        joined = tails.join(x, self.reach, time_axis=2) if self.reach else x
         if repeat_first is not None:
-            before = torch.arange(int(joined.shape[2]), device=x.device) < self.reach
-            joined = torch.where(repeat_first.unsqueeze(2) & before, x[..., :1], joined)
-        return getattr(self, self.name)[self.name](joined)
+            is_before = torch.arange(int(joined.shape[2]), device=x.device) < self.reach
+            joined = torch.where(repeat_first.unsqueeze(2) & is_before, x[..., :1], joined)
+        return self.conv["conv"](joined)
 
 
-def _residual(width: int) -> Chain:
-    return Chain(
-        "block", nn.ELU(), _Conv(width, width // 2, 3), nn.ELU(), _Conv(width // 2, width, 1)
-    )
+class _TransposedConv(nn.Module):
+    """A causal transposed convolution on [B, C, T], whose kernel is two strides long."""
+
+    def __init__(
+        self, inputs: int, outputs: int, stride: int, *, groups: int = 1, bias: bool = True
+    ) -> None:
+        super().__init__()
+        self.tail_size = inputs
+        # This padding leaves only the outputs that have both of the inputs that overlap on them.
+        conv = nn.ConvTranspose1d(
+            inputs, outputs, 2 * stride, stride, padding=stride, groups=groups, bias=bias
+        )
+        self.convtr = nest(conv, "convtr")
+
+    def forward(self, x: Tensor, tails: Tails) -> Tensor:
+        return self.convtr["convtr"](tails.join(x, 1, time_axis=2))
 
 
 class _Layer(nn.Module):
-    def __init__(self, c: MimiConfig) -> None:
+    """A layer of either transformer."""
+
+    def __init__(self, config: MimiConfig) -> None:
         super().__init__()
-        self.norm1, self.norm2 = nn.LayerNorm(c.dimension), nn.LayerNorm(c.dimension)
-        self.self_attn = Attention(c.dimension, c.num_heads)
-        self.linear1 = nn.Linear(c.dimension, c.dim_feedforward, bias=False)
-        self.linear2 = nn.Linear(c.dim_feedforward, c.dimension, bias=False)
-        self.layer_scale_1, self.layer_scale_2 = Scale(c.dimension), Scale(c.dimension)
+        dim = config.dimension
+        self.norm1 = nn.LayerNorm(dim)
+        self.norm2 = nn.LayerNorm(dim)
+        self.self_attn = Attention(dim, config.num_heads)
+        self.linear1 = nn.Linear(dim, config.dim_feedforward, bias=False)
+        self.linear2 = nn.Linear(config.dim_feedforward, dim, bias=False)
+        self.layer_scale_1 = Scale(dim)
+        self.layer_scale_2 = Scale(dim)
 
     def forward(self, x: Tensor, attend: Attend) -> Tensor:
-        x = x + self.layer_scale_1(self.self_attn(self.norm1(x), attend, self.self_attn.weights()))
-        return x + self.layer_scale_2(self.linear2(F.gelu(self.linear1(self.norm2(x)))))
+        attended = self.self_attn(self.norm1(x), attend, self.self_attn.projections())
+        x = x + self.layer_scale_1(attended)
+
+        widened = F.gelu(self.linear1(self.norm2(x)))
+        return x + self.layer_scale_2(self.linear2(widened))
 
 
-class _Codebook(nn.Module):
-    def __init__(self, c: MimiConfig, flagged: bool) -> None:
+def _transformer(config: MimiConfig) -> Any:
+    layers = nn.ModuleList(_Layer(config) for _ in range(config.num_layers))
+    return nest(layers, "transformer", "layers")
+
+
+def _residual(width: int) -> Residual:
+    return Residual(nn.ELU(), _Conv(width, width // 2, 3), nn.ELU(), _Conv(width // 2, width, 1))
+
+
+def _encoder(config: MimiConfig) -> Chain:
+    """Samples to the transformer's vectors. Each stride doubles the width."""
+    width = config.n_filters
+    parts: list[nn.Module] = [_Conv(1, width, 7)]
+    for ratio in reversed(config.ratios):
+        parts += [_residual(width), nn.ELU(), _Conv(width, 2 * width, 2 * ratio, stride=ratio)]
+        width *= 2
+    return Chain(*parts, nn.ELU(), _Conv(width, config.dimension, 3))
+
+
+def _decoder(config: MimiConfig) -> Chain:
+    """The transformer's vectors to samples. Each stride halves the width."""
+    width = config.n_filters * 2 ** len(config.ratios)
+    parts: list[nn.Module] = [_Conv(config.dimension, width, 7)]
+    for ratio in config.ratios:
+        width //= 2
+        parts += [nn.ELU(), _TransposedConv(2 * width, width, ratio), _residual(width)]
+    return Chain(*parts, nn.ELU(), _Conv(width, 1, 3))
+
+
+class _Mimi(nn.Module):
+    """The parameters of both halves, as one weight file holds them."""
+
+    def __init__(self, config: MimiConfig) -> None:
         super().__init__()
-        if flagged:
-            self._initialized = nn.Parameter(torch.ones(1))  # on disk, but never used
-        self.cluster_usage = nn.Parameter(torch.ones(c.bins))
-        self.embedding_sum = nn.Parameter(torch.randn(c.bins, c.code_dimension))
+        self.config = config
+        dim = config.dimension
+        self.encoder = _encoder(config)
+        self.decoder = _decoder(config)
+        self.encoder_transformer = _transformer(config)
+        self.decoder_transformer = _transformer(config)
 
-    def forward(self, codes: Tensor) -> Tensor:
-        usage = F.embedding(codes, self.cluster_usage.unsqueeze(1))
-        return F.embedding(codes, self.embedding_sum) / usage.clamp(min=1e-5)
+        downsample = _Conv(dim, dim, 2 * FRAME_POSITIONS, stride=FRAME_POSITIONS, bias=False)
+        upsample = _TransposedConv(dim, dim, FRAME_POSITIONS, groups=dim, bias=False)
+        self.downsample = nest(downsample, "conv")
+        self.upsample = nest(upsample, "convtr")
 
-    def nearest(self, x: Tensor) -> Tensor:
-        table = self.embedding_sum / self.cluster_usage.unsqueeze(1).clamp(min=1e-5)
-        return (table.square().sum(1) - 2 * F.linear(x, table)).argmin(-1)
-
-
-class _Quantizer(nn.Module):
-    def __init__(self, c: MimiConfig, codebooks: int, flagged: bool) -> None:
-        super().__init__()
-        self.input_proj = nn.Conv1d(c.dimension, c.code_dimension, 1, bias=False)
-        self.output_proj = nn.Conv1d(c.code_dimension, c.dimension, 1, bias=False)
-        self.vq = nest(
-            nn.ModuleList(nest(_Codebook(c, flagged), "_codebook") for _ in range(codebooks)),
-            "layers",
+        quantizer = QuantizerConfig(
+            dim, config.code_dimension, config.n_q, config.bins, has_initialized_flag=True
         )
+        self.quantizer = SplitQuantizer(quantizer)
 
-    def decode(self, codes: Tensor) -> Tensor:
-        """[B, T, Q] to [B, C, T]."""
-        vectors = [
-            self.vq["layers"][i]["_codebook"](column) for i, column in enumerate(codes.unbind(2))
-        ]
-        return self.output_proj(sum(vectors[1:], vectors[0]).transpose(1, 2))
-
-    def encode(self, x: Tensor) -> list[Tensor]:
-        rest, codes = self.input_proj(x).transpose(1, 2), []
-        for layer in self.vq["layers"]:
-            codes.append(layer["_codebook"].nearest(rest))
-            rest = rest - layer["_codebook"](codes[-1])
-        return codes
+    def _rotary(self, positions: Tensor) -> Rotary:
+        return rotary(positions, self.config.head_dim, self.config.max_period)
 
 
-class SplitQuantizer(nn.Module):
-    """The first codebook has projections of its own."""
-
-    def __init__(self, c: MimiConfig, flagged: bool = True) -> None:
-        super().__init__()
-        self.rvq_first, self.rvq_rest = _Quantizer(c, 1, flagged), _Quantizer(c, c.n_q - 1, flagged)
-
-    def decode(self, codes: Tensor) -> Tensor:
-        return self.rvq_first.decode(codes[..., :1]) + self.rvq_rest.decode(codes[..., 1:])
-
-    def encode(self, x: Tensor) -> Tensor:
-        return torch.cat(self.rvq_first.encode(x) + self.rvq_rest.encode(x), 1)
-
-
-class Mimi(nn.Module):
-    """`step` and `encode` are functions of named tensors, with a row per stream."""
+class MimiDecoder(_Mimi):
+    """Turns codes into sound. It can be given fewer `codebooks` than it has."""
 
     open_ended = ("codes",)
 
-    def __init__(self, c: MimiConfig, decodes: bool = True, codebooks: int | None = None) -> None:
-        """`codebooks` is how many it is given to decode."""
-        super().__init__()
-        self.codebooks = codebooks or c.n_q
-        self.config, self.frame_samples = c, _POSITIONS * math.prod(c.ratios)
-        width, dim = c.n_filters, c.dimension
-        encoder: list[nn.Module] = [_Conv(1, width, 7)]
-        decoder: list[nn.Module] = [nn.ELU(), _Conv(width, 1, 3)]
-        for ratio in reversed(c.ratios):
-            encoder += [_residual(width), nn.ELU(), _Conv(width, 2 * width, 2 * ratio, down=ratio)]
-            decoder[:0] = [nn.ELU(), _Conv(2 * width, width, 2 * ratio, up=ratio), _residual(width)]
-            width *= 2
-        self.encoder = Chain("model", *encoder, nn.ELU(), _Conv(width, dim, 3))
-        self.decoder = Chain("model", _Conv(dim, width, 7), *decoder)
-        self.encoder_transformer, self.decoder_transformer = (
-            nest(nn.ModuleList(_Layer(c) for _ in range(c.num_layers)), "transformer", "layers")
-            for _ in range(2)
-        )
-        self.downsample = nest(_Conv(dim, dim, 2 * _POSITIONS, down=_POSITIONS, bias=False), "conv")
-        self.upsample = nest(
-            _Conv(dim, dim, 2 * _POSITIONS, up=_POSITIONS, groups=dim, bias=False), "convtr"
-        )
-        self.quantizer = SplitQuantizer(c)
-        if not decodes:
-            del self.upsample, self.decoder_transformer, self.decoder
+    def __init__(self, config: MimiConfig, codebooks: int | None = None) -> None:
+        super().__init__(config)
+        self.codebooks = codebooks or config.n_q
 
-    def state(self, rows: int, encoder: bool = False) -> Tensors:
-        c = self.config
-        if encoder:
-            # Kyutai encodes a voice whole. To equal that, the ring is a frame longer than the window.
-            rings = empty_caches(
-                rows, c.num_layers, c.num_heads, c.context + _POSITIONS, c.dimension // c.num_heads
-            )
-            return rings | {"tails": torch.zeros(rows, _tails_size(self.encoder, self.downsample))}
-        windows = c.num_layers * 2 * c.dimension * (c.context - 1)
-        tails = torch.zeros(rows, _tails_size(self.upsample, self.decoder) + windows)
-        return {"tails": tails, "position": torch.zeros(rows, 1, dtype=torch.int64)}
-
-    def example(self, method: str, rows: int) -> Tensors:
-        if method == "encode":
-            return {"audio": torch.zeros(rows, self.frame_samples)}
-        return {"codes": torch.zeros(rows, 3, self.codebooks, dtype=torch.int64)}
-
-    def step(self, t: Tensors) -> Tensors:
+    def step(self, inputs: Tensors) -> Tensors:
         """`codes` [B, frames, Q] to `audio` [B, samples]."""
-        tails = Tails(t["tails"])
-        x = self.upsample["convtr"](self.quantizer.decode(t["codes"]), tails).transpose(1, 2)
-        positions = t["position"] + counting(x)
-        # Kyutai decodes a frame at a time in a ring as long as the window, so its first position sees one key fewer.
-        reach = self.config.context - 1 + positions % _POSITIONS
-        attend = sliding(tails, positions, self.config.context, self._rotary(positions), reach)
+        tails = Tails(inputs["tails"])
+        x = self.quantizer.decode(inputs["codes"])
+        x = self.upsample["convtr"](x, tails).transpose(1, 2)  # [B, T, C]
+
+        # Kyutai decodes a frame at a time, in a ring that is as long as the window.
+        # So a frame's first position sees one key fewer than its second.
+        window = self.config.context
+        positions = inputs["position"] + time_steps(x)
+        reach = window - 1 + positions % FRAME_POSITIONS
+        attend = sliding_attention(tails, positions, window, self._rotary(positions), reach)
         for layer in self.decoder_transformer["transformer"]["layers"]:
             x = layer(x, attend)
-        audio = self.decoder(x.transpose(1, 2), tails).squeeze(1)
-        return {
-            "audio": audio,
-            "tails": torch.cat(tails.kept, 1),
-            "position": positions[:, -1:] + 1,
-        }
 
-    def encode(self, t: Tensors) -> Tensors:
-        """One frame's `audio` [B, samples] to its `codes` [B, n_q]."""
-        tails = Tails(t["tails"])
-        x = self.encoder(t["audio"].unsqueeze(1), tails).transpose(1, 2)
-        layers = self.encoder_transformer["transformer"]["layers"]
-        first, size = t["position"], int(t["key0"].shape[2])
-        steps = torch.arange(_POSITIONS, device=x.device)
+        audio = self.decoder(x.transpose(1, 2), tails).squeeze(1)
+        return {"audio": audio, "tails": tails.next_state(), "position": positions[:, -1:] + 1}
+
+    def state(self, rows: int) -> Tensors:
+        config = self.config
+        keys_and_values = config.num_layers * 2 * config.dimension * (config.context - 1)
+        return empty_tails(rows, tails_size(self.upsample, self.decoder) + keys_and_values)
+
+    def example(self, method: str, rows: int) -> Tensors:
+        return {"codes": torch.zeros(rows, 3, self.codebooks, dtype=torch.int64)}
+
+
+class MimiEncoder(_Mimi):
+    """Turns sound into codes, a frame at a time."""
+
+    def __init__(self, config: MimiConfig, has_decoder_weights: bool = True) -> None:
+        super().__init__(config)
+        if not has_decoder_weights:
+            del self.upsample
+            del self.decoder_transformer
+            del self.decoder
+
+    def encode(self, inputs: Tensors) -> Tensors:
+        """One frame's `audio` [B, samples] to its `codes` [B, Q]."""
+        tails = Tails(inputs["tails"])
+        x = self.encoder(inputs["audio"].unsqueeze(1), tails).transpose(1, 2)  # [B, T, C]
+
+        first = inputs["position"]
+        ring_length = cache_length(inputs)
+        steps = torch.arange(FRAME_POSITIONS, device=x.device)
         positions = first + steps
-        mask = self._ring_mask(positions, size)
-        caches = open_caches(
-            t, len(layers), Entries(first % size, steps), mask, self._rotary(positions)
-        )
+        mask = self._ring_mask(positions, ring_length)
+        entries = Entries(first % ring_length, steps)
+
+        layers = self.encoder_transformer["transformer"]["layers"]
+        caches = layer_caches(inputs, len(layers), entries, mask, self._rotary(positions))
         for layer, cache in zip(layers, caches, strict=True):
             x = layer(x, cache)
+
         x = self.downsample["conv"](x.transpose(1, 2), tails, repeat_first=first == 0)
-        state = cache_state(caches) | {
-            "position": first + _POSITIONS,
-            "tails": torch.cat(tails.kept, 1),
+        return {
+            **cache_state(caches),
+            "position": first + FRAME_POSITIONS,
+            "tails": tails.next_state(),
+            "codes": self.quantizer.encode(x),
         }
-        return state | {"codes": self.quantizer.encode(x)}
 
-    def _rotary(self, positions: Tensor) -> Rotary:
-        return rotary(
-            positions, self.config.dimension // self.config.num_heads, self.config.max_period
-        )
-
-    def _ring_mask(self, positions: Tensor, size: int) -> Mask:
+    def _ring_mask(self, positions: Tensor, ring_length: int) -> Mask:
         last = positions[:, -1:]
-        held = (last - (last + size - torch.arange(size, device=last.device)) % size)[
-            :, None, None
-        ]  # by each entry
-        ages = positions[:, None, :, None] - held
-        return Mask((held >= 0) & (ages >= 0) & (ages < self.config.context), torch.float32)
+        behind_last = last + ring_length - torch.arange(ring_length, device=last.device)
+        key_positions = (last - behind_last % ring_length)[:, None, None]  # of each entry
+        ages = positions[:, None, :, None] - key_positions
+        visible = (key_positions >= 0) & (ages >= 0) & (ages < self.config.context)
+        return Mask(visible, torch.float32)
 
+    def state(self, rows: int) -> Tensors:
+        """The ring is a frame longer than the window, to equal Kyutai's coding of a whole clip."""
+        config = self.config
+        ring_length = config.context + FRAME_POSITIONS
+        state = empty_caches(
+            rows, config.num_layers, config.num_heads, ring_length, config.head_dim
+        )
+        state["tails"] = torch.zeros(rows, tails_size(self.encoder, self.downsample))
+        return state
 
-def _tails_size(*chains: nn.Module) -> int:
-    return sum(
-        part.state_size for chain in chains for part in chain.modules() if isinstance(part, _Conv)
-    )
+    def example(self, method: str, rows: int) -> Tensors:
+        return {"audio": torch.zeros(rows, self.config.frame_samples)}

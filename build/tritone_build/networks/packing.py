@@ -1,4 +1,7 @@
-"""Qwen3-TTS's files hold projections apart that its network runs as one product. This needs no torch."""
+"""Joins the projections that Qwen3-TTS's files hold apart, and our network runs as one product.
+
+This needs no torch.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import TypeVar
@@ -12,11 +15,16 @@ T = TypeVar("T")
 
 
 def packed(tensors: Mapping[str, T], stack: Callable[[list[T]], T]) -> dict[str, T]:
-    """With each whole set of projections replaced by `stack` of them, which joins their rows."""
+    """Replaces each complete set of projections by `stack` of them, which must join their rows."""
     result = dict(tensors)
-    for whole, parts in _PACKED.items():
-        layers = [name.removesuffix(parts[0]) for name in tensors if name.endswith(f".{parts[0]}")]
-        for layer in layers:
-            if all(layer + part in result for part in parts):
-                result[layer + whole] = stack([result.pop(layer + part) for part in parts])
+    for packed_name, part_names in _PACKED.items():
+        for name in tensors:
+            if not name.endswith(f".{part_names[0]}"):
+                continue
+
+            layer = name.removesuffix(part_names[0])
+            names = [layer + part_name for part_name in part_names]
+            if all(part in result for part in names):
+                parts = [result.pop(part) for part in names]
+                result[layer + packed_name] = stack(parts)
     return result
