@@ -2,94 +2,174 @@
 
 import random
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tritone_backend.families.dsm.word_machine import NOTHING, Pacing, WordMachine
+from tritone_backend.families.dsm.word_machine import NOTHING, Move, Pacing, WordMachine
+from tritone_build.networks.dsm_config import DsmConfig
 
-IGNORED = -100
+IGNORED = -100  # a target that adds nothing to the loss
+
+PHONEMES = 256
+"""A label is one of the teacher's ids, or this much more for the blank that follows that id."""
+
 LABELLED = [3, 6]
-"""A frame's first codes name the phoneme at these latents. The codec ignores them. They tell the model
-where in the text it is, which the sound alone does poorly: without them it drops syllables."""
-_LEAD_IN = 2  # latents before an utterance's first phoneme: any more would delay first audio
-_PAUSE = (10, 24)  # latents added between sentences; the range also shifts the frame grid
+"""A frame's first codes are labels, which name the phoneme at these of its latents.
+
+The codec ignores them. They tell the model where in the text it is, which the sound alone does
+poorly: without them it drops syllables.
+"""
+
+_LEAD_IN_LATENTS = 2  # before an utterance's first phoneme. Any more would delay first audio.
+_PAUSE_LATENTS = (10, 24)  # between sentences. Having a range also shifts the grid of frames.
+_CHANCE_OF_ANOTHER_SENTENCE = 0.55
+_ENOUGH_WORDS = 40
+_CHANCE_OF_NO_FINAL_PUNCTUATION = 0.25
+
+Integers = NDArray[np.int64]
+Steps = dict[str, Integers]
+"""The model's inputs and targets, each with a row for every step."""
 
 
 @dataclass
 class Sentence:
+    """A sentence's tokens, and the codes of the teacher's reading of it."""
+
     tokens: list[list[int]]  # of each word
-    bare_last: list[int]  # the last word without its punctuation
-    starts: NDArray[np.int64]  # the latent at which each word starts
-    codes: NDArray[np.int16]  # one a latent
-    labels: NDArray[np.int16]  # which phoneme each latent belongs to, or follows
+    bare_last: list[int]  # the tokens of the last word without its punctuation
+    starts: Integers  # the latent at which each word starts
+    codes: NDArray[np.int16]  # one for each latent
+    labels: NDArray[np.int16]  # the phoneme that each latent belongs to, or follows
+
+
+@dataclass
+class _Utterance:
+    """Some sentences in a row, with pauses between them."""
+
+    words: list[list[int]]  # the tokens of each
+    start_frames: list[int]  # of each word, and then of the end, which is asked for like a word
+    latents: Integers  # [latents, 2], with a code and a label for each
 
 
 class Examples:
+    """Makes random batches from a set of sentences."""
+
     def __init__(
-        self, sentences: list[Sentence], pacing: Pacing, config: dict[str, Any], delay: int
+        self,
+        sentences: list[Sentence],
+        pacing: Pacing,
+        config: DsmConfig,
+        delay_steps: int,
+        final_padding: int,
     ) -> None:
-        self._sentences, self._pacing, self._delay = sentences, pacing, delay
-        self._frame_latents, self._card = config["n_q"] - len(LABELLED), config["card"]
-        self._tail = config["tts_config"]["final_padding"]
+        self._sentences = sentences
+        self._pacing = pacing
+        self._config = config
+        self._frame_latents = config.n_q - len(LABELLED)
+        self._delay_steps = delay_steps
+        self._final_padding = final_padding
 
     def batch(self, rows: int, steps: int, seed: int) -> dict[str, Tensor]:
-        """Each row packs several utterances, which `utterance` numbers; the last is cut short."""
-        rng, packed = random.Random(seed), []
-        for _ in range(rows):
-            row: list[dict[str, NDArray[np.int64]]] = []
-            while sum(len(u["text"]) for u in row) < steps:
-                utterance = self._utterance(rng)
-                row.append(utterance | {"utterance": np.full(len(utterance["text"]), len(row))})
-            packed.append({name: np.concatenate([u[name] for u in row])[:steps] for name in row[0]})
-        return {
-            name: torch.from_numpy(np.stack([row[name] for row in packed])) for name in packed[0]
-        }
+        rng = random.Random(seed)
+        all_rows = [self._row(steps, rng) for _ in range(rows)]
 
-    def _utterance(self, rng: random.Random) -> dict[str, NDArray[np.int64]]:
-        width = self._frame_latents
+        batch = {}
+        for name in all_rows[0]:
+            batch[name] = torch.from_numpy(np.stack([row[name] for row in all_rows]))
+        return batch
+
+    def _row(self, steps: int, rng: random.Random) -> Steps:
+        """Packs several utterances, which `utterance` numbers. The last one is cut short."""
+        parts: list[Steps] = []
+        filled = 0
+        while filled < steps:
+            part = self._lay_out(self._draw_utterance(rng))
+            length = len(part["text"])
+            part["utterance"] = np.full(length, len(parts))
+            parts.append(part)
+            filled += length
+
+        row = {}
+        for name in parts[0]:
+            row[name] = np.concatenate([part[name] for part in parts])[:steps]
+        return row
+
+    def _draw_utterance(self, rng: random.Random) -> _Utterance:
         words: list[list[int]] = []
-        starts: list[int] = []
-        latents = np.zeros((0, 2), np.int64)  # a code and a label each
-        while not words or (rng.random() < 0.55 and len(words) < 40):
+        start_frames: list[int] = []
+        latents = np.zeros((0, 2), np.int64)
+
+        while True:
             sentence = rng.choice(self._sentences)
-            skipped = 0 if words else max(sentence.starts[0] - _LEAD_IN, 0)
             if words:
-                latents = np.pad(latents, ((0, rng.randint(*_PAUSE)), (0, 0)), "edge")
+                skipped = 0
+                latents = _extended(latents, rng.randint(*_PAUSE_LATENTS))
+            else:
+                skipped = max(sentence.starts[0] - _LEAD_IN_LATENTS, 0)
+
             words += sentence.tokens
-            starts += ((sentence.starts - skipped + len(latents)) // width).tolist()
-            latents = np.concatenate(
-                [latents, np.stack([sentence.codes, sentence.labels], 1)[skipped:]]
-            )
-        if rng.random() < 0.25:
+            starts = len(latents) + sentence.starts - skipped
+            start_frames += (starts // self._frame_latents).tolist()
+            own_latents = np.stack([sentence.codes, sentence.labels], 1)
+            latents = np.concatenate([latents, own_latents[skipped:]])
+
+            if rng.random() >= _CHANCE_OF_ANOTHER_SENTENCE or len(words) >= _ENOUGH_WORDS:
+                break
+
+        if rng.random() < _CHANCE_OF_NO_FINAL_PUNCTUATION:
             words[-1] = sentence.bare_last
-        starts.append(len(latents) // width)  # the end of the text is asked for like a word
+        start_frames.append(len(latents) // self._frame_latents)
+        return _Utterance(words, start_frames, latents)
 
-        machine = WordMachine(self._pacing)
-        machine.waiting.extend(words)
-        text: list[int] = []
-        decisions = []
-        left = self._delay + self._tail
-        while left:
-            due = len(text) >= starts[len(words) - len(machine.waiting)]
-            decisions.append(int(due) if machine.forced is None else IGNORED)
-            text.append(machine.output(due))
-            machine.advance(due)
-            left -= machine.ended
+    def _lay_out(self, utterance: _Utterance) -> Steps:
+        text, decisions = self._text_stream(utterance)
+        codes = self._audio_stream(utterance, len(text))
 
-        size = (len(text) - self._delay) * width
-        frames = np.pad(latents, ((0, max(size - len(latents), 0)), (0, 0)), "edge")[:size].reshape(
-            -1, width, 2
-        )
-        codes = np.concatenate([frames[:, LABELLED, 1], frames[:, :, 0]], 1)
-        codes = np.pad(codes, ((self._delay, 0), (0, 0)), constant_values=NOTHING)
+        # A step reads what the step before it made. The first reads ids just past each table's own.
+        start_codes = np.full((1, self._config.n_q), self._config.card)
         return {
-            "last_text": np.array([self._pacing.text_card, *text[:-1]]),
-            "last_codes": np.pad(codes[:-1], ((1, 0), (0, 0)), constant_values=self._card),
+            "last_text": np.array([self._config.text_card, *text[:-1]]),
+            "last_codes": np.concatenate([start_codes, codes[:-1]]),
             "text": np.array(text),
             "word": np.array(decisions),
             "codes": codes,
         }
+
+    def _text_stream(self, utterance: _Utterance) -> tuple[list[int], list[int]]:
+        """For each step, the word machine's output, and whether the model should take a word."""
+        machine = WordMachine(self._pacing)
+        machine.waiting.extend(utterance.words)
+
+        text: list[int] = []
+        decisions = []
+        steps_left = self._delay_steps + self._final_padding  # counted from the end of the text
+        while steps_left:
+            next_word = len(utterance.words) - len(machine.waiting)
+            is_due = len(text) >= utterance.start_frames[next_word]
+            decisions.append(int(is_due) if machine.move is Move.MODEL_DECIDES else IGNORED)
+            text.append(machine.output(is_due))
+
+            machine.advance(is_due)
+            if machine.ended:
+                steps_left -= 1
+        return text, decisions
+
+    def _audio_stream(self, utterance: _Utterance, steps: int) -> Integers:
+        """Each step's codes [steps, Q]. There are none during the delay."""
+        needed = (steps - self._delay_steps) * self._frame_latents
+        missing = max(needed - len(utterance.latents), 0)
+        latents = _extended(utterance.latents, missing)[:needed]
+
+        frames = latents.reshape(-1, self._frame_latents, 2)
+        labels = frames[:, LABELLED, 1]
+        sounds = frames[:, :, 0]
+        codes = np.concatenate([labels, sounds], 1)
+        return np.pad(codes, ((self._delay_steps, 0), (0, 0)), constant_values=NOTHING)
+
+
+def _extended(latents: Integers, count: int) -> Integers:
+    """Repeats the last latent this many more times."""
+    return np.pad(latents, ((0, count), (0, 0)), "edge")

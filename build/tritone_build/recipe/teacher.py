@@ -1,4 +1,4 @@
-"""The text half of a Piper voice: for each phoneme, a prior over latents and how long it lasts."""
+"""The teacher, which the built-in voice learns to imitate."""
 
 import json
 from dataclasses import dataclass
@@ -11,10 +11,18 @@ from numpy.typing import NDArray
 
 from tritone_backend.text.phonemes import phonemize
 
-_SCALES = np.array([0.667, 1.0, 0.0], np.float32)  # latent noise, length, duration noise
+LATENT_NOISE = 0.667  # Piper's own setting
+_LENGTH_SCALE = 1.0
+_DURATION_NOISE = 0.0
+
+# Piper's special ids. A blank follows every phoneme.
+BLANK = 0
+_BEGIN = 1
+_END = 2
+
+# The tensors between which the text half of Piper's graph lies.
 _INPUTS = ["input", "input_lengths", "scales"]
 _OUTPUTS = ["/enc_p/Split_output_0", "/enc_p/Split_output_1", "/Ceil_output_0"]
-_BLANK, _BEGIN, _END = 0, 1, 2
 
 
 @dataclass
@@ -30,36 +38,52 @@ class Reading:
 
 
 class Teacher:
+    """The text half of a Piper voice. For each phoneme it gives a prior and a duration."""
+
     def __init__(self, model: Path, settings: Path) -> None:
-        config = json.loads(settings.read_text("utf-8"))
-        self._voice = config["espeak"]["voice"]
+        config = json.loads(settings.read_bytes())
+        self._espeak_voice = config["espeak"]["voice"]
         self._ids = {phoneme: ids[0] for phoneme, ids in config["phoneme_id_map"].items()}
-        half = onnx.utils.Extractor(
-            onnx.shape_inference.infer_shapes(onnx.load(model))
-        ).extract_model(_INPUTS, _OUTPUTS)
+
+        whole = onnx.shape_inference.infer_shapes(onnx.load(model))
+        text_half = onnx.utils.Extractor(whole).extract_model(_INPUTS, _OUTPUTS)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(half.SerializeToString(), options)
+        self._session = onnxruntime.InferenceSession(text_half.SerializeToString(), options)
 
     def read(self, text: str) -> Reading:
-        words = [spoken for word in text.split() for spoken in phonemize(word, self._voice)]
-        ids = [_BEGIN, _BLANK]
+        words: list[str] = []
+        for written in text.split():
+            words += phonemize(written, self._espeak_voice)
+
+        ids = [_BEGIN, BLANK]
         first_ids: list[int] = []
         for word in words:
             if first_ids:
-                ids += [self._ids[" "], _BLANK]
+                ids += self._encode(" ")
             first_ids.append(len(ids))
-            ids += [
-                i for phoneme in word if phoneme in self._ids for i in (self._ids[phoneme], _BLANK)
-            ]
+            ids += self._encode(word)
         ids.append(_END)
-        feed = dict(zip(_INPUTS, (np.array([ids]), np.array([len(ids)]), _SCALES), strict=True))
-        means, log_scales, durations = (out[0].T for out in self._session.run(None, feed))
+
+        inputs = {
+            "input": np.array([ids]),
+            "input_lengths": np.array([len(ids)]),
+            "scales": np.array([LATENT_NOISE, _LENGTH_SCALE, _DURATION_NOISE], np.float32),
+        }
+        means, log_scales, durations = self._session.run(None, inputs)  # each [1, C, ids]
         return Reading(
-            words,
-            first_ids,
-            np.array(ids),
-            durations[:, 0].astype(np.int16),
-            means.astype(np.float16),
-            log_scales.astype(np.float16),
+            words=words,
+            first_ids=first_ids,
+            ids=np.array(ids),
+            durations=durations[0, 0].astype(np.int16),
+            means=means[0].T.astype(np.float16),
+            log_scales=log_scales[0].T.astype(np.float16),
         )
+
+    def _encode(self, phonemes: str) -> list[int]:
+        """Leaves out any phoneme that the voice does not know."""
+        ids = []
+        for phoneme in phonemes:
+            if phoneme in self._ids:
+                ids += [self._ids[phoneme], BLANK]
+        return ids

@@ -1,0 +1,108 @@
+"""From texts to training data: the teacher's readings, a codebook, a tokenizer, and sentences."""
+
+import io
+import math
+import pickle
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
+from tqdm import tqdm
+
+from tritone_backend.families.dsm.word_machine import PAD
+from tritone_backend.text.phonemes import PUNCTUATION
+
+from .codebook import Codebook
+from .examples import PHONEMES, Sentence
+from .teacher import BLANK, Reading, Teacher
+
+_SHARD_SENTENCES = 2000
+_SAMPLE_SHARDS = 3  # The codebook and the tokenizer are fitted to this many.
+
+T = TypeVar("T")
+
+
+class Dataset:
+    """The training data for some texts. Each part is made once, and kept in the work folder."""
+
+    def __init__(self, teacher: Teacher, texts: list[str], work: Path) -> None:
+        self._teacher = teacher
+        self._texts = texts
+        self._work = work
+        self._shards = range(math.ceil(len(texts) / _SHARD_SENTENCES))
+
+    def codebook(self, size: int) -> Codebook:
+        return self._kept("codebook", lambda: Codebook.fit(self._sample(), size))
+
+    def tokenizer_model(self, size: int) -> bytes:
+        return self._kept("tokenizer", lambda: _train_tokenizer(self._sample(), size))
+
+    def sentences(self, codebook: Codebook, tokenizer: SentencePieceProcessor) -> list[Sentence]:
+        def encode(shard: int) -> list[Sentence]:
+            return [_encode(reading, codebook, tokenizer) for reading in self._readings(shard)]
+
+        sentences = []
+        for shard in tqdm(self._shards, "Data"):
+            sentences += self._kept(f"sentences-{shard:03}", partial(encode, shard))
+        return sentences
+
+    def _sample(self) -> list[Reading]:
+        readings = []
+        for shard in self._shards[:_SAMPLE_SHARDS]:
+            readings += self._readings(shard)
+        return readings
+
+    def _readings(self, shard: int) -> list[Reading]:
+        start = shard * _SHARD_SENTENCES
+        texts = self._texts[start : start + _SHARD_SENTENCES]
+        return self._kept(f"readings-{shard:03}", lambda: list(map(self._teacher.read, texts)))
+
+    def _kept(self, name: str, make: Callable[[], T]) -> T:
+        path = self._work / f"{name}.pickle"
+        if not path.exists():
+            unfinished = path.with_suffix(".part")
+            unfinished.write_bytes(pickle.dumps(make()))
+            unfinished.replace(path)
+        return pickle.loads(path.read_bytes())
+
+
+def _train_tokenizer(readings: list[Reading], size: int) -> bytes:
+    """A BPE over phonemes, with the special ids where DSM expects them."""
+    words = []
+    for reading in readings:
+        words += reading.words
+
+    model = io.BytesIO()
+    SentencePieceTrainer.train(
+        sentence_iterator=iter(words),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=size,
+        pad_id=PAD,
+        user_defined_symbols=list(PUNCTUATION),
+        character_coverage=1.0,
+        normalization_rule_name="identity",
+        add_dummy_prefix=False,
+        split_by_unicode_script=False,
+        minloglevel=2,
+    )
+    return model.getvalue()
+
+
+def _encode(reading: Reading, codebook: Codebook, tokenizer: SentencePieceProcessor) -> Sentence:
+    durations = reading.durations
+    starts = durations.cumsum() - durations
+    codes = codebook.encode(reading).numpy()
+
+    previous_ids = np.roll(reading.ids, 1)
+    labels = np.where(reading.ids == BLANK, previous_ids + PHONEMES, reading.ids)
+    return Sentence(
+        tokens=tokenizer.encode(reading.words),
+        bare_last=tokenizer.encode(reading.words[-1].rstrip(PUNCTUATION)),
+        starts=starts[reading.first_ids],
+        codes=codes.repeat(durations).astype(np.int16),
+        labels=labels.repeat(durations).astype(np.int16),
+    )
