@@ -1,4 +1,9 @@
-"""Speaks through each of Pipecat's services that fit Tritone: python with_pipecat.py GATEWAY KEY TEXT FOLDER."""
+"""Speaks a text through each of Pipecat's services that fit Tritone, and saves a WAV for each.
+
+    python with_pipecat.py GATEWAY KEY TEXT FOLDER
+
+In an agent, the service stands between the LLM and the transport. Here it is the only stage.
+"""
 
 import asyncio
 import sys
@@ -7,30 +12,48 @@ import wave
 from pipecat.frames.frames import ErrorFrame, TTSAudioRawFrame, TTSSpeakFrame
 from pipecat.services.gradium.tts import GradiumTTSService
 from pipecat.services.openai import tts as openai
+from pipecat.services.tts_service import TTSService
 from pipecat.tests.utils import SleepFrame, run_test
 
 
-async def main(gateway: str, key: str, text: str, folder: str) -> None:
-    sockets = gateway.replace("http", "ws", 1)
+def make_services(gateway: str, key: str) -> dict[str, TTSService]:
+    websocket_url = gateway.replace("http", "ws", 1)
     services = {
         "openai": openai.OpenAITTSService(base_url=f"{gateway}/v1", api_key=key),
-        "gradium": GradiumTTSService(url=f"{sockets}/api/speech/tts", api_key=key),
+        "gradium": GradiumTTSService(url=f"{websocket_url}/api/speech/tts", api_key=key),
     }
-    if hasattr(openai, "OpenAIRealtimeTTSService"):  # from Pipecat 1.18
+    if hasattr(openai, "OpenAIRealtimeTTSService"):  # Pipecat has it from version 1.18.
         services["realtime"] = openai.OpenAIRealtimeTTSService(
-            base_url=f"{sockets}/v1/realtime", api_key=key
+            base_url=f"{websocket_url}/v1/realtime", api_key=key
         )
-    for name, tts in services.items():
-        # In an agent, `tts` stands between the LLM and the transport. Here it is a pipeline's only stage.
-        down, up = await run_test(
-            tts, frames_to_send=[TTSSpeakFrame(text), SleepFrame(5)], start_timeout=20
-        )
-        if errors := [frame.error for frame in up if isinstance(frame, ErrorFrame)]:
-            sys.exit(f"{name}: {errors[0]}")
-        frames = [frame for frame in down if isinstance(frame, TTSAudioRawFrame)]
-        with wave.open(f"{folder}/{name}.wav", "wb") as file:
-            file.setparams((1, 2, frames[0].sample_rate, 0, "NONE", ""))
-            file.writeframes(b"".join(frame.audio for frame in frames))
+    return services
 
 
-asyncio.run(main(*sys.argv[1:]))
+async def speak(name: str, service: TTSService, text: str) -> list[TTSAudioRawFrame]:
+    """Runs a pipeline of this one service, and returns its audio."""
+    frames_to_send = [TTSSpeakFrame(text), SleepFrame(5)]
+    downstream, upstream = await run_test(service, frames_to_send=frames_to_send, start_timeout=20)
+
+    for frame in upstream:
+        if isinstance(frame, ErrorFrame):
+            sys.exit(f"{name}: {frame.error}")
+    return [frame for frame in downstream if isinstance(frame, TTSAudioRawFrame)]
+
+
+def save(frames: list[TTSAudioRawFrame], path: str) -> None:
+    with wave.open(path, "wb") as file:
+        file.setnchannels(1)
+        file.setsampwidth(2)
+        file.setframerate(frames[0].sample_rate)
+        for frame in frames:
+            file.writeframes(frame.audio)
+
+
+async def main(gateway: str, key: str, text: str, folder: str) -> None:
+    for name, service in make_services(gateway, key).items():
+        frames = await speak(name, service, text)
+        save(frames, f"{folder}/{name}.wav")
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

@@ -1,4 +1,4 @@
-"""Who may call, from where, and how much. It wraps the whole application."""
+"""Middleware that decides who may call, from where, and how much."""
 
 import hashlib
 import hmac
@@ -13,120 +13,166 @@ from starlette.websockets import WebSocket
 from tritone import BusyError
 from tritone.wire import MAX_CLIP_BYTES
 
-from .responses import error_response
+from .errors import cause, error_response
 from .rules import MAX_BODY_BYTES, Rules, is_local
 
-_OPEN = {"/", "/docs", "/openapi.json", "/health", "/ready", "/api/build_info"}
+_PUBLIC_PATHS = {"/", "/docs", "/openapi.json", "/health", "/ready", "/api/build_info"}
 
 
-class Caller:
-    """What one key has used."""
+class Quota:
+    """What one API key has in use: its open connections, and a token bucket of requests."""
 
     def __init__(self, rules: Rules) -> None:
-        self.connections, self._most = 0, rules.max_requests
-        self._left, self._at = float(self._most), time.monotonic()
+        self.connections = 0
+        self._requests_per_minute = rules.max_requests
+        self._requests_left = float(rules.max_requests)
+        self._refilled_at = time.monotonic()
 
-    def spend(self) -> None:
+    def spend_request(self) -> None:
+        self._refill()
+        if self._requests_left < 1:
+            limit = self._requests_per_minute
+            raise BusyError(f"this key is past its limit of {limit:,} requests a minute")
+        self._requests_left -= 1
+
+    def _refill(self) -> None:
         now = time.monotonic()
-        self._left, self._at = min(self._left + (now - self._at) * self._most / 60, self._most), now
-        if self._left < 1:
-            raise BusyError(f"this key is past its limit of {self._most:,} requests a minute")
-        self._left -= 1
+        earned = (now - self._refilled_at) * self._requests_per_minute / 60
+        self._requests_left = min(self._requests_left + earned, self._requests_per_minute)
+        self._refilled_at = now
+
+
+def quota_of(connection: HTTPConnection) -> Quota:
+    """The quota of the key that this connection was admitted with."""
+    return connection.scope["quota"]
 
 
 class Access:
+    """ASGI middleware that checks each connection's origin, key and quota, and limits its body."""
+
     def __init__(self, app: ASGIApp, rules: Rules) -> None:
-        self._app, self._rules, self._anyone = app, rules, Caller(rules)
-        self._callers = [(_digest(key), Caller(rules)) for key in rules.keys]
+        self._app = app
+        self._rules = rules
+        self._quotas_by_digest = {_digest(key): Quota(rules) for key in rules.keys}
+        self._keyless_quota = Quota(rules)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        public = scope["type"] == "http" and (
-            scope["path"] in _OPEN or scope["path"].startswith("/page/")
-        )
-        if public or scope["type"] == "lifespan":
+        if scope["type"] == "lifespan" or _is_public(scope):
             await self._app(scope, receive, send)
             return
+
         try:
-            caller = scope["caller"] = self._admit(HTTPConnection(scope))
+            quota = self._admit(HTTPConnection(scope))
         except HTTPException as error:
-            response = error_response(error.status_code, error.detail)
-            if scope["type"] == "websocket":
-                await WebSocket(scope, receive, send).send_denial_response(response)
-            else:
-                await response(scope, receive, send)
+            await _refuse(error, scope, receive, send)
             return
-        caller.connections += 1
+
+        scope["quota"] = quota
+        quota.connections += 1
         try:
-            await self._app(scope, _limited(scope, receive), send)
+            await self._app(scope, _limit_body(scope, receive), send)
         finally:
-            caller.connections -= 1
+            quota.connections -= 1
 
-    def _admit(self, connection: HTTPConnection) -> Caller:
-        self._check_origin(connection)
-        caller = self._caller(connection)
-        if caller.connections >= self._rules.max_connections:
-            raise HTTPException(
-                429, f"this key has its limit of {self._rules.max_connections:,} connections open"
-            )
+    def _admit(self, connection: HTTPConnection) -> Quota:
+        if not self._allows_origin(connection):
+            message = "pages of this origin may not call: allow it with --allow-origin"
+            raise HTTPException(403, message)
+
+        quota = self._authenticate(connection)
+        limit = self._rules.max_connections
+        if quota.connections >= limit:
+            raise HTTPException(429, f"this key has its limit of {limit:,} connections open")
+
         try:
-            caller.spend()
+            quota.spend_request()
         except BusyError as error:
-            raise HTTPException(429, error.args[0]) from None
-        return caller
+            raise HTTPException(429, cause(error)) from None
+        return quota
 
-    def _check_origin(self, connection: HTTPConnection) -> None:
-        """A page on another site must not use a visitor's way to this server, also by a name that it points here."""
-        rules, origin = self._rules, connection.headers.get("origin")
+    def _allows_origin(self, connection: HTTPConnection) -> bool:
+        """A page of another site must not reach this server through its visitor's browser."""
+        rules = self._rules
+        origin = connection.headers.get("origin")
         if origin is None or origin in rules.origins or "*" in rules.origins:
-            return
-        try:
-            parts = urlsplit(origin)
-            renamed = rules.only_local and not rules.keys and not is_local(parts.hostname or "")
-            if parts.netloc == connection.headers.get("host") and not renamed:
-                return
-        except ValueError:
-            pass
-        raise HTTPException(403, "pages of this origin may not call: allow it with --allow-origin")
+            return True
 
-    def _caller(self, connection: HTTPConnection) -> Caller:
-        if not self._callers:
-            return self._anyone
-        headers, query = connection.headers, connection.query_params
-        bearer = headers.get("authorization", "").partition(" ")[2].strip()
-        places = (
-            bearer,
-            headers.get("x-api-key"),
-            headers.get("kyutai-api-key"),
-            query.get("token"),
-            query.get("auth_id"),
-        )
-        given = [_digest(key) for key in places if key]
-        found = [
-            caller
-            for known, caller in self._callers
-            for digest in given
-            if hmac.compare_digest(known, digest)
-        ]
-        if not found:
-            raise HTTPException(
-                401, "the API key is not known" if given else "this server needs an API key"
-            )
-        return found[0]
+        try:
+            site = urlsplit(origin)
+        except ValueError:
+            return False
+        if site.netloc != connection.headers.get("host"):
+            return False
+
+        # A site can point its own name at this machine (DNS rebinding), and so look like our own
+        # page. With no key to stop that, a local server trusts only a local name.
+        if rules.only_local and not rules.keys:
+            return is_local(site.hostname or "")
+        return True
+
+    def _authenticate(self, connection: HTTPConnection) -> Quota:
+        if not self._rules.keys:
+            return self._keyless_quota
+
+        offered = [_digest(key) for key in _offered_keys(connection)]
+        if not offered:
+            raise HTTPException(401, "this server needs an API key")
+
+        # The loops never stop early, so the time taken does not show which key matched.
+        matches = []
+        for known, quota in self._quotas_by_digest.items():
+            for digest in offered:
+                if hmac.compare_digest(known, digest):
+                    matches.append(quota)
+        if not matches:
+            raise HTTPException(401, "the API key is not known")
+        return matches[0]
+
+
+def _is_public(scope: Scope) -> bool:
+    if scope["type"] != "http":
+        return False
+    return scope["path"] in _PUBLIC_PATHS or scope["path"].startswith("/page/")
+
+
+def _offered_keys(connection: HTTPConnection) -> list[str]:
+    """Looks in each place where some dialect's clients put their key."""
+    _, _, bearer_token = connection.headers.get("authorization", "").partition(" ")
+    candidates = [
+        bearer_token.strip(),
+        connection.headers.get("x-api-key"),
+        connection.headers.get("kyutai-api-key"),
+        connection.query_params.get("token"),
+        connection.query_params.get("auth_id"),
+    ]
+    return [key for key in candidates if key]
 
 
 def _digest(key: str) -> bytes:
-    """So that comparing takes the same time whatever the lengths."""
+    """Keys are compared as digests, so that a comparison takes the same time at any length."""
     return hashlib.sha256(key.encode(errors="replace")).digest()
 
 
-def _limited(scope: Scope, receive: Receive) -> Receive:
-    most, size = MAX_CLIP_BYTES if scope.get("method") == "PUT" else MAX_BODY_BYTES, 0
+async def _refuse(error: HTTPException, scope: Scope, receive: Receive, send: Send) -> None:
+    response = error_response(error.status_code, error.detail)
+    if scope["type"] == "websocket":
+        await WebSocket(scope, receive, send).send_denial_response(response)
+    else:
+        await response(scope, receive, send)
 
-    async def counting() -> Message:
-        nonlocal size
+
+def _limit_body(scope: Scope, receive: Receive) -> Receive:
+    """Wraps `receive` to refuse a body that is too large. Only a PUT carries a voice's clip."""
+    max_bytes = MAX_CLIP_BYTES if scope.get("method") == "PUT" else MAX_BODY_BYTES
+    received_bytes = 0
+
+    async def receive_within_limit() -> Message:
+        nonlocal received_bytes
         message = await receive()
-        if (size := size + len(message.get("body", b""))) > most:
-            raise HTTPException(413, f"the body is larger than the limit of {most // 10**6} MB")
+        received_bytes += len(message.get("body", b""))
+        if received_bytes > max_bytes:
+            megabytes = max_bytes // 10**6
+            raise HTTPException(413, f"the body is larger than the limit of {megabytes} MB")
         return message
 
-    return counting
+    return receive_within_limit

@@ -1,8 +1,8 @@
-"""Output formats. FFmpeg resamples and encodes, and keeps its state from chunk to chunk."""
+"""The audio formats that a caller can ask for, and the encoder that makes them."""
 
 import reprlib
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import av
 import numpy as np
@@ -11,93 +11,136 @@ from numpy.typing import NDArray
 from tritone import InvalidError
 from tritone._speech import wav_header
 
-RATES = 8000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000
-_OPUS_RATES = 8000, 12_000, 16_000, 24_000, 48_000
-_BITS_A_SAMPLE = 3  # for the lossy formats: 72 kbit/s at 24 kHz
+RATES = (8000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
+_OPUS_RATES = (8000, 12_000, 16_000, 24_000, 48_000)
+_DEFAULT_RATE = 24_000
+_TELEPHONE_RATE = 8000
+_LOSSY_BITS_PER_SAMPLE = 3  # This gives 72 kbit/s at 24 kHz.
+
+_STREAMING_OPTIONS = {
+    "flush_packets": "1",  # Each packet is written as soon as it is made.
+    "page_duration": "20000",  # An Ogg page holds 20,000 microseconds, and not a whole second.
+    "id3v2_version": "0",  # MP3 starts with no tag.
+    "write_xing": "0",  # MP3 has no header with its length, which is not yet known.
+}
 
 
-class _Form(NamedTuple):
+class _Encoding(NamedTuple):
+    """A format's media type, and FFmpeg's names for it. Bare 16-bit samples need no container."""
+
     media_type: str
-    container: str = ""  # none for bare 16-bit samples
+    container: str = ""
     codec: str = ""
 
 
 FORMATS = {
-    "pcm": _Form("audio/pcm"),
-    "wav": _Form("audio/wav"),
-    "mp3": _Form("audio/mpeg", "mp3", "libmp3lame"),
-    "opus": _Form("audio/ogg", "ogg", "libopus"),
-    "aac": _Form("audio/aac", "adts", "aac"),
-    "flac": _Form("audio/flac", "flac", "flac"),
-    "mulaw": _Form("audio/basic", "mulaw", "pcm_mulaw"),
-    "alaw": _Form("audio/x-alaw-basic", "alaw", "pcm_alaw"),
+    "pcm": _Encoding("audio/pcm"),
+    "wav": _Encoding("audio/wav"),
+    "mp3": _Encoding("audio/mpeg", "mp3", "libmp3lame"),
+    "opus": _Encoding("audio/ogg", "ogg", "libopus"),
+    "aac": _Encoding("audio/aac", "adts", "aac"),
+    "flac": _Encoding("audio/flac", "flac", "flac"),
+    "mulaw": _Encoding("audio/basic", "mulaw", "pcm_mulaw"),
+    "alaw": _Encoding("audio/x-alaw-basic", "alaw", "pcm_alaw"),
 }
 
 
 @dataclass(frozen=True)
-class Output:
-    format: str
-    rate: int
+class AudioFormat:
+    """One of `FORMATS` at a sample rate."""
+
+    name: str
+    sample_rate: int
 
     @classmethod
-    def of(cls, form: Any, rate: Any = None) -> "Output":
-        """By default 24 kHz, and 8 kHz for G.711."""
-        if not isinstance(form, str) or form not in FORMATS:
-            raise InvalidError(
-                f"the format must be one of {', '.join(FORMATS)}, not {reprlib.repr(form)}"
-            )
-        rates = _OPUS_RATES if form == "opus" else RATES
-        if rate is not None and rate not in rates:
-            raise InvalidError(
-                f"{form}'s rate must be one of {', '.join(map(str, rates))}, not {reprlib.repr(rate)}"
-            )
-        return cls(form, int(rate or (8000 if form.endswith("law") else 24_000)))
+    def of(cls, name: Any, sample_rate: Any = None) -> Self:
+        """Checks a caller's values. The default rate is 24 kHz, or 8 kHz for mulaw and alaw."""
+        if not isinstance(name, str) or name not in FORMATS:
+            choices = ", ".join(FORMATS)
+            raise InvalidError(f"the format must be one of {choices}, not {reprlib.repr(name)}")
+
+        if sample_rate is None:
+            sample_rate = _TELEPHONE_RATE if name in ("mulaw", "alaw") else _DEFAULT_RATE
+
+        rates = _OPUS_RATES if name == "opus" else RATES
+        if sample_rate not in rates:
+            choices = ", ".join(str(rate) for rate in rates)
+            given = reprlib.repr(sample_rate)
+            raise InvalidError(f"{name}'s rate must be one of {choices}, not {given}")
+        return cls(name, int(sample_rate))
+
+    @property
+    def media_type(self) -> str:
+        return FORMATS[self.name].media_type
+
+
+class _Pipe:
+    """A file for FFmpeg to write to. It has no `seek`, so FFmpeg never goes back to a header."""
+
+    def __init__(self) -> None:
+        self._parts: list[bytes] = []
+
+    def write(self, data: bytes) -> None:
+        self._parts.append(bytes(data))
+
+    def pop_bytes(self) -> bytes:
+        data = b"".join(self._parts)
+        self._parts.clear()
+        return data
 
 
 class Encoder:
-    def __init__(self, output: Output) -> None:
-        form, self._written = (
-            FORMATS[output.format],
-            [wav_header(output.rate, None)] * (output.format == "wav"),
-        )
-        # FFmpeg would start a thread for each core, which only the garbage collector would end.
-        self._resampler, self._given = av.AudioResampler("s16", "mono", output.rate, threads=1), 0
+    """The resampler and encoder of one stream. FFmpeg keeps their state from chunk to chunk.
+
+    Both are held to one thread. Otherwise FFmpeg would start a thread for each core, which only
+    the garbage collector would end.
+    """
+
+    def __init__(self, audio_format: AudioFormat) -> None:
+        rate = audio_format.sample_rate
+        self._resampler = av.AudioResampler("s16", "mono", rate, threads=1)
+        self._samples_given = 0
+
+        self._pipe = _Pipe()
+        if audio_format.name == "wav":
+            self._pipe.write(wav_header(rate, samples=None))
+
         self._container: Any = None
-        if form.container:
-            options = {
-                "flush_packets": "1",
-                "page_duration": "20000",
-                "id3v2_version": "0",
-                "write_xing": "0",
-            }
-            self._container = av.open(self, "w", form.container, container_options=options)
-            self._stream = self._container.add_stream(form.codec, output.rate, layout="mono")
-            self._stream.bit_rate, self._stream.thread_count = _BITS_A_SAMPLE * output.rate, 1
+        encoding = FORMATS[audio_format.name]
+        if encoding.container:
+            self._container = av.open(
+                self._pipe, "w", encoding.container, container_options=dict(_STREAMING_OPTIONS)
+            )
+            self._stream = self._container.add_stream(encoding.codec, rate, layout="mono")
+            self._stream.bit_rate = _LOSSY_BITS_PER_SAMPLE * rate
+            self._stream.thread_count = 1
 
-    def write(self, data: bytes) -> None:
-        """For FFmpeg, which takes this object for a file that it cannot go back in."""
-        self._written.append(bytes(data))
+    def encode(self, samples: NDArray[np.int16], sample_rate: int, last: bool) -> bytes:
+        """Returns the bytes that are ready. The `last` call also returns all that was held back."""
+        if len(samples) == 0 and not last:
+            return b""
 
-    def encode(self, samples: NDArray[np.int16], rate: int, last: bool) -> bytes:
+        for frame in self._resample(samples, sample_rate, last):
+            if self._container:
+                self._container.mux(self._stream.encode(frame))
+            else:
+                self._pipe.write(frame.to_ndarray().astype("<i2").tobytes())
+
+        if last and self._container:
+            self._container.mux(self._stream.encode(None))  # None flushes the encoder.
+            self._container.close()
+        return self._pipe.pop_bytes()
+
+    def _resample(
+        self, samples: NDArray[np.int16], sample_rate: int, last: bool
+    ) -> list[av.AudioFrame]:
         frames = []
         if len(samples):
             frame = av.AudioFrame.from_ndarray(samples[None], "s16", "mono")
-            frame.sample_rate, frame.pts, self._given = (
-                rate,
-                self._given,
-                self._given + len(samples),
-            )
+            frame.sample_rate = sample_rate
+            frame.pts = self._samples_given
+            self._samples_given += len(samples)
             frames += self._resampler.resample(frame)
-        elif not last:
-            return b""
         if last:
-            frames += self._resampler.resample(None)
-        if self._container:
-            for part in [*frames, *[None] * last]:
-                self._container.mux(self._stream.encode(part))
-            if last:
-                self._container.close()
-        else:
-            self._written += [part.to_ndarray().astype("<i2").tobytes() for part in frames]
-        data, self._written = b"".join(self._written), []
-        return data
+            frames += self._resampler.resample(None)  # None flushes the resampler.
+        return frames

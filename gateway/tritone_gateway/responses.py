@@ -1,98 +1,110 @@
-"""HTTP answers: speech as it is made, and errors in the shape that OpenAI's and Nari's clients both read."""
+"""A turn over HTTP: a response whose body streams as the speech is made."""
 
 import asyncio
-import secrets
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from collections.abc import Callable
 
-from starlette.responses import JSONResponse, Response
+from starlette.requests import HTTPConnection
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from tritone import TritoneError
-from tritone.wire import COMPLETE
+from tritone import TritoneError, wire
 
-from .core import Piece
+from .chunks import EncodedChunk
+from .errors import request_id, tritone_error_response
+from .speaker import speaker_of
+from .turn import Replies, Turn, run_turn
 
-STATUS = {"invalid": 400, "busy": 429, "timeout": 408, "internal": 500, "unavailable": 503}
-_TYPES = {
-    401: "authentication_error",
-    429: "rate_limit_error",
-    500: "server_error",
-    503: "server_error",
-}
+Render = Callable[[EncodedChunk], bytes]
+"""A function that gives the bytes of the body for one chunk."""
 
 
-def request_id() -> str:
-    return secrets.token_hex(12)
-
-
-def error_response(status: int, message: str) -> Response:
-    message = message.encode(errors="backslashreplace").decode()
-    error = {
-        "message": message,
-        "type": _TYPES.get(status, "invalid_request_error"),
-        "param": None,
-        "code": None,
-    }
-    headers = {"x-request-id": request_id()} | (
-        {"retry-after": "1"} if status in (429, 503) else {}
-    )
-    return JSONResponse({"error": error, "detail": message}, status, headers)
+def _bare_audio(chunk: EncodedChunk) -> bytes:
+    return chunk.data
 
 
 class SpeechResponse(Response):
-    """Its headers wait for the first piece, so a refusal gets its own status. A caller that goes cancels the speech.
+    """A response that speaks a turn. Its body is bare audio, unless it is given a `render`.
 
-    Speech that is cut short after that ends with a broken connection, which no client takes for success.
+    The headers wait for the first chunk, so a refusal gets its own status. Speech that fails or is
+    cut short after that ends with a broken connection, which no client takes for success. A caller
+    that goes away cancels the speech.
     """
 
     def __init__(
-        self,
-        pieces: AsyncGenerator[Piece, None],
-        media_type: str,
-        body: Callable[[Piece], bytes] | None = None,
+        self, turn: Turn, media_type: str | None = None, render: Render = _bare_audio
     ) -> None:
-        self.media_type, self.background = media_type, None
-        self.init_headers(
-            {"x-request-id": request_id(), "cache-control": "no-store", "x-accel-buffering": "no"}
-        )
-        self._pieces, self._body = pieces, body or (lambda piece: piece.data)
+        # Response's own constructor is not called, because it would give the body a length.
+        self.media_type = media_type or turn.audio_format.media_type
+        self.background = None
+        headers = {
+            "x-request-id": request_id(),
+            "cache-control": "no-store",
+            "x-accel-buffering": "no",  # This tells nginx to pass each chunk on at once.
+        }
+        self.init_headers(headers)
+        self._turn = turn
+        self._render = render
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def gone() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-
-        tasks = [asyncio.create_task(work) for work in (self._send(scope, receive, send), gone())]
+        speaker = speaker_of(HTTPConnection(scope))
+        replies = _HttpReplies(self.raw_headers, self._render, scope, receive, send)
+        tasks = [
+            asyncio.create_task(run_turn(speaker, self._turn, replies)),
+            asyncio.create_task(_wait_for_disconnect(receive)),
+        ]
         try:
-            with scope["app"].state.speaker.answering():
-                for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
-                    task.result()
+            finished, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in finished:
+                task.result()  # This raises the task's exception, if it had one.
         finally:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
 
-    async def _send(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = False
-        try:
-            async with aclosing(self._pieces):
-                async for piece in self._pieces:
-                    if not started:
-                        started = True
-                        await send(
-                            {
-                                "type": "http.response.start",
-                                "status": 200,
-                                "headers": self.raw_headers,
-                            }
-                        )
-                    whole = piece.reason == COMPLETE
-                    body = self._body(piece) if whole or not piece.reason else b""
-                    if body or whole:
-                        await send(
-                            {"type": "http.response.body", "body": body, "more_body": not whole}
-                        )
-        except TritoneError as error:
-            if not started:
-                await error_response(STATUS[error.kind], error.args[0])(scope, receive, send)
+
+class _HttpReplies(Replies):
+    """A turn's replies as the ASGI messages of one HTTP response."""
+
+    def __init__(
+        self,
+        headers: list[tuple[bytes, bytes]],
+        render: Render,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+    ) -> None:
+        self._headers = headers
+        self._render = render
+        self._scope = scope
+        self._receive = receive
+        self._send = send
+        self._headers_sent = False
+
+    async def on_chunk(self, chunk: EncodedChunk) -> None:
+        if not self._headers_sent:
+            self._headers_sent = True
+            start = {"type": "http.response.start", "status": 200, "headers": self._headers}
+            await self._send(start)
+
+        # A last chunk renders as a proper ending, which speech that was cut short must not have.
+        if chunk.reason not in (None, wire.COMPLETE):
+            return
+        body = self._render(chunk)
+        if body:
+            await self._send({"type": "http.response.body", "body": body, "more_body": True})
+
+    async def on_complete(self) -> None:
+        await self._send({"type": "http.response.body", "body": b"", "more_body": False})
+
+    async def on_error(self, error: TritoneError) -> None:
+        """After the headers, the body is left unfinished, and Uvicorn breaks the connection."""
+        if not self._headers_sent:
+            response = tritone_error_response(error)
+            await response(self._scope, self._receive, self._send)
+
+
+async def _wait_for_disconnect(receive: Receive) -> None:
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            return

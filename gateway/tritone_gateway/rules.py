@@ -1,19 +1,29 @@
-"""The access rules as plain values, for a process that has no use for the gateway's libraries."""
+"""The access rules as plain values, so that the supervisor can hold them without FastAPI."""
 
 import ipaddress
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-MAX_BODY_BYTES = 1_000_000  # also of a WebSocket message
+MAX_BODY_BYTES = 1_000_000  # This limits a WebSocket message too.
 
 
 @dataclass(frozen=True)
 class Rules:
-    keys: Sequence[str] = field(repr=False)  # with none, all callers count as one
-    origins: Sequence[str]  # other sites whose pages may call
-    max_connections: int  # open at once, for each key
-    max_requests: int  # a minute, for each key. Each utterance on a socket counts too
-    only_local: bool  # it listens on this machine alone
+    """Who may call the gateway, and how much.
+
+    Attributes:
+        keys: The API keys. With none, anyone may call, and all callers share one set of limits.
+        origins: The other sites whose pages may call.
+        max_connections: How many connections each key may have open at once.
+        max_requests: How many requests each key may make in a minute. Each turn on a socket counts.
+        only_local: Whether the gateway listens on this machine alone.
+    """
+
+    keys: Sequence[str] = field(repr=False)
+    origins: Sequence[str]
+    max_connections: int
+    max_requests: int
+    only_local: bool
 
 
 def is_local(host: str) -> bool:

@@ -1,47 +1,65 @@
-"""Runs the application. On SIGTERM it refuses new speech, and stops once the last has been sent."""
+"""Runs the application, and drains it on SIGTERM."""
 
-import math
 import signal
 import time
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
 
 from .rules import MAX_BODY_BYTES
+from .speaker import Speaker
 
-_PING_S = 20
-_LAST_BYTES_S = 5  # for what slow callers have yet to take, once all speech has been handed to their connections
+_PING_INTERVAL_S = 20
+_TICKS_PER_BEAT = 5  # Uvicorn ticks ten times a second.
+
+# Once all speech has been handed to the connections, slow callers get this long to take the rest.
+_LAST_BYTES_TIMEOUT_S = 5
 
 
 class Server(uvicorn.Server):
-    """It logs no requests, because a key can be in a URL. Compressing audio would only cost time."""
+    """A Uvicorn server that on SIGTERM refuses new speech, and stops once the last has been sent.
+
+    Args:
+        app: The gateway, from `application`.
+        drain_s: The longest that open turns may go on after SIGTERM.
+        beat: It is called once the server serves, and then twice a second.
+    """
 
     def __init__(self, app: FastAPI, drain_s: float, beat: Callable[[], object]) -> None:
-        """`beat` is called once it serves, and then twice a second."""
-        sockets: Any = {
-            "ws_max_size": MAX_BODY_BYTES,
-            "ws_ping_interval": _PING_S,
-            "ws_per_message_deflate": False,
-        }
-        logs: Any = {"log_config": None, "log_level": "warning", "access_log": False}
-        super().__init__(
-            uvicorn.Config(app, timeout_graceful_shutdown=_LAST_BYTES_S, **logs, **sockets)
+        config = uvicorn.Config(
+            app,
+            timeout_graceful_shutdown=_LAST_BYTES_TIMEOUT_S,
+            log_config=None,
+            log_level="warning",
+            access_log=False,  # A URL can hold an API key.
+            ws_max_size=MAX_BODY_BYTES,
+            ws_ping_interval=_PING_INTERVAL_S,
+            ws_per_message_deflate=False,  # Compressing audio would only cost time.
         )
-        self._state, self._drain_s, self._beat, self._stop_at = app.state, drain_s, beat, math.inf
+        super().__init__(config)
+        self._app = app
+        self._drain_s = drain_s
+        self._beat = beat
+        self._drain_deadline: float | None = None
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        if sig == signal.SIGTERM:
-            self._stop_at = min(self._stop_at, time.monotonic() + self._drain_s)
-        else:
-            self.should_exit, self.config.timeout_graceful_shutdown = True, 0
+        """SIGTERM starts a drain. Any other signal, such as Ctrl-C, stops the server at once."""
+        if sig != signal.SIGTERM:
+            self.should_exit = True
+            self.config.timeout_graceful_shutdown = 0
+        elif self._drain_deadline is None:
+            self._drain_deadline = time.monotonic() + self._drain_s
 
     async def on_tick(self, counter: int) -> bool:
-        if counter % 5 == 0:
+        """Returns whether the server should stop."""
+        if counter % _TICKS_PER_BEAT == 0:
             self._beat()
-        speaker = self._state.speaker
-        speaker.draining = self._stop_at < math.inf
-        drained = speaker.draining and (not speaker.answers or time.monotonic() > self._stop_at)
-        return drained or await super().on_tick(counter)
+
+        if self._drain_deadline is not None:
+            speaker: Speaker = self._app.state.speaker
+            speaker.draining = True
+            if speaker.open_turns == 0 or time.monotonic() > self._drain_deadline:
+                return True
+        return await super().on_tick(counter)

@@ -1,115 +1,122 @@
-"""A WebSocket whose turns of speech run beside its reading, and end with it."""
+"""Turns over a WebSocket: they run while it is being read, and they end when it closes."""
 
 import asyncio
-import base64
 import json
 import reprlib
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any, Self
+from typing import NamedTuple, Self
 
+from starlette.status import WS_1000_NORMAL_CLOSURE, WS_1011_INTERNAL_ERROR
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from tritone import BusyError, InvalidError
 
-from .core import Speaker
+from .access import quota_of
+from .messages import Id, Json
+from .speaker import speaker_of
+from .text_feed import TextFeed
+from .turn import Replies, Turn, run_turn
 
-MAX_TURNS = 64  # at once, on one socket
-MAX_ID_CHARS = 256
-Json = dict[str, Any]
+MAX_OPEN_TURNS = 64  # This is for one socket.
+
+
+class _OpenTurn(NamedTuple):
+    """A turn, and the task that speaks it."""
+
+    turn: Turn
+    task: asyncio.Task[None]
 
 
 class Socket:
+    """A WebSocket and its open turns. `async with` accepts it, and at the end stops those turns.
+
+    Each turn has an id. A dialect with one turn at a time uses None.
+    """
+
     def __init__(self, websocket: WebSocket, subprotocol: str | None = None) -> None:
-        self.speaker: Speaker = websocket.app.state.speaker
-        self.turns: dict[str | None, asyncio.Task[None]] = {}
-        self._websocket, self._subprotocol = websocket, subprotocol
+        self.speaker = speaker_of(websocket)
+        self._websocket = websocket
+        self._subprotocol = subprotocol
+        self._open_turns: dict[Id, _OpenTurn] = {}
 
     async def __aenter__(self) -> Self:
         await self._websocket.accept(self._subprotocol)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for name in list(self.turns):
-            await self.stop(name)
+        await self.stop_all_turns()
 
     async def frames(self) -> AsyncIterator[str | bytes]:
-        """Until either side closes."""
-        while (message := await self._websocket.receive())["type"] != "websocket.disconnect":
-            yield message["text"] if message.get("text") is not None else message["bytes"]
+        """Yields what the caller sends, until either side closes."""
+        while True:
+            event = await self._websocket.receive()
+            if event["type"] == "websocket.disconnect":
+                return
+            if event.get("text") is not None:
+                yield event["text"]
+            else:
+                yield event["bytes"]
 
     async def send(self, message: Json | bytes) -> None:
-        """Harmless once the socket has closed: the reading ends the turns."""
-        frame = {"bytes": message} if isinstance(message, bytes) else {"text": json.dumps(message)}
+        """Sends JSON or a binary frame. On a closed socket it does nothing, as `frames` ends."""
         with suppress(WebSocketDisconnect, RuntimeError):
-            await self._websocket.send({"type": "websocket.send", **frame})
+            if isinstance(message, bytes):
+                await self._websocket.send_bytes(message)
+            else:
+                await self._websocket.send_text(json.dumps(message))
 
-    async def close(self, code: int = 1000) -> None:
+    async def close(self, code: int = WS_1000_NORMAL_CLOSURE) -> None:
         with suppress(WebSocketDisconnect, RuntimeError):
             await self._websocket.close(code)
 
-    def start(self, name: str | None, turn: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        if name in self.turns:
-            raise InvalidError(f"the id {reprlib.repr(name)} is in use on this socket")
-        if len(self.turns) >= MAX_TURNS:
-            raise BusyError(f"this socket has its limit of {MAX_TURNS} turns open")
-        self._websocket.scope["caller"].spend()
+    def start_turn(self, turn: Turn, replies: Replies, turn_id: Id = None) -> None:
+        """Speaks a turn in the background. It counts as a request against the key's quota."""
+        if turn_id in self._open_turns:
+            raise InvalidError(f"the id {reprlib.repr(turn_id)} is in use on this socket")
+        if len(self._open_turns) >= MAX_OPEN_TURNS:
+            raise BusyError(f"this socket has its limit of {MAX_OPEN_TURNS} turns open")
+        quota_of(self._websocket).spend_request()
 
-        async def run() -> None:
-            try:
-                with self.speaker.answering():
-                    await turn()
-            except Exception:
-                await self.close(1011)  # or its caller would wait for ever
-                raise
-            finally:
-                if (
-                    self.turns.get(name) is asyncio.current_task()
-                ):  # or a later turn has its name by now
-                    del self.turns[name]
+        task = asyncio.create_task(self._run(turn, replies, turn_id))
+        self._open_turns[turn_id] = _OpenTurn(turn, task)
 
-        self.turns[name] = asyncio.create_task(run())
+    def feed_of(self, turn_id: Id) -> TextFeed | None:
+        """The feed of the turn with this id, if that turn is open and has one."""
+        if turn_id not in self._open_turns:
+            return None
+        text = self._open_turns[turn_id].turn.text
+        return text if isinstance(text, TextFeed) else None
 
-    async def stop(self, name: str | None) -> bool:
-        """False if that turn is not running. Afterwards it sends nothing more."""
-        if (task := self.turns.pop(name, None)) is None:
+    def release_id(self, turn_id: Id) -> None:
+        """Frees an id for another turn, while its present turn sends its last message."""
+        self._open_turns.pop(turn_id, None)
+
+    async def stop_turn(self, turn_id: Id = None) -> bool:
+        """Cancels a turn, which afterwards sends nothing. Returns False if it was not open."""
+        open_turn = self._open_turns.pop(turn_id, None)
+        if open_turn is None:
             return False
-        task.cancel()
-        await asyncio.wait([task])
+        open_turn.task.cancel()
+        await asyncio.wait([open_turn.task])
         return True
 
+    async def stop_all_turns(self) -> bool:
+        """Cancels every turn. Returns False if none was open."""
+        turn_ids = list(self._open_turns)
+        for turn_id in turn_ids:
+            await self.stop_turn(turn_id)
+        return bool(turn_ids)
 
-def parse(frame: str | bytes) -> Json:
-    try:
-        message = json.loads(frame)
-    except (ValueError, RecursionError) as error:
-        raise InvalidError(f"a message is not JSON: {error}") from None
-    if not isinstance(message, dict) or not isinstance(message.get("type"), str):
-        raise InvalidError("a message must be a JSON object with a type")
-    return message
-
-
-def dig(value: Any, *path: str | int) -> Any:
-    """What lies at this path, or None."""
-    try:
-        for step in path:
-            value = value[step]
-    except (KeyError, IndexError, TypeError):
-        return None
-    return value
-
-
-def identifier(value: Any) -> str | None:
-    if value is not None and not (isinstance(value, str) and len(value) <= MAX_ID_CHARS):
-        raise InvalidError(f"an id must be a string of up to {MAX_ID_CHARS} characters")
-    return value
-
-
-def unknown(message: Json) -> InvalidError:
-    return InvalidError(
-        f"a message of the type {reprlib.repr(message['type'])} is not expected here"
-    )
-
-
-def as_text(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+    async def _run(self, turn: Turn, replies: Replies, turn_id: Id) -> None:
+        try:
+            await run_turn(self.speaker, turn, replies)
+        except Exception:
+            # The caller has been told nothing of this fault, and would otherwise wait for ever.
+            await self.close(WS_1011_INTERNAL_ERROR)
+            raise
+        finally:
+            # If the id was released early, a later turn may have it by now.
+            holder = self._open_turns.get(turn_id)
+            if holder is not None and holder.turn is turn:
+                self.release_id(turn_id)

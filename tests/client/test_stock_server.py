@@ -1,8 +1,7 @@
-"""A `tritonserver` that our launcher did not start, on the repository as it is, with TLS and a key."""
+"""The client against a `tritonserver` that our launcher did not start, with TLS and a key."""
 
 import shutil
 import subprocess
-from contextlib import suppress
 
 import grpc
 import pytest
@@ -10,35 +9,51 @@ import pytest
 from helpers.support import ROOT, stock_triton, wait_until
 from tritone import Client, UnavailableError
 
+KEY_HEADER = {"Triton-Grpc-Protocol-Key": "sesame"}
 
-@pytest.mark.skipif(
-    not shutil.which("openssl"), reason="needs the openssl command to make a certificate"
-)
-def test_tls_and_metadata(bundle, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=tritone -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(
-        [*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
-    )
-    flags = ["--grpc-restricted-protocol=inference:key=sesame", "--grpc-use-ssl=true"]
-    flags += [f"--grpc-server-cert={certificate}", f"--grpc-server-key={key}"]
-    tls = {"credentials": grpc.ssl_channel_credentials(certificate.read_bytes())}
-    metadata = {"metadata": {"Triton-Grpc-Protocol-Key": "sesame"}}
 
-    def speak(**settings):
-        with Client(url, **settings) as client:
-            return client.speak("Hello.")
+def make_certificate(folder):
+    """Returns the paths of a self-signed certificate for this machine, and of its private key."""
+    certificate = folder / "certificate.pem"
+    private_key = folder / "key.pem"
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes"]
+    command += ["-subj", "/CN=tritone", "-addext", "subjectAltName=IP:127.0.0.1"]
+    command += ["-keyout", private_key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    return certificate, private_key
 
-    def speaks():
-        with suppress(UnavailableError):
-            return speak(**tls, **metadata).duration_s > 0.3
 
-    with stock_triton(
-        tmp_path, ROOT / "model_repository", *flags, TRITONE_BUNDLE=str(bundle.folder)
-    ) as (triton, url):
-        wait_until(speaks, 120)
-        for half in (tls, metadata):
-            with pytest.raises(UnavailableError):
-                speak(**half)
+def speak(url, **settings):
+    with Client(url, retries=0, **settings) as client:
+        return client.speak("Hello.")
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="it needs openssl to make a certificate")
+def test_a_server_with_tls_and_a_key_needs_both_from_the_client(bundle, tmp_path):
+    certificate, private_key = make_certificate(tmp_path)
+    credentials = grpc.ssl_channel_credentials(certificate.read_bytes())
+    repository = ROOT / "model_repository"
+    flags = [
+        "--grpc-restricted-protocol=inference:key=sesame",
+        "--grpc-use-ssl=true",
+        f"--grpc-server-cert={certificate}",
+        f"--grpc-server-key={private_key}",
+    ]
+
+    def speaks_with_both():
+        try:
+            speech = speak(url, credentials=credentials, metadata=KEY_HEADER)
+        except UnavailableError:
+            return False
+        return speech.duration_s > 0.3
+
+    server = stock_triton(tmp_path, repository, *flags, TRITONE_BUNDLE=str(bundle.folder))
+    with server as (triton, url):
+        wait_until(speaks_with_both, 120)
+        with pytest.raises(UnavailableError):
+            speak(url, credentials=credentials)
+        with pytest.raises(UnavailableError):
+            speak(url, metadata=KEY_HEADER)
+
         triton.terminate()
         assert triton.wait(60) == 0

@@ -1,28 +1,54 @@
 import httpx
 import pytest
 
+from gateway.asgi_caller import calling
 from helpers.serving import KEY, serving
 from helpers.support import has_free_slots, wait_until
 from tritone import Client
+from tritone_backend.local.async_engine import AsyncLocalEngine
+from tritone_backend.local.engine import LocalEngine
+from tritone_backend.settings import Settings
+
+SLOTS = 3
+LOCAL_SLOTS = 4
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def running(bundle):
-    """On a real Triton with three slots, so that a leaked slot soon shows."""
-    with serving("--slots=3", "--inline-stages", "--allow-origin=https://app.example/") as gateway:
+    """A gateway on a real Triton. It has few slots, so that a leaked one soon shows."""
+    flags = [f"--slots={SLOTS}", "--inline-stages", "--allow-origin=https://app.example/"]
+    with serving(*flags) as gateway:
         yield gateway
 
 
-@pytest.fixture
-def gateway(running):
-    yield running
+@pytest.fixture(scope="session")
+def wait_for_free_slots(running):
+    """A function that fails unless all of the server's slots soon come back."""
     with Client(running.grpc) as client:
-        wait_until(lambda: has_free_slots(client, 3), 5)
+        yield lambda: wait_until(lambda: has_free_slots(client, SLOTS), 5)
+
+
+@pytest.fixture
+def gateway(running, wait_for_free_slots):
+    """The shared gateway. A test that uses it must give its slots back."""
+    yield running
+    wait_for_free_slots()
 
 
 @pytest.fixture
 def http(gateway):
-    with httpx.Client(
-        base_url=gateway.url, headers={"authorization": f"Bearer {KEY}"}, timeout=30
-    ) as client:
+    headers = {"authorization": f"Bearer {KEY}"}
+    with httpx.Client(base_url=gateway.url, headers=headers, timeout=30) as client:
         yield client
+
+
+@pytest.fixture(scope="module")
+def app(bundle):
+    """A caller of the real application, on the real engine in this process."""
+    local = LocalEngine(bundle, Settings(slots=LOCAL_SLOTS))
+
+    def is_idle():
+        return local._engine.free_slots == LOCAL_SLOTS
+
+    with calling(AsyncLocalEngine(local), is_idle) as caller:
+        yield caller

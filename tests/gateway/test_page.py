@@ -10,66 +10,102 @@ from playwright.sync_api import expect, sync_playwright
 
 from helpers.serving import KEY
 
-QUIET = [
+NO_BACKGROUND_TRAFFIC = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
     "--disable-quic",
 ]
-INKED = "c => c.getContext('2d').getImageData(0, 0, c.width, c.height).data.filter(x => x).length"
+COUNT_INK = """canvas => {
+    const image = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+    return image.data.filter(value => value !== 0).length;
+}"""
+LAPTOP = {"width": 1180, "height": 620}
+PHONE = {"width": 380, "height": 760}
+TIMEOUT_MS = 40_000
 
 
 @pytest.fixture
 def page(gateway):
-    if not (chromium := shutil.which("chromium")):
+    """A browser's tab. The test fails if a script throws, or if anything loads from elsewhere."""
+    chromium = shutil.which("chromium")
+    if not chromium:
         pytest.skip("it needs chromium on PATH")
+    script_errors = []
+    requested_urls = []
+
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
-            executable_path=chromium, args=QUIET, chromium_sandbox=os.geteuid() != 0
+            executable_path=chromium,
+            args=NO_BACKGROUND_TRAFFIC,
+            chromium_sandbox=os.geteuid() != 0,  # Chromium's sandbox does not run as root.
         )
-        page, problems = browser.new_page(viewport={"width": 1180, "height": 620}), []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on(
-            "request",
-            lambda request: request.url.startswith(gateway.url) or problems.append(request.url),
-        )
-        expect.set_options(timeout=40_000)
+        page = browser.new_page(viewport=LAPTOP)
+        page.on("pageerror", lambda error: script_errors.append(error))
+        page.on("request", lambda request: requested_urls.append(request.url))
+        expect.set_options(timeout=TIMEOUT_MS)
         yield page
-        assert not problems
 
-
-def picture(page, name):
-    if folder := os.environ.get("TRITONE_SCREENSHOTS"):
-        page.screenshot(path=Path(folder, f"{name}.png"), full_page=True)
+    assert not script_errors
+    assert not [url for url in requested_urls if not url.startswith(gateway.url)]
 
 
 def test_it_plays_a_sentence_runs_a_race_and_keeps_markup_as_text(page, gateway):
     page.goto(gateway.url)
+    check_that_a_key_brings_the_voices(page)
+    check_a_race_of_three_runs(page)
+    check_that_a_sentence_plays_word_by_word(page)
+
+    page.set_viewport_size(PHONE)
+    check_that_markup_stays_text(page)
+    check_a_race_with_other_endpoints(page, gateway)
+    assert page.evaluate("() => document.documentElement.scrollWidth") <= PHONE["width"]
+    save_screenshot(page, "phone")
+
+    page.goto(f"{gateway.url}/docs")
+    route = page.locator("section", has_text="POST /v1/audio/speech")
+    expect(route).to_contain_text("response_format")
+
+
+def check_that_a_key_brings_the_voices(page):
     expect(page.locator("#problem")).to_have_text("this server needs an API key")
     page.fill("#key", KEY)
     page.press("#key", "Tab")
     expect(page.locator("#voice option")).to_have_text(["default"])
 
+
+def check_a_race_of_three_runs(page):
     page.fill("#runs", "3")
     page.click("#race")
-    expect(page.locator(".spread")).to_have_text(
-        [re.compile(r"median \d+ ms, from \d+ to \d+ in 3 runs")] * 2
-    )
-    assert all(canvas.evaluate(INKED) > 1000 for canvas in page.locator(".lane canvas").all())
+
+    summary = re.compile(r"median \d+ ms, from \d+ to \d+ in 3 runs")
+    expect(page.locator(".spread")).to_have_text([summary, summary])
+    for canvas in page.locator(".lane canvas").all():
+        assert canvas.evaluate(COUNT_INK) > 1000
     expect(page.locator("#race")).to_be_enabled()
+
+
+def check_that_a_sentence_plays_word_by_word(page):
     page.click("#speak")
+
     expect(page.locator("#words .now")).to_have_text("$42.50")
-    picture(page, "laptop")
+    save_screenshot(page, "laptop")
     expect(page.locator("#words .said").last).to_have_text("refunded.")
     expect(page.locator("#first")).to_have_text(re.compile(r"\d+ ms"))
-    assert page.locator("#wave").evaluate(INKED) > 1000
+    assert page.locator("#wave").evaluate(COUNT_INK) > 1000
 
-    page.set_viewport_size({"width": 380, "height": 760})
-    page.fill("#text", markup := "🎉 <img src=x onerror=alert(1)> <b>Hi</b>")
+
+def check_that_markup_stays_text(page):
+    markup = "🎉 <img src=x onerror=alert(1)> <b>Hi</b>"
+    page.fill("#text", markup)
     page.click("#speak")
-    expect(page.locator("#words .said").last).to_have_text("<b>Hi</b>")
-    assert page.inner_text("#words") == markup and not page.locator("#words :not(span)").count()
 
+    expect(page.locator("#words .said").last).to_have_text("<b>Hi</b>")
+    assert page.inner_text("#words") == markup
+    assert page.locator("#words :not(span)").count() == 0
+
+
+def check_a_race_with_other_endpoints(page, gateway):
     page.click("summary")
     for row, key in zip(page.locator(".other").all(), (KEY, "wrong"), strict=True):
         row.locator("[name=url]").fill(f"{gateway.url}/v1")
@@ -77,11 +113,13 @@ def test_it_plays_a_sentence_runs_a_race_and_keeps_markup_as_text(page, gateway)
     page.fill("#text", "Yes.")
     page.fill("#runs", "1")
     page.click("#race")
-    expect(page.locator(".spread")).to_have_text([*[re.compile("median")] * 3, re.compile("401")])
-    assert page.evaluate("() => document.documentElement.scrollWidth") <= 380
-    picture(page, "phone")
 
-    page.goto(f"{gateway.url}/docs")
-    expect(page.locator("section", has_text="POST /v1/audio/speech")).to_contain_text(
-        "response_format"
-    )
+    timed = re.compile("median")
+    refused = re.compile("401")
+    expect(page.locator(".spread")).to_have_text([timed, timed, timed, refused])
+
+
+def save_screenshot(page, name):
+    folder = os.environ.get("TRITONE_SCREENSHOTS")
+    if folder:
+        page.screenshot(path=Path(folder, f"{name}.png"), full_page=True)

@@ -1,5 +1,6 @@
-"""A real `tritone serve`, and what the gateway's tests do with it."""
+"""A real `tritone serve`, and what tests do with its gateway."""
 
+import base64
 import io
 import json
 import os
@@ -15,36 +16,47 @@ from websockets.sync.client import connect
 
 from helpers.support import TRITONE
 
-KEY, OTHER_KEY = "test-key-1", "test-key-2"
+KEY = "test-key-1"
+OTHER_KEY = "test-key-2"
 TEXT = "Please stay on the line while I look that up for you."
-FREE_PORTS = [f"--{protocol}-port=0" for protocol in ("grpc", "http", "metrics", "gateway")]
+LONG_TEXT = f"{TEXT} " * 500
+FREE_PORTS = ["--grpc-port=0", "--http-port=0", "--metrics-port=0", "--gateway-port=0"]
+
+# With --local there is no Triton, so the line gives only the gateway's address.
+READY_LINE = re.compile(
+    r"ready: (?:grpc (?P<grpc>\S+),.*metrics (?P<metrics>\S+), )?gateway (?P<url>\S+)"
+)
 
 
 @dataclass
 class Gateway:
+    """A running `tritone serve`, and its addresses."""
+
     url: str
     grpc: str | None
     process: subprocess.Popen
     metrics: str | None = None
 
     def socket(self, path, **settings):
+        """Opens a WebSocket. It sends the key, unless it is given other headers."""
         settings.setdefault("additional_headers", {"authorization": f"Bearer {KEY}"})
-        return connect(self.url.replace("http", "ws") + path, proxy=None, max_size=None, **settings)
+        url = self.url.replace("http", "ws") + path
+        return connect(url, proxy=None, max_size=None, **settings)
 
 
 @contextmanager
 def serving(*flags, keys=f"{KEY},{OTHER_KEY}", **settings):
-    """It admits by its slots alone, so that no test depends on how busy the machine is."""
+    """Runs a server that admits by its slots alone, however busy the machine is."""
     command = [TRITONE, "serve", *FREE_PORTS, "--max-load=1000", *map(str, flags)]
     environment = os.environ | {"TRITONE_API_KEYS": keys}
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, text=True, env=environment, **settings
     ) as process:
         try:
-            found = re.search(
-                r"ready: (?:grpc (\S+),.*metrics (\S+), )?gateway (\S+)", process.stdout.readline()
-            )
-            yield Gateway(found[3], found[1], process, found[2])
+            line = process.stdout.readline()
+            ready = READY_LINE.search(line)
+            assert ready, f"the server did not start, and printed {line!r}"
+            yield Gateway(ready["url"], ready["grpc"], process, ready["metrics"])
         finally:
             process.send_signal(signal.SIGINT)
 
@@ -55,30 +67,45 @@ def send(socket, *messages):
 
 
 def until(socket, kind, count=1):
-    """The messages up to the last of `count` of this type."""
+    """Reads messages until `count` of this type have come, and returns all that it read."""
     messages = []
-    while sum(message["type"] == kind for message in messages) < count:
-        messages.append(json.loads(socket.recv(30)))
+    while count > 0:
+        message = json.loads(socket.recv(30))
+        messages.append(message)
+        if message["type"] == kind:
+            count -= 1
     return messages
 
 
+def of_type(messages, kind):
+    return [message for message in messages if message["type"] == kind]
+
+
+def audio_of(messages):
+    """Joins the base64 audio of those messages that have some."""
+    parts = [message["audio"] for message in messages if "audio" in message]
+    return b"".join(base64.b64decode(part) for part in parts)
+
+
 def decoded(data, form=None, rate=8000):
-    """Samples and their rate. `form` is for a format with no header."""
-    with av.open(
-        io.BytesIO(data), format=form, options={"sample_rate": str(rate)} if form else {}
-    ) as container:
-        as_samples, stream = av.AudioResampler("s16", "mono"), container.streams.audio[0]
-        parts = [
-            part.to_ndarray()[0]
-            for frame in container.decode(stream)
-            for part in as_samples.resample(frame)
-        ]
+    """Returns a file's samples and their rate. `form` and `rate` describe one with no header."""
+    options = {"sample_rate": str(rate)} if form else {}
+    to_int16 = av.AudioResampler("s16", "mono")
+    parts = []
+    with av.open(io.BytesIO(data), format=form, options=options) as container:
+        stream = container.streams.audio[0]
+        for frame in container.decode(stream):
+            for part in to_int16.resample(frame):
+                parts.append(part.to_ndarray()[0])
         return np.concatenate(parts), stream.rate
 
 
 def assert_understood(recogniser, audio, rate):
+    """Checks that samples, or the bytes of 16-bit PCM, say TEXT at this rate."""
     samples = np.frombuffer(audio, "<i2") if isinstance(audio, bytes) else audio
-    assert 2 < len(samples) / rate < 4.5, "it is not at the rate that the client assumes"
-    assert (
-        recogniser.error_rate([TEXT], [recogniser.transcribe(samples, rate)]) <= 2 / 12
-    )  # its seed is random
+    duration_s = len(samples) / rate
+    assert 2 < duration_s < 4.5, "it is not at the rate that the client assumes"
+
+    # Two of the twelve words may be misheard, because most dialects cannot choose the seed.
+    transcript = recogniser.transcribe(samples, rate)
+    assert recogniser.error_rate([TEXT], [transcript]) <= 2 / 12

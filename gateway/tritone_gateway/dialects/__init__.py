@@ -1,1 +1,23 @@
-"""Each protocol, as a small translation to and from `core.Speaker`."""
+"""The protocols that the gateway speaks: our own, and those of other speech services.
+
+A dialect is a module with a FastAPI `router`. It translates its caller's messages into a `Turn`,
+and gives `Replies` that translate the turn's audio back. To add one, write that module and put its
+name in `DIALECTS`.
+"""
+
+from importlib import import_module
+
+from fastapi import APIRouter
+
+DIALECTS = [
+    "openai",
+    "openai_realtime",
+    "native",
+    "gradium",
+    "kyutai",
+    "nari",
+]
+
+
+def routers() -> list[APIRouter]:
+    return [import_module(f"{__name__}.{name}").router for name in DIALECTS]

@@ -1,26 +1,53 @@
-"""Gradium's WebSocket and its one-shot POST. Its audio is at 48 kHz, and each message of text is whole words."""
+"""The WebSocket and the one-shot POST of Gradium, a hosted speech service.
+
+Its audio is at 48 kHz by default, and each message of text holds whole words.
+"""
 
 import json
 import re
-from contextlib import aclosing
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, WebSocket
+from fastapi import APIRouter, Request, WebSocket, status
 from pydantic import BaseModel, Field
 
-from tritone import FLUSH, InternalError, InvalidError, TritoneError
-from tritone.wire import COMPLETE, MAX_TEXT_CHARS
-from tritone_gateway.audio import FORMATS, Output
-from tritone_gateway.core import Feed, Piece, Spans, Speaker
-from tritone_gateway.responses import SpeechResponse, request_id
-from tritone_gateway.sockets import Json, Socket, as_text, dig, identifier, parse, unknown
+from tritone import FLUSH, InvalidError, TritoneError
+from tritone.wire import MAX_TEXT_CHARS
+from tritone_gateway.audio import AudioFormat
+from tritone_gateway.chunks import EncodedChunk, WordSpans
+from tritone_gateway.errors import request_id
+from tritone_gateway.messages import (
+    DEFAULT_IF_INVALID,
+    CheckedLater,
+    Id,
+    Json,
+    Message,
+    parse_json,
+    unexpected,
+)
+from tritone_gateway.responses import SpeechResponse
+from tritone_gateway.sockets import Socket
+from tritone_gateway.speaker import Speaker, speaker_of
+from tritone_gateway.text_feed import TextFeed
+from tritone_gateway.turn import Replies, Turn
 
 router = APIRouter(tags=["Gradium"])
-_CLOSE_CODES = {"invalid": 1002, "busy": 1008}
-_ABANDONED_S = 10  # Pipecat says nothing when its listener barges in, so a request on a shared socket ends by itself
+
+_DEFAULT_RATE = 48_000
+_FRAME_MS = 80
+_CLOSE_CODES = {
+    "invalid": status.WS_1002_PROTOCOL_ERROR,
+    "busy": status.WS_1008_POLICY_VIOLATION,
+}
+
+# Pipecat sends nothing when its listener interrupts. So a turn on a shared socket ends by itself
+# after this long with no text.
+_ABANDONED_AFTER_S = 10
 
 
 class PostRequest(BaseModel):
+    """The body of a request for speech."""
+
     text: str = Field(max_length=MAX_TEXT_CHARS)
     voice_id: str | None = Field(None, description="A name. Gradium's ids stand for the default")
     voice: str | None = None
@@ -33,124 +60,172 @@ class PostRequest(BaseModel):
     only_audio: bool = Field(False, description="Otherwise the socket's messages, one on each line")
 
 
+class Envelope(Message):
+    """The field of any message that says which of a shared socket's turns it is for."""
+
+    client_req_id: Id = None
+
+
+class Setup(Message):
+    """The message that opens a turn. With `close_ws_on_eos` false, the socket can be shared."""
+
+    voice_id: CheckedLater = None
+    voice: CheckedLater = None
+    output_format: str | None = None
+    json_config: CheckedLater = None
+    close_ws_on_eos: Annotated[bool, DEFAULT_IF_INVALID] = True
+
+
+class Text(Message):
+    """Some whole words of a turn's text."""
+
+    text: str
+
+
 @router.post("/api/post/speech/tts", summary="Speak a text")
-async def post(asked: PostRequest, request: Request) -> SpeechResponse:
-    speaker, feed, spans = request.app.state.speaker, Feed(), Spans()
-    options, output = _settings(speaker, asked.model_dump())
-    _write(feed, asked.text)
+async def post(body: PostRequest, request: Request) -> SpeechResponse:
+    feed = TextFeed()
+    turn = _make_turn(speaker_of(request), body, feed)
+    _write(feed, body.text)
     feed.end()
-    pieces = speaker.speak(feed, options, output, never_empty=True)
-    if asked.only_audio:
-        return SpeechResponse(pieces, FORMATS[output.format].media_type)
 
-    def lines(piece: Piece) -> bytes:
-        messages = _messages(piece, spans) + [{"type": "end_of_stream"}] * bool(piece.reason)
-        return "".join(json.dumps(message) + "\n" for message in messages).encode()
-
-    return SpeechResponse(pieces, "application/x-ndjson", lines)
+    if body.only_audio:
+        return SpeechResponse(turn)
+    return SpeechResponse(turn, "application/x-ndjson", partial(_render_lines, spans=WordSpans()))
 
 
 @router.websocket("/api/speech/tts")
 async def stream(websocket: WebSocket) -> None:
-    feeds: dict[str | None, Feed] = {}
     async with Socket(websocket) as socket:
         async for frame in socket.frames():
-            name = None
+            turn_id = None
             try:
-                name = identifier((message := parse(frame)).get("client_req_id"))
-                if message["type"] == "setup":
-                    _set_up(socket, feeds, name, message)
-                elif message["type"] not in ("text", "end_of_stream"):
-                    raise unknown(message)
-                elif name not in feeds:  # it has ended, or failed
-                    if name is None and message["type"] == "text":
-                        raise InvalidError("a setup must come before the text")
-                elif message["type"] == "text":
-                    _write(feeds[name], message.get("text"))
-                else:
-                    feeds[name].end()
+                fields = parse_json(frame)
+                turn_id = Envelope.read(fields).client_req_id
+                _handle(socket, turn_id, fields)
             except TritoneError as error:
-                await _fail(socket, name, error, close=name is None)
+                replies = _Replies(socket, turn_id, closes_socket=turn_id is None)
+                await replies.on_error(error)
 
 
-def _set_up(socket: Socket, feeds: dict[str | None, Feed], name: str | None, setup: Json) -> None:
-    (options, output), closes = (
-        _settings(socket.speaker, setup),
-        setup.get("close_ws_on_eos") is not False,
-    )
-    feed, spans, echo = (
-        Feed(None if closes else _ABANDONED_S),
-        Spans(),
-        {"client_req_id": name} if name else {},
-    )
-    ready = {"type": "ready", "request_id": request_id(), "model_name": socket.speaker.model}
-    stream_names = {"audio_stream_names": ["default"], "text_stream_names": ["default"]}
+def _handle(socket: Socket, turn_id: Id, fields: Json) -> None:
+    """Acts on one message. Those for a turn that has ended or failed are dropped."""
+    feed = socket.feed_of(turn_id)
+    match fields["type"]:
+        case "setup":
+            _start(socket, turn_id, Setup.read(fields))
+        case "text":
+            if feed is not None:
+                _write(feed, Text.read(fields).text)
+            elif turn_id is None:
+                raise InvalidError("a setup must come before the text")
+        case "end_of_stream":
+            if feed is not None:
+                feed.end()
+        case _:
+            raise unexpected(fields)
 
-    async def turn() -> None:
+
+def _start(socket: Socket, turn_id: Id, setup: Setup) -> None:
+    idle_timeout_s = None if setup.close_ws_on_eos else _ABANDONED_AFTER_S
+    turn = _make_turn(socket.speaker, setup, TextFeed(idle_timeout_s))
+    replies = _Replies(socket, turn_id, closes_socket=setup.close_ws_on_eos)
+    socket.start_turn(turn, replies, turn_id)
+
+
+def _make_turn(speaker: Speaker, settings: Setup | PostRequest, feed: TextFeed) -> Turn:
+    audio_format = _audio_format(settings.output_format or "wav")
+    voice = settings.voice_id or settings.voice
+    options = speaker.translate_options(voice, temperature=_temperature(settings.json_config))
+    return Turn(feed, options, audio_format, never_empty=True)
+
+
+def _audio_format(output_format: str) -> AudioFormat:
+    """Reads a name such as `wav`, `pcm_24000` or `ulaw_8000`."""
+    name, _, rate = output_format.partition("_")
+    if name == "ulaw":
+        name = "mulaw"
+
+    if re.fullmatch("[0-9]{1,6}", rate):
+        return AudioFormat.of(name, int(rate))
+    # Anything else after the underscore is refused there, with the list of rates.
+    return AudioFormat.of(name, rate or _DEFAULT_RATE)
+
+
+def _temperature(config: Any) -> Any:
+    """Reads `json_config`, which may be an object or a string that holds one."""
+    if config and isinstance(config, str):
         try:
-            sizes = {"sample_rate": output.rate, "frame_size": output.rate * 2 // 25}
-            await socket.send(ready | sizes | stream_names | echo)
-            async with aclosing(
-                socket.speaker.speak(feed, options, output, never_empty=True)
-            ) as pieces:
-                async for piece in pieces:
-                    for message in _messages(piece, spans):
-                        await socket.send(message | echo)
-            if piece.reason != COMPLETE:
-                raise InternalError(f"the speech was cut short: {piece.reason}")
-            await socket.send({"type": "end_of_stream"} | echo)
-            if closes:
-                await socket.close()
-        except TritoneError as error:
-            await _fail(socket, name, error, closes)
-        finally:
-            del feeds[name]
-
-    socket.start(name, turn)
-    feeds[name] = feed
+            config = json.loads(config)
+        except (ValueError, RecursionError) as error:
+            raise InvalidError(f"json_config is not JSON: {error}") from None
+    return config.get("temp") if isinstance(config, dict) else None
 
 
-def _settings(speaker: Speaker, setup: Json) -> tuple[Json, Output]:
-    if not isinstance(asked := setup.get("output_format") or "wav", str):
-        raise InvalidError("output_format must be a string, such as wav or pcm_24000")
-    form, _, rate = re.sub("^ulaw", "mulaw", asked).partition("_")
-    output = Output.of(form, int(rate) if re.fullmatch("[0-9]{1,6}", rate) else rate or 48_000)
-    try:
-        config = (
-            json.loads(config)
-            if isinstance(config := setup.get("json_config") or {}, str)
-            else config
-        )
-    except (ValueError, RecursionError) as error:
-        raise InvalidError(f"json_config is not JSON: {error}") from None
-    return speaker.translated(
-        setup.get("voice_id") or setup.get("voice"), temperature=dig(config, "temp")
-    ), output
-
-
-def _write(feed: Feed, text: Any) -> None:
-    for i, part in enumerate(text.split("<flush>") if isinstance(text, str) else [None]):
-        if i:
+def _write(feed: TextFeed, text: str) -> None:
+    """Writes whole words, so a space follows them. The tag `<flush>` is a flush."""
+    for index, words in enumerate(text.split("<flush>")):
+        if index > 0:
             feed.write(FLUSH)
-        feed.write(part and f"{part} ")
+        feed.write(f"{words} " if words else "")
 
 
-def _messages(piece: Piece, spans: Spans) -> list[Json]:
-    audio = {
-        "type": "audio",
-        "audio": as_text(piece.data),
-        "start_s": piece.start_s,
-        "stop_s": piece.stop_s,
-    }
-    words = [{"type": "text"} | span._asdict() for span in spans.add(piece)]
-    return [message | {"stream_id": 0} for message in [audio] * bool(piece.data) + words]
+def _chunk_messages(chunk: EncodedChunk, spans: WordSpans) -> list[Json]:
+    messages: list[Json] = []
+    if chunk.data:
+        audio = {"audio": chunk.base64, "start_s": chunk.start_s, "stop_s": chunk.stop_s}
+        messages.append({"type": "audio", **audio, "stream_id": 0})
+    for span in spans.add(chunk):
+        messages.append({"type": "text", **span._asdict(), "stream_id": 0})
+    return messages
 
 
-async def _fail(socket: Socket, name: str | None, error: TritoneError, close: bool) -> None:
-    code = _CLOSE_CODES.get(error.kind, 1011)
-    await socket.send(
-        {"type": "error", "message": str(error), "code": code}
-        | ({"client_req_id": name} if name else {})
-    )
-    if close:
-        await socket.close(code)
+def _render_lines(chunk: EncodedChunk, spans: WordSpans) -> bytes:
+    """Writes a chunk as the socket's messages, one on each line."""
+    messages = _chunk_messages(chunk, spans)
+    if chunk.reason:
+        messages.append({"type": "end_of_stream"})
+    return "".join(f"{json.dumps(message)}\n" for message in messages).encode()
+
+
+class _Replies(Replies):
+    """The outgoing messages of one turn on a socket."""
+
+    def __init__(self, socket: Socket, turn_id: Id, closes_socket: bool) -> None:
+        self._socket = socket
+        self._turn_id = turn_id
+        self._closes_socket = closes_socket
+        self._spans = WordSpans()
+
+    async def on_start(self, turn: Turn) -> None:
+        sample_rate = turn.audio_format.sample_rate
+        ready = {
+            "type": "ready",
+            "request_id": request_id(),
+            "model_name": self._socket.speaker.model,
+            "sample_rate": sample_rate,
+            "frame_size": sample_rate * _FRAME_MS // 1000,
+            "audio_stream_names": ["default"],
+            "text_stream_names": ["default"],
+        }
+        await self._send(ready)
+
+    async def on_chunk(self, chunk: EncodedChunk) -> None:
+        for message in _chunk_messages(chunk, self._spans):
+            await self._send(message)
+
+    async def on_complete(self) -> None:
+        await self._send({"type": "end_of_stream"})
+        if self._closes_socket:
+            await self._socket.close()
+
+    async def on_error(self, error: TritoneError) -> None:
+        code = _CLOSE_CODES.get(error.kind, status.WS_1011_INTERNAL_ERROR)
+        await self._send({"type": "error", "message": str(error), "code": code})
+        if self._closes_socket:
+            await self._socket.close(code)
+
+    async def _send(self, message: Json) -> None:
+        if self._turn_id:
+            message["client_req_id"] = self._turn_id
+        await self._socket.send(message)

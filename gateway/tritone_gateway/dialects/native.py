@@ -1,150 +1,219 @@
-"""Our own routes: a WebSocket with many turns, and the voices. docs/gateway.md has the contract."""
+"""Tritone's own WebSocket, which carries many turns at once. docs/gateway.md has the contract."""
 
+import enum
 from collections import deque
-from contextlib import aclosing
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, WebSocket
+from fastapi import APIRouter, WebSocket
+from pydantic import ConfigDict
 
-from tritone import FLUSH, InvalidError, TritoneError, Voice, Word
-from tritone.wire import CANCELLED, MAX_TEXT_CHARS, TOO_LONG
-from tritone_gateway.audio import Output
-from tritone_gateway.core import Feed
-from tritone_gateway.sockets import MAX_TURNS, Json, Socket, as_text, identifier, parse, unknown
-
-router = APIRouter(tags=["Voices"])
-_REMEMBERED = (
-    MAX_TURNS + 16
-)  # speech is made long before it has been played, so a cancel often comes after the end
-
-
-@router.get("/v1/voices", summary="List the voices. The default comes first")
-async def voices(request: Request) -> dict[str, list[Voice]]:
-    return {"voices": await request.app.state.speaker.voices()}
-
-
-@router.put(
-    "/v1/voices/{name}",
-    status_code=201,
-    summary="Clone a voice from the body: about 10 s of speech in a file",
+from tritone import FLUSH, InvalidError, TritoneError, Word, wire
+from tritone_gateway.audio import AudioFormat
+from tritone_gateway.chunks import EncodedChunk
+from tritone_gateway.errors import cause
+from tritone_gateway.messages import (
+    DEFAULT_IF_INVALID,
+    CheckedLater,
+    Id,
+    Json,
+    Message,
+    parse_json,
+    unexpected,
 )
-async def add_voice(
-    name: str, request: Request, transcript: str | None = None
-) -> dict[str, list[Voice]]:
-    await request.app.state.speaker.client.add_voice(
-        name, await request.body(), transcript=transcript
-    )
-    return await voices(request)
+from tritone_gateway.sockets import MAX_OPEN_TURNS, Socket
+from tritone_gateway.text_feed import TextFeed
+from tritone_gateway.turn import Replies, Turn
+
+router = APIRouter()
+
+# Speech is made long before it has been played, so a cancel often comes after its turn has ended.
+_REMEMBERED_TURNS = MAX_OPEN_TURNS + 16
 
 
-@router.delete("/v1/voices/{name}", summary="Remove a stored voice")
-async def remove_voice(name: str, request: Request) -> dict[str, list[Voice]]:
-    await request.app.state.speaker.client.remove_voice(name)
-    return await voices(request)
+class Envelope(Message):
+    """The fields that every message has."""
+
+    type: str
+    id: Id = None
 
 
-@dataclass
-class _Turn:
-    socket: Socket
-    id: str | None
-    feed: Feed = field(default_factory=Feed)
-    text: str = ""
-    words: list[Word] = field(default_factory=list)
-    flushes: deque[str | None] = field(default_factory=deque)
-    sent_s: float = 0.0
-    over: bool = False
+class Start(Envelope):
+    """The message that opens a turn. Its other fields are the stream's options."""
 
-    async def send(self, event: str, **fields: Any) -> None:
-        await self.socket.send({"type": event, "id": self.id} | fields)
+    model_config = ConfigDict(extra="allow")
 
-    async def finish(self, event: str, **fields: Any) -> None:
-        """Exactly one of `done` and `error` ends a turn."""
-        if not self.over:
-            self.over = True
-            await self.send(event, **fields)
+    format: CheckedLater = "pcm"
+    sample_rate: CheckedLater = None
 
-    async def speak(self, options: Json, output: Output) -> None:
-        try:
-            await self.send("started", format=output.format, sample_rate=output.rate)
-            async with aclosing(self.socket.speaker.speak(self.feed, options, output)) as pieces:
-                async for piece in pieces:
-                    self.words += piece.words
-                    if piece.words:
-                        await self.send("words", words=[asdict(word) for word in piece.words])
-                    if piece.data:
-                        await self.send("audio", audio=as_text(piece.data))
-                    self.sent_s = piece.stop_s
-                    if piece.flushed:
-                        await self.send("flushed", flush_id=self.flushes.popleft())
-        except TritoneError as error:
-            await self.fail(error)
-        else:
-            self.socket.turns.pop(
-                self.id, None
-            )  # its id is free as soon as the caller hears of its end
-            await self.finish("done", reason=piece.reason)
 
-    async def fail(self, error: TritoneError) -> None:
-        await self.finish("error", kind=error.kind, message=error.args[0])
+class Text(Message):
+    """A fragment of a turn's text."""
 
-    async def take(self, message: Json) -> None:
-        if message["type"] == "cancel":
-            await self._cancel(message.get("played_s"))
-        elif self.over:
-            return  # it was on its way when the turn ended
-        elif message["type"] not in ("text", "flush", "end") or self.feed.ended:
-            raise unknown(message)
-        elif message["type"] == "text":
-            self.feed.write(text := message.get("text"))
-            self.text += str(text)
-            if len(self.text) > MAX_TEXT_CHARS:
-                raise InvalidError(TOO_LONG)
-        elif message["type"] == "flush":
-            self.flushes.append(identifier(message.get("flush_id")))
-            self.feed.write(FLUSH)
-        else:
-            self.feed.end()
+    text: str
 
-    async def _cancel(self, played_s: Any) -> None:
-        await self.socket.stop(self.id)
-        await self.finish("done", reason=CANCELLED)
-        until_s = played_s if isinstance(played_s, int | float) else self.sent_s
-        end = max((word.end_char for word in self.words if word.start_s < until_s), default=0)
-        await self.send("cancelled", heard=self.text[:end])
+
+class Flush(Message):
+    """A request to speak all the text so far."""
+
+    flush_id: Id = None
+
+
+class Cancel(Message):
+    """A request to stop a turn, and to say how much of its text the listener has heard."""
+
+    played_s: Annotated[float | None, DEFAULT_IF_INVALID] = None
 
 
 @router.websocket("/v1/stream")
 async def stream(websocket: WebSocket) -> None:
-    turns: dict[str | None, _Turn] = {}
     async with Socket(websocket) as socket:
+        session = _Session(socket)
         async for frame in socket.frames():
-            turn = _Turn(socket, None)  # which is told of a message that cannot be read
-            try:
-                turn.id = identifier((message := parse(frame)).get("id"))
-                if (known := turns.get(turn.id)) and not (
-                    message["type"] == "start" and known.over
-                ):
-                    await (turn := known).take(message)
-                elif message["type"] == "start":
-                    _start(turns, turn, message)
-                else:
-                    raise InvalidError("no turn with this id has started")
-            except TritoneError as error:
-                if turns.get(turn.id) is turn:
-                    await socket.stop(turn.id)
-                await turn.fail(error)
+            await session.handle(frame)
 
 
-def _start(turns: dict[str | None, _Turn], turn: _Turn, message: Json) -> None:
-    turns.pop(turn.id, None)
-    turns[turn.id] = turn
-    if len(turns) > _REMEMBERED:
-        del turns[next(name for name, other in turns.items() if other.over)]
-    options = {
-        key: value
-        for key, value in message.items()
-        if key not in ("type", "id", "format", "sample_rate")
-    }
-    output = Output.of(message.get("format", "pcm"), message.get("sample_rate"))
-    turn.socket.start(turn.id, lambda: turn.speak(options, output))
+class _State(enum.Enum):
+    """How far a turn has come."""
+
+    TAKING_TEXT = enum.auto()
+    TEXT_ENDED = enum.auto()
+    FINISHED = enum.auto()  # The caller has had the turn's `done` or `error`.
+
+
+class _NativeTurn(Replies):
+    """One turn's messages in both directions, and what a cancel needs to know of it."""
+
+    def __init__(self, socket: Socket, turn_id: Id) -> None:
+        self.state = _State.TAKING_TEXT
+        self._socket = socket
+        self._id = turn_id
+        self._feed = TextFeed()
+        self._flush_ids: deque[Id] = deque()
+        self._text = ""
+        self._words: list[Word] = []
+        self._sent_s = 0.0
+
+    def start(self, message: Start) -> None:
+        audio_format = AudioFormat.of(message.format, message.sample_rate)
+        turn = Turn(self._feed, message.model_extra or {}, audio_format)
+        self._socket.start_turn(turn, self, self._id)
+
+    async def handle(self, fields: Json) -> None:
+        """Acts on any message after the start."""
+        match fields["type"], self.state:
+            case "cancel", _:
+                await self._cancel(Cancel.read(fields))
+            case _, _State.FINISHED:
+                pass  # The message was already on its way when the turn ended.
+            case "text", _State.TAKING_TEXT:
+                self._write(Text.read(fields))
+            case "flush", _State.TAKING_TEXT:
+                self._flush_ids.append(Flush.read(fields).flush_id)
+                self._feed.write(FLUSH)
+            case "end", _State.TAKING_TEXT:
+                self._feed.end()
+                self.state = _State.TEXT_ENDED
+            case _:
+                raise unexpected(fields)
+
+    def _write(self, message: Text) -> None:
+        self._feed.write(message.text)
+        self._text += message.text
+        if len(self._text) > wire.MAX_TEXT_CHARS:
+            raise InvalidError(wire.TOO_LONG)
+
+    async def _cancel(self, message: Cancel) -> None:
+        await self._socket.stop_turn(self._id)
+        await self._finish("done", reason=wire.CANCELLED)
+
+        played_s = self._sent_s if message.played_s is None else message.played_s
+        ends = [word.end_char for word in self._words if word.start_s < played_s]
+        await self._send("cancelled", heard=self._text[: max(ends, default=0)])
+
+    async def on_start(self, turn: Turn) -> None:
+        audio_format = turn.audio_format
+        await self._send("started", format=audio_format.name, sample_rate=audio_format.sample_rate)
+
+    async def on_chunk(self, chunk: EncodedChunk) -> None:
+        if chunk.words:
+            self._words += chunk.words
+            await self._send("words", words=[asdict(word) for word in chunk.words])
+        if chunk.data:
+            await self._send("audio", audio=chunk.base64)
+        self._sent_s = chunk.stop_s
+        if chunk.flushed:
+            await self._send("flushed", flush_id=self._flush_ids.popleft())
+
+    async def on_complete(self) -> None:
+        await self._finish("done", reason=wire.COMPLETE)
+
+    async def on_cut_short(self, reason: str) -> None:
+        await self._finish("done", reason=reason)
+
+    async def on_error(self, error: TritoneError) -> None:
+        await self._finish("error", kind=error.kind, message=cause(error))
+
+    async def _finish(self, event: str, **fields: Any) -> None:
+        """Sends the one `done` or `error` that ends the turn."""
+        if self.state is _State.FINISHED:
+            return
+        self.state = _State.FINISHED
+        self._socket.release_id(self._id)  # The caller may use it as soon as it hears of the end.
+        await self._send(event, **fields)
+
+    async def _send(self, event: str, **fields: Any) -> None:
+        await self._socket.send({"type": event, "id": self._id, **fields})
+
+
+class _Session:
+    """The turns of one socket, open or lately finished. An error ends only its own turn."""
+
+    def __init__(self, socket: Socket) -> None:
+        self._socket = socket
+        self._turns: dict[Id, _NativeTurn] = {}  # The oldest comes first.
+
+    async def handle(self, frame: str | bytes) -> None:
+        try:
+            fields = parse_json(frame)
+            envelope = Envelope.read(fields)
+        except InvalidError as error:
+            await self._refuse(None, error)
+            return
+
+        turn = self._turns.get(envelope.id)
+        id_is_free = turn is None or turn.state is _State.FINISHED
+        starts_turn = envelope.type == "start" and id_is_free
+        if starts_turn:
+            turn = self._add_turn(envelope.id)
+        if turn is None:
+            await self._refuse(envelope.id, InvalidError("no turn with this id has started"))
+            return
+
+        try:
+            if starts_turn:
+                turn.start(Start.read(fields))
+            else:
+                await turn.handle(fields)
+        except TritoneError as error:
+            await self._socket.stop_turn(envelope.id)
+            await turn.on_error(error)
+
+    def _add_turn(self, turn_id: Id) -> _NativeTurn:
+        turn = _NativeTurn(self._socket, turn_id)
+        self._turns.pop(turn_id, None)  # An id that is used again moves to the newest place.
+        self._turns[turn_id] = turn
+        if len(self._turns) > _REMEMBERED_TURNS:
+            self._forget_oldest_finished_turn()
+        return turn
+
+    def _forget_oldest_finished_turn(self) -> None:
+        for turn_id, turn in self._turns.items():
+            if turn.state is _State.FINISHED:
+                del self._turns[turn_id]
+                return
+
+    async def _refuse(self, turn_id: Id, error: InvalidError) -> None:
+        """Answers a message that belongs to no turn."""
+        reply = {"type": "error", "id": turn_id, "kind": error.kind, "message": cause(error)}
+        await self._socket.send(reply)

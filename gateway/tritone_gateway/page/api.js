@@ -1,22 +1,51 @@
-// Shows the OpenAPI description: each route, with its parameters and the fields of its body.
-const api = await (await fetch("openapi.json")).json();
-const element = (tag, ...children) => {
-  const made = document.createElement(tag);
-  made.append(...children);
-  return made;
-};
+// Shows the OpenAPI document: each route, with its parameters and the fields of its body.
 
+function element(tag, ...children) {
+  const created = document.createElement(tag);
+  created.append(...children);
+  return created;
+}
+
+/** Returns the fields of a route's JSON body, in the shape that OpenAPI gives to parameters. */
+function bodyFields(api, route) {
+  if (!route.requestBody) return [];
+
+  const reference = route.requestBody.content["application/json"].schema.$ref;
+  const body = api.components.schemas[reference.split("/").pop()];
+
+  const fields = [];
+  for (const [name, schema] of Object.entries(body.properties)) {
+    fields.push({ name, schema, required: body.required.includes(name) });
+  }
+  return fields;
+}
+
+/** Returns a line such as "string, required. The text". */
+function describeField({ schema, required }) {
+  const alternatives = schema.anyOf ?? [schema];
+  const types = alternatives.map((alternative) => alternative.type);
+
+  let description = types.filter((type) => type !== "null").join(" or ");
+  if (required) description += ", required";
+  if (schema.description) description += `. ${schema.description}`;
+  return description;
+}
+
+function routeSection(api, method, path, route) {
+  const parameters = route.parameters ?? [];
+  const list = element("dl");
+  for (const field of [...parameters, ...bodyFields(api, route)]) {
+    list.append(element("dt", field.name), element("dd", describeField(field)));
+  }
+
+  const title = element("h2", `${method.toUpperCase()} ${path}`);
+  return element("section", title, element("p", route.summary), list);
+}
+
+const response = await fetch("openapi.json");
+const api = await response.json();
 for (const [path, methods] of Object.entries(api.paths)) {
   for (const [method, route] of Object.entries(methods)) {
-    const body = api.components.schemas[route.requestBody?.content["application/json"].schema.$ref.split("/").pop()];
-    const parameters = (route.parameters ?? []).map(({ name, schema, required }) => [name, schema, required]);
-    const fields = Object.entries(body?.properties ?? {}).map(([name, schema]) => [name, schema, body.required.includes(name)]);
-    const rows = [...parameters, ...fields].flatMap(([name, schema, required]) => {
-      const types = (schema.anyOf ?? [schema]).map(({ type }) => type).filter((type) => type !== "null");
-      const notes = [types.join(" or ") + (required ? ", required" : ""), schema.description].filter(Boolean);
-      return [element("dt", name), element("dd", notes.join(". "))];
-    });
-    const title = element("h2", `${method.toUpperCase()} ${path}`);
-    document.querySelector("main").append(element("section", title, element("p", route.summary), element("dl", ...rows)));
+    document.querySelector("main").append(routeSection(api, method, path, route));
   }
 }

@@ -1,51 +1,76 @@
-// 16-bit samples at 24 kHz: keeping them, playing them, and drawing them.
-export const RATE = 24000;
-const BIN = RATE / 100;
+// Keeps, plays and draws 16-bit mono audio at 24 kHz.
 
+const SAMPLE_RATE = 24000;
+const PEAKS_PER_SECOND = 100;
+const SAMPLES_PER_PEAK = SAMPLE_RATE / PEAKS_PER_SECOND;
+
+// Audio is scheduled at least this far ahead, so that its start is not cut off.
+const PLAYBACK_LEAD_S = 0.02;
+
+/** The outline of some audio, which grows as the audio arrives. */
 export class Track {
-  peaks = []; // of each 10 ms
-  #samples = 0;
-  #odd = new Uint8Array();
+  /** The loudest sample of each 10 ms. */
+  peaks = [];
+  #sampleCount = 0;
+  #leftoverByte = new Uint8Array();
 
-  // Takes bytes, which may stop inside a sample, and returns them as floats.
-  add(bytes) {
-    const joined = new Uint8Array(this.#odd.length + bytes.length);
-    joined.set(this.#odd);
-    joined.set(bytes, this.#odd.length);
-    const count = joined.length >> 1;
-    this.#odd = joined.slice(2 * count);
-    const floats = Float32Array.from(new Int16Array(joined.buffer, 0, count), (sample) => sample / 32768);
-    for (const sample of floats) {
-      const bin = Math.floor(this.#samples++ / BIN);
-      this.peaks[bin] = Math.max(this.peaks[bin] ?? 0, Math.abs(sample));
-    }
-    return floats;
+  get durationS() {
+    return this.#sampleCount / SAMPLE_RATE;
   }
 
-  get seconds() {
-    return this.#samples / RATE;
+  /** Adds bytes of PCM, which may stop inside a sample. Returns the whole samples as floats. */
+  add(bytes) {
+    const samples = this.#decode(bytes);
+    for (const sample of samples) {
+      const index = Math.floor(this.#sampleCount / SAMPLES_PER_PEAK);
+      this.peaks[index] = Math.max(this.peaks[index] ?? 0, Math.abs(sample));
+      this.#sampleCount += 1;
+    }
+    return samples;
+  }
+
+  /** Returns the loudest sample between two times, or null if the audio ends before them. */
+  peakBetween(startS, stopS) {
+    const peaks = this.peaks.slice(startS * PEAKS_PER_SECOND, stopS * PEAKS_PER_SECOND + 1);
+    return peaks.length ? Math.max(...peaks) : null;
+  }
+
+  #decode(bytes) {
+    const joined = new Uint8Array(this.#leftoverByte.length + bytes.length);
+    joined.set(this.#leftoverByte);
+    joined.set(bytes, this.#leftoverByte.length);
+
+    const count = Math.floor(joined.length / 2);
+    this.#leftoverByte = joined.slice(2 * count);
+
+    const integers = new Int16Array(joined.buffer, 0, count);
+    return Float32Array.from(integers, (sample) => sample / 32768);
   }
 }
 
+/** A player that queues each chunk of samples straight after the one before. */
 export class Player {
-  #context = new AudioContext({ sampleRate: RATE });
-  #until = 0;
-  #given = 0;
+  #context = new AudioContext({ sampleRate: SAMPLE_RATE });
+  #queuedUntilS = 0; // This is on the context's clock.
+  #receivedS = 0;
 
-  play(floats) {
-    if (!floats.length) return;
-    const buffer = new AudioBuffer({ length: floats.length, sampleRate: RATE });
-    buffer.copyToChannel(floats, 0);
-    const source = new AudioBufferSourceNode(this.#context, { buffer });
-    source.connect(this.#context.destination);
-    this.#until = Math.max(this.#until, this.#context.currentTime + 0.02);
-    source.start(this.#until);
-    this.#until += buffer.duration;
-    this.#given += buffer.duration;
+  get playedS() {
+    const bufferedS = Math.max(this.#queuedUntilS - this.#context.currentTime, 0);
+    return Math.max(this.#receivedS - bufferedS, 0);
   }
 
-  get played() {
-    return Math.max(this.#given - Math.max(this.#until - this.#context.currentTime, 0), 0);
+  play(samples) {
+    if (samples.length === 0) return;
+
+    const buffer = new AudioBuffer({ length: samples.length, sampleRate: SAMPLE_RATE });
+    buffer.copyToChannel(samples, 0);
+    const source = new AudioBufferSourceNode(this.#context, { buffer });
+    source.connect(this.#context.destination);
+
+    const startS = Math.max(this.#queuedUntilS, this.#context.currentTime + PLAYBACK_LEAD_S);
+    source.start(startS);
+    this.#queuedUntilS = startS + buffer.duration;
+    this.#receivedS += buffer.duration;
   }
 
   close() {
@@ -53,21 +78,33 @@ export class Player {
   }
 }
 
-// The canvas spans `span` seconds: a wait, and then the audio, which is solid as far as it has `played`.
-export function draw(canvas, track, { wait = 0, played = Infinity, span }) {
-  const width = (canvas.width = canvas.clientWidth * devicePixelRatio);
-  const height = (canvas.height = canvas.clientHeight * devicePixelRatio);
+/**
+ * Draws a grey wait of `waitS`, and then the track, on a canvas that is `spanS` seconds wide.
+ * The track is solid as far as `playedS`, and faint after that.
+ */
+export function draw(canvas, track, { spanS, waitS = 0, playedS = Infinity }) {
+  // Setting a canvas's size also clears it.
+  const width = canvas.clientWidth * devicePixelRatio;
+  const height = canvas.clientHeight * devicePixelRatio;
+  canvas.width = width;
+  canvas.height = height;
+
   const pen = canvas.getContext("2d");
-  const step = 3 * devicePixelRatio;
+  const secondsPerPixel = spanS / width;
+  const waitWidth = waitS / secondsPerPixel;
   pen.fillStyle = "#8888";
-  pen.fillRect(0, 0, (wait / span) * width, height);
+  pen.fillRect(0, 0, waitWidth, height);
+
+  const barSpacing = 3 * devicePixelRatio;
   pen.fillStyle = getComputedStyle(canvas).color;
-  for (let x = (wait / span) * width; x < width; x += step) {
-    const at = Math.max((x / width) * span - wait, 0);
-    const peaks = track.peaks.slice(at * 100, (at + (step / width) * span) * 100 + 1);
-    if (!peaks.length) break;
-    const size = Math.max(Math.sqrt(Math.max(...peaks)) * height * 0.95, 1);
-    pen.globalAlpha = at <= played ? 1 : 0.3;
-    pen.fillRect(x, (height - size) / 2, step * 0.7, size);
+  for (let x = waitWidth; x < width; x += barSpacing) {
+    const startS = (x - waitWidth) * secondsPerPixel;
+    const peak = track.peakBetween(startS, startS + barSpacing * secondsPerPixel);
+    if (peak === null) break;
+
+    // The square root keeps quiet speech visible.
+    const barHeight = Math.max(Math.sqrt(peak) * height * 0.95, 1);
+    pen.globalAlpha = startS <= playedS ? 1 : 0.3;
+    pen.fillRect(x, (height - barHeight) / 2, barSpacing * 0.7, barHeight);
   }
 }

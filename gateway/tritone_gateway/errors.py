@@ -1,0 +1,72 @@
+"""HTTP errors, in one shape that OpenAI's clients and Nari's can both read."""
+
+import secrets
+
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from tritone import TritoneError
+
+_STATUS_BY_KIND = {
+    "invalid": 400,
+    "timeout": 408,
+    "busy": 429,
+    "internal": 500,
+    "unavailable": 503,
+}
+_OPENAI_TYPE_BY_STATUS = {
+    401: "authentication_error",
+    429: "rate_limit_error",
+    500: "server_error",
+    503: "server_error",
+}
+_WORTH_RETRYING = (429, 503)
+_MAX_FIELD_CHARS = 200  # A field's path can hold a key of the caller's, of any length.
+
+
+def request_id() -> str:
+    return secrets.token_hex(12)
+
+
+def cause(error: TritoneError) -> str:
+    """The error's message, without the kind that `str` puts in front of it."""
+    return error.args[0]
+
+
+def error_response(status: int, message: str) -> Response:
+    # The message may quote a lone surrogate of the caller's, which UTF-8 cannot hold.
+    message = message.encode(errors="backslashreplace").decode()
+    body = {
+        "error": {
+            "message": message,
+            "type": _OPENAI_TYPE_BY_STATUS.get(status, "invalid_request_error"),
+            "param": None,
+            "code": None,
+        },
+        "detail": message,
+    }
+
+    headers = {"x-request-id": request_id()}
+    if status in _WORTH_RETRYING:
+        headers["retry-after"] = "1"
+    return JSONResponse(body, status, headers)
+
+
+def tritone_error_response(error: TritoneError) -> Response:
+    return error_response(_STATUS_BY_KIND[error.kind], cause(error))
+
+
+async def on_tritone_error(request: Request, error: TritoneError) -> Response:
+    return tritone_error_response(error)
+
+
+async def on_http_error(request: Request, error: HTTPException) -> Response:
+    return error_response(error.status_code, error.detail)
+
+
+async def on_invalid_request(request: Request, error: RequestValidationError) -> Response:
+    first = error.errors()[0]
+    field = ".".join(str(step) for step in first["loc"])
+    return error_response(400, f"{field[:_MAX_FIELD_CHARS]}: {first['msg']}")
