@@ -212,5 +212,7 @@ def test_the_memory_budget_sizes_the_slots(bundle):
 
 
 def test_a_model_with_no_depth_stage_has_that_memory_for_more_slots(bundle):
-    without_depth = replace(bundle, stages={name: bundle.stages[name] for name in ("temporal", "codec")})
+    without_depth = replace(
+        bundle, stages={name: bundle.stages[name] for name in ("temporal", "codec")}
+    )
     assert slots_within(without_depth, 6e9) > slots_within(bundle, 6e9)
