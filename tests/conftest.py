@@ -12,9 +12,10 @@ from tritone import Client
 from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
+from tritone_backend.voices.catalog import Voices
 from tritone_backend.voices.cloning import add_voice
-from tritone_backend.voices.store import Voices
-from tritone_bench import random_checkpoints, reference_packages
+from tritone_bench.random_models import random_checkpoints
+from tritone_bench.reference import reference_packages
 from tritone_build.bundler import build
 
 TINY_MODEL_FIXTURES = ("tiny", "any_bundle", "prompted")  # how their names start
@@ -114,7 +115,7 @@ def moshi():
 
 
 @pytest.fixture(scope="session")
-def maker():
+def reference_process():
     """A process that has the reference packages `pocket-tts` and `qwen-tts`."""
     with reference_packages.process() as process:
         yield process
@@ -165,21 +166,23 @@ def tiny(request):
 
 
 @pytest.fixture(scope="session")
-def tiny_pocket(home, maker, tmp_path_factory):
+def tiny_pocket(home, reference_process, tmp_path_factory):
     from helpers.reference_runs import TINY_POCKET
 
     folder = tmp_path_factory.mktemp("pocket") / "model"
-    maker.submit(random_checkpoints.write_pocket, folder, "english", TINY_POCKET).result()
+    reference_process.submit(
+        random_checkpoints.write_pocket, folder, "english", TINY_POCKET
+    ).result()
     return Tiny.of(folder, [])
 
 
 @pytest.fixture(scope="session")
-def write_qwen(home, maker, tmp_path_factory):
+def write_qwen(home, reference_process, tmp_path_factory):
     from helpers.reference_runs import write_tiny_qwen
 
     def write(kind):
         folder = tmp_path_factory.mktemp(kind) / "model"
-        maker.submit(write_tiny_qwen, folder, kind).result()
+        reference_process.submit(write_tiny_qwen, folder, kind).result()
         return Tiny.of(folder, [])
 
     return write

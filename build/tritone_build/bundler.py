@@ -38,7 +38,6 @@ from .checkpoints.registry import find_checkpoint, loader_of
 from .checkpoints.tensors import Weights
 from .graphs import fill_weights, graph_bytes
 from .hub import checked_digest
-from .saving import save  # noqa: F401  # ALIAS
 from .version import EXPORTER_VERSION
 from .voices import VoiceFinder, saved_presets
 

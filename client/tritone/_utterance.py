@@ -14,7 +14,6 @@ import numpy as np
 from . import wire
 from ._messages import (
     Tensors,
-    error_from_message,
     new_sequence_id,
     read_events,
     read_outputs,
@@ -23,8 +22,6 @@ from ._messages import (
 )
 from ._speech import FLUSH, Chunk, Fragment, count_marks, make_chunk
 from .errors import InternalError, InvalidError, StreamTimeoutError, TritoneError, UnavailableError
-
-told_error = error_from_message  # ALIAS
 
 _FIRST_REQUEST_ID = "audio"
 _MAX_UNSENT_FRAGMENTS = 64  # With this many waiting, the caller's text is not read further.

@@ -106,8 +106,6 @@ class Speaker:
             options["voice"] = voice
         return options
 
-    translated = translate_options  # ALIAS
-
     def _is_foreign(self, voice: Any) -> bool:
         if not isinstance(voice, str) or voice.casefold() in self._casefolded_voices:
             return False

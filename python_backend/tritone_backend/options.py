@@ -87,13 +87,3 @@ def parse_json(data: bytes) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise InvalidError(f"OPTIONS must be a JSON object, not {reprlib.repr(values)}")
     return values
-
-
-def pronunciations_problem(value: Any) -> str | None:  # ALIAS
-    from .option_checks import check_option
-
-    try:
-        check_option("pronunciations", value)
-    except InvalidError as error:
-        return error.args[0]
-    return None

@@ -47,13 +47,15 @@ def noise_by_passage(recording):
 
 
 @pytest.fixture
-def compare_with_package(maker, tiny_pocket):
+def compare_with_package(reference_process, tiny_pocket):
     """Has both sides speak with the same noise, and asserts that they agree."""
 
     def compare(recording, text, our_voice, their_voice):
         caller = recording.rig.say(text, voice=our_voice, seed=3, normalize=False)
         noises = noise_by_passage(recording)
-        job = maker.submit(reference_runs.pocket, tiny_pocket.folder, text, their_voice, noises)
+        job = reference_process.submit(
+            reference_runs.pocket, tiny_pocket.folder, text, their_voice, noises
+        )
         theirs = job.result()
 
         np.testing.assert_allclose(caller.frames, theirs.frames, atol=2e-4)
@@ -116,7 +118,9 @@ def test_speech_that_never_ends_stops_at_the_packages_cap_as_a_runaway(tiny_pock
 
 
 @pytest.mark.parametrize("name", pocket_published.MODELS)
-def test_each_published_model_has_the_packages_files_sizes_and_text(maker, tiny_pocket, name):
+def test_each_published_model_has_the_packages_files_sizes_and_text(
+    reference_process, tiny_pocket, name
+):
     model = pocket_published.MODELS[name]
     source = model.folder or name
     theirs = reference_packages.pocket_config(source)
@@ -134,7 +138,10 @@ def test_each_published_model_has_the_packages_files_sizes_and_text(maker, tiny_
 
     driver = load_driver(Voices(with_config(tiny_pocket.bundle, our_settings)))
     our_texts = [driver.prepared(text.strip()) for text in UNTIDY_TEXTS]
-    assert our_texts == maker.submit(reference_runs.pocket_texts, source, UNTIDY_TEXTS).result()
+    assert (
+        our_texts
+        == reference_process.submit(reference_runs.pocket_texts, source, UNTIDY_TEXTS).result()
+    )
 
 
 @pytest.mark.parametrize(

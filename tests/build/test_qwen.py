@@ -41,13 +41,15 @@ def our_run():
 
 
 @pytest.fixture(params=[False, True], ids=["streamed", "whole"])
-def compare_with_package(request, maker, our_run):
+def compare_with_package(request, reference_process, our_run):
     """Asserts that both of our runtimes agree with a method of the package, in each text mode."""
     whole_text = request.param
 
     def compare(tiny, method, our_options, their_options):
         their_options = {"text": TEXT, "non_streaming_mode": whole_text, **their_options}
-        theirs = maker.submit(reference_runs.qwen, tiny.folder, method, **their_options).result()
+        theirs = reference_process.submit(
+            reference_runs.qwen, tiny.folder, method, **their_options
+        ).result()
         assert 0.02 < np.abs(theirs.wave).max() < 1
 
         for runtime in ("onnx", "torch"):

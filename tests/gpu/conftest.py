@@ -1,4 +1,7 @@
-"""`./run test --gpu`. What is slow to make is kept in .gpu_cache, where `--prepare` puts it ahead of time."""
+"""Fixtures for `./run test --gpu`.
+
+What is slow to make is kept in .gpu_cache, where `--prepare` puts it ahead of time.
+"""
 
 import os
 from functools import cache
@@ -10,7 +13,7 @@ from helpers.stage_checks import HUB_IDS
 from helpers.support import ROOT
 from tritone_backend.bundles.manifest import BundleError
 from tritone_backend.runtimes.hardware import usable_gpus
-from tritone_bench.stand_ins import StandIn
+from tritone_bench.random_models.stand_ins import StandIn
 from tritone_build.bundler import build
 
 CACHE = ROOT / ".gpu_cache"
@@ -28,9 +31,13 @@ def pytest_collection_finish(session):
     if not session.config.getoption("gpu"):
         return
     os.environ["TRITONE_HOME"] = str(CACHE)
-    if not session.config.getoption("prepare"):
-        constants.HF_HUB_OFFLINE = (CACHE / "prepared").exists() or constants.HF_HUB_OFFLINE
-        return
+    if session.config.getoption("prepare"):
+        prepare()
+    elif (CACHE / "prepared").exists():
+        constants.HF_HUB_OFFLINE = True
+
+
+def prepare():
     from tritone_loadtest.scoring.recogniser import Recogniser
 
     Recogniser()

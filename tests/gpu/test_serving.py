@@ -12,9 +12,10 @@ from tritone import Client
 from tritone_backend.bundles.manifest import BundleError
 from tritone_backend.launcher.binary import LaunchError, find_triton
 from tritone_backend.launcher.server import launch
-from tritone_backend.runtimes.hardware import choose, has_tensorrt, slots_within
+from tritone_backend.runtimes.gpu.memory import slots_within
+from tritone_backend.runtimes.hardware import choose, has_tensorrt
 from tritone_backend.settings import Settings
-from tritone_bench.stand_ins import KYUTAI, QWEN, SPEECH_FRAMES
+from tritone_bench.random_models.stand_ins import KYUTAI, QWEN, SPEECH_FRAMES
 from tritone_build.bundler import build
 from tritone_loadtest.prompts import SENTENCES
 
@@ -40,13 +41,15 @@ def served(bundle):
 
 
 def speak_together(client):
+    def speak(seed):
+        return client.speak(TEXTS[seed], seed=seed)
+
     with ThreadPoolExecutor(4) as callers:
-        speeches = list(
-            callers.map(lambda seed: client.speak(TEXTS[seed], seed=seed), range(len(TEXTS)))
-        )
-    assert [(s.reason, len(s.words)) for s in speeches] == [
-        ("complete", len(text.split())) for text in TEXTS
-    ]
+        speeches = list(callers.map(speak, range(len(TEXTS))))
+
+    for speech, text in zip(speeches, TEXTS, strict=True):
+        assert speech.reason == "complete"
+        assert len(speech.words) == len(text.split())
     return speeches
 
 
@@ -61,16 +64,15 @@ def test_speech_is_understood(model, request):
     with served(bundle) as client:
         speeches = speak_together(client)
     recogniser = request.getfixturevalue("recogniser")
-    rate = recogniser.error_rate(
-        TEXTS, [recogniser.transcribe(s.audio, s.sample_rate) for s in speeches]
-    )
+    heard = [recogniser.transcribe(speech.audio, speech.sample_rate) for speech in speeches]
+    rate = recogniser.error_rate(TEXTS, heard)
     print(f"\n{model}: {rate:.1%} word errors")
     assert rate <= 0.05
 
 
 @pytest.mark.parametrize("model", ["pocket", QWEN])
 def test_prompts_and_steps_of_several_streams_give_the_forced_length(models, model):
-    """With random weights. Qwen's length is forced by its limit, which is reported as a runaway."""
+    """The weights are random, so Qwen ends only at its limit, which is reported as a runaway."""
     with served(models(model)) as client, ThreadPoolExecutor(4) as callers:
         speeches = list(callers.map(lambda seed: client.speak(SENTENCE, seed=seed), range(8)))
     assert {s.reason for s in speeches} == {"complete" if model == "pocket" else "runaway"}

@@ -6,7 +6,7 @@ from tritone_backend.runtimes import graph
 from tritone_backend.runtimes.random_inputs import random_inputs
 from tritone_backend.shapes import Shape
 from tritone_backend.stages import prefill_chunk
-from tritone_backend.voices.store import Voices
+from tritone_backend.voices.catalog import Voices
 
 # The published models that the GPU tests take, by the names of their stand-ins.
 HUB_IDS = {

@@ -19,7 +19,7 @@ from tritone import FLUSH, BusyError
 from tritone_backend.bundles.manifest import BundleError
 from tritone_backend.launcher.binary import find_triton
 from tritone_build.bundler import build
-from tritone_build.checkpoints.parts import Stored
+from tritone_build.checkpoints.tensors import Stored
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared" / "checkpoints"

@@ -1,4 +1,7 @@
-"""A real recogniser listens to speech from a real Triton. `tritone bench --wer` is the full version."""
+"""A real recogniser listens to speech from a real Triton.
+
+`tritone bench --wer` is the full version.
+"""
 
 import re
 import time

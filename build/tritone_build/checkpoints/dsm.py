@@ -9,7 +9,6 @@ import onnx
 from tritone_build.hub import fetch
 
 from .files import CONFIG, Download, no_download, read_json, require_files
-from .kyutai import kyutai_keys  # noqa: F401  # ALIAS
 from .moshi import MoshiCheckpoint, naming_missing_keys
 from .protocol import Config
 from .tensors import Stored, Weights
@@ -55,9 +54,6 @@ class DsmCheckpoint(MoshiCheckpoint):
         """The codebook, and the convolutions of the Piper voice, which is downloaded."""
         codebook = super().codec_weights()
         return codebook | _sound_convolutions(piper_voice(self.codec))
-
-
-Checkpoint = DsmCheckpoint  # ALIAS
 
 
 def piper_voice(codec: dict[str, Any]) -> Path:

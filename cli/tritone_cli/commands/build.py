@@ -87,7 +87,7 @@ def _prefer_extras(args: Namespace) -> None:
 
 
 def _build_into_folder(args: Namespace) -> None:
-    from tritone_build.bundler import save
+    from tritone_build.saving import save
 
     save(bundle_of(args), args.output)
     _print_folder(args.output)

@@ -104,7 +104,6 @@ MODELS = [
         licence="Apache-2.0",
     ),
 ]
-_MODELS = MODELS  # ALIAS
 
 _NOTES = """
 LANGUAGE is english, french, german, spanish, italian, portuguese or dutch.

@@ -17,16 +17,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from tritone_backend.options import pronunciations_problem
+    from tritone_backend.option_checks import check_option
     from tritone_backend.text.languages import language_code
     from tritone_backend.text.normalize.spoken import spoken_words
     from tritone_backend.text.words import SURROGATE
 
     fragments = given_text(args)
-    pronunciations = args.pronunciations or {}
-    problem = pronunciations_problem(pronunciations)
-    if problem:
-        raise InvalidError(problem)
+    pronunciations = check_option("pronunciations", args.pronunciations or {})
 
     if isinstance(fragments, str):
         if SURROGATE.search(fragments):

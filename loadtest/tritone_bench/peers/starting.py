@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
-from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint, piper_settings, piper_voice
+from tritone_build.checkpoints.dsm import BUILTIN, DsmCheckpoint, piper_settings, piper_voice
 from tritone_loadtest.errors import MeasurementError
 
 from . import adapters
@@ -56,7 +56,7 @@ def start_peers(asked: Sequence[str] | None, stack: ExitStack) -> Peers:
 
 def start_piper(threads: int = 0) -> LibraryPeer:
     """Piper, with the voice whose decoder is the built-in voice's codec."""
-    codec = Checkpoint.open(BUILTIN).codec
+    codec = DsmCheckpoint.open(BUILTIN).codec
     return LibraryPeer(adapters.piper, piper_voice(codec), piper_settings(codec), threads)
 
 

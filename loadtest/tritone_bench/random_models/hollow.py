@@ -5,8 +5,8 @@ from pathlib import Path
 import onnx
 
 from tritone_backend.bundles.manifest import Bundle
-from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint
-from tritone_build.checkpoints.parts import MIMI
+from tritone_build.checkpoints.dsm import BUILTIN, DsmCheckpoint
+from tritone_build.checkpoints.mimi import MIMI
 
 _TOKENIZER = "tokenizer.model"
 
@@ -55,7 +55,7 @@ def hollow_bundle(folder: Path) -> Bundle:
     It has the codebooks, delays and frames of Kyutai's 1.6B model, and it reads text as the
     built-in voice does.
     """
-    builtin = Checkpoint.open(BUILTIN)
+    builtin = DsmCheckpoint.open(BUILTIN)
     (folder / _TOKENIZER).write_bytes(builtin.tokenizer())
     for stage, graph in _GRAPHS.items():
         onnx.save(onnx.parser.parse_model(_HEADER + graph), folder / f"{stage}.onnx")

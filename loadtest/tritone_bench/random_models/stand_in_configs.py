@@ -1,7 +1,7 @@
 """The configs of the stand-ins: at the published sizes, and tiny for a rehearsal."""
 
 from tritone_build.checkpoints import pocket, pocket_published, qwen
-from tritone_build.checkpoints.dsm import kyutai_keys
+from tritone_build.checkpoints.kyutai import kyutai_keys
 
 from .published import Config, kyutai_config, merged, qwen_configs
 

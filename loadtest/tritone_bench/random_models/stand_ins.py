@@ -17,7 +17,9 @@ import safetensors.numpy
 from tritone_backend.bundles.manifest import STAGES, VOICE_FILE, Bundle, digest
 from tritone_backend.stages import Arrays
 from tritone_build.bundler import blank_bundle, build_model
-from tritone_build.checkpoints.parts import MIMI, Stored, Voice, Weights
+from tritone_build.checkpoints.mimi import MIMI
+from tritone_build.checkpoints.protocol import Voice
+from tritone_build.checkpoints.tensors import Stored, Weights
 from tritone_loadtest.prompts import SENTENCES
 
 from .stand_in_configs import BYTE_LEVEL_TOKENS, SENTENCEPIECE_TOKENS, stand_in_config

@@ -76,9 +76,6 @@ class Stream(Work):
         self._previous_generation: Generation | None = None
         self._generations_spoken = 0
 
-    take = property(lambda self: self.generation)  # ALIAS
-    segments = property(lambda self: self.text.segments)  # ALIAS
-
     # What the caller does
 
     def write(self, text: str, now: float, *, flush: bool, end: bool) -> None:

@@ -48,7 +48,7 @@ def load_driver(voices: Voices) -> Driver:
 
 
 def voice_starts(bundle: Bundle, stage: str) -> VoiceStarts:
-    """What this stage must be handed, so that it can start its rows from the model's voices."""
+    """What this stage needs in order to start its rows from the model's voices."""
     family = family_of(bundle)
     return VoiceStarts(
         state_for=partial(family.start_state, stage, Voices(bundle)),

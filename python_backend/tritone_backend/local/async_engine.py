@@ -78,7 +78,5 @@ class AsyncLocalEngine:
             raise problem
         return self.probe.facts
 
-    _command = lambda self, command: self.status()  # noqa: E731  # ALIAS
-
     async def close(self) -> None:
         self._local.close()

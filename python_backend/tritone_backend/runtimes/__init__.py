@@ -1,6 +1,6 @@
 """Runtimes, which execute a bundle's graphs. Only those in `gpu` need torch.
 
-A runtime knows no family. The functions here ask the registry for what a stage needs of one.
+A runtime knows no family by name. It asks the registry for what a stage needs of one.
 Each runtime is imported only when it is chosen, because a machine has the packages of just some.
 """
 

@@ -7,11 +7,7 @@ from tritone_backend.launcher.install_hint import install_hint
 from tritone_backend.settings import Settings
 
 from .gpu import driver
-from .gpu.memory import slots_within as slots_within  # ALIAS
-from .gpu.precision import stage_precision
 from .gpu.requirements import installed_tensorrt, obstacle
-
-precision = stage_precision  # ALIAS
 
 
 def gpu_count() -> int:

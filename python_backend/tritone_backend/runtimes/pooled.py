@@ -12,10 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tritone_backend.bundles.manifest import Bundle
-from tritone_backend.families.registry import voice_starts  # ALIAS
+from tritone_backend.families.registry import voice_starts
 from tritone_backend.stages import Arrays
 from tritone_backend.voices.catalog import NO_VOICE, VoiceRemovedError
-from tritone_backend.voices.starts import VoiceStarts
 
 from .kept import KeptStates, Saved
 
@@ -53,15 +52,11 @@ class PooledStage(ABC):
     inputs: dict[str, list[str]]
     """The names of each operation's inputs, apart from the state."""
 
-    def __init__(
-        self, bundle: Bundle, name: str, slots: int, starts: VoiceStarts | None = None
-    ) -> None:
-        """A stage that is handed no `starts` refuses a call that names voices."""
-        starts = starts or voice_starts(bundle, name)  # ALIAS
+    def __init__(self, bundle: Bundle, name: str, slots: int) -> None:
         self.bundle = bundle
         self.name = name
         self.slots = slots
-        self._starts = starts
+        self._starts = voice_starts(bundle, name)
         # Several codec workers can start rows at once, and they share the kept states.
         self._start_lock = threading.Lock()
 
@@ -94,7 +89,7 @@ class PooledStage(ABC):
 
     def ready_voices(self) -> None:
         """Prefills the first presets. A subclass calls this once it can run."""
-        if self._starts is None or not self._starts.needs_prefill:
+        if not self._starts.needs_prefill:
             return
 
         count = min(len(self.bundle.voices), KEPT_ROWS[self.name], _MAX_VOICES_READY_AT_START)
@@ -199,8 +194,6 @@ class PooledStage(ABC):
         return None
 
     def _start_from_voices(self, slot: int, voice_keys: tuple[int, ...]) -> None:
-        if self._starts is None:
-            raise ValueError(f"this {self.name} stage was handed no starts, so it knows no voices")
         if voice_keys in self._kept:
             self.restore(slot, self._kept.use(voice_keys))
             return

@@ -11,7 +11,6 @@ from .markup import COLOUR_CODE
 
 PUNCTUATION = ",.?!"
 """The closing punctuation that a word's phonemes can carry."""
-MARKS = PUNCTUATION  # ALIAS
 
 _TO_NEAREST_PUNCTUATION = str.maketrans(";:—–…。，？！", ",,,,..,?!")
 _CLOSING = re.compile(rf"(?P<punctuation>[{PUNCTUATION}])[{PUNCTUATION}\"'”’»)\]*_]*$")

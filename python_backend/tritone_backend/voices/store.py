@@ -1,12 +1,10 @@
 """The voices that users have cloned, as files on disk."""
 
 import hashlib
-import importlib  # ALIAS
 import os
 import re
 import reprlib
 from pathlib import Path
-from typing import Any  # ALIAS
 
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
@@ -181,9 +179,3 @@ def _tensors_sha256(tensors: Arrays) -> str:
 
 def _damaged(name: str, why: str) -> InvalidError:
     return InvalidError(f"the file of the voice {name} is damaged ({why}): remove it, add it again")
-
-
-def __getattr__(name: str) -> Any:  # ALIAS
-    if name.startswith("_"):  # ALIAS
-        raise AttributeError(name)  # ALIAS
-    return getattr(importlib.import_module(".catalog", __package__), name)  # ALIAS

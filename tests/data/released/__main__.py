@@ -36,7 +36,8 @@ from tritone_backend import LocalEngine
 from tritone_backend.options import Options
 from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
-from tritone_build.bundler import build, save
+from tritone_build.bundler import build
+from tritone_build.saving import save
 from tritone_gateway.dialects import gradium, kyutai, nari, native, openai
 
 TEXT = "Please stay on the line."

@@ -11,8 +11,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from helpers import kyutai, reference_runs
-from tritone_bench import random_checkpoints, reference_packages
-from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint
+from tritone_bench.random_models import random_checkpoints
+from tritone_bench.reference import reference_packages
+from tritone_build.checkpoints.dsm import BUILTIN, DsmCheckpoint
 from tritone_build.networks.catalog import network
 
 # A prime above the longest table's length, so that no two rows of a tensor are alike.
@@ -34,17 +35,17 @@ def write_all(folder):
         "qwen-base": [],
     }
     write_dsm(folder / "dsm")
-    with reference_packages.process() as maker:
-        maker.submit(
+    with reference_packages.process() as process:
+        process.submit(
             random_checkpoints.write_pocket,
             folder / "pocket",
             "english",
             reference_runs.TINY_POCKET,
         ).result()
-        maker.submit(
+        process.submit(
             reference_runs.write_tiny_qwen, folder / "qwen-custom", "custom_voice"
         ).result()
-        maker.submit(reference_runs.write_tiny_qwen, folder / "qwen-base", "base").result()
+        process.submit(reference_runs.write_tiny_qwen, folder / "qwen-base", "base").result()
     for path in folder.rglob("*.safetensors"):
         tensors = {name: compressible(name, tensor) for name, tensor in load_file(path).items()}
         save_file(tensors, path)
@@ -56,7 +57,7 @@ def write_dsm(folder):
     shutil.copytree(BUILTIN, folder)
     tables = load_file(folder / "codebook.safetensors")
     shapes = {name: table.shape for name, table in tables.items()}
-    codec = network("codec", Checkpoint.open(folder).config, shapes)
+    codec = network("codec", DsmCheckpoint.open(folder).config, shapes)
     torch.manual_seed(0)
     convolutions = {
         name: random_convolution(name, like.shape) for name, like in codec.state_dict().items()

@@ -58,7 +58,7 @@ class Callers(RuleBasedStateMachine):
 
     @initialize(backpressure=st.booleans(), text=TEXTS, end=st.booleans())
     def start_the_first(self, backpressure, text, end):
-        """Hypothesis leaves some rules out of each run, and a run with no text would test little."""
+        """Hypothesis leaves some rules out of each run, and a run needs text to test much."""
         self.start(backpressure)
         self.write(0, text, flush=False, end=end)
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tritone import InvalidError
 from tritone_backend.text.languages import NAMES
-from tritone_backend.text.normalize import english_words
+from tritone_backend.text.normalize.english import tables
 from tritone_backend.text.normalize.spoken import SpokenWords, by_core
 from tritone_backend.text.words import MAX_WORD_CHARS, Word
 
@@ -25,13 +25,13 @@ DIGITS = st.one_of(
 )
 
 WORDS_IN_TABLES = [
-    *english_words.MONTHS,
-    *english_words.UNITS,
-    *english_words.TITLES,
-    *english_words.ABBREVIATIONS,
+    *tables.MONTHS,
+    *tables.UNITS,
+    *tables.TITLES,
+    *tables.ABBREVIATIONS,
 ]
 OTHER_WORDS = [
-    *english_words.SYMBOLS,
+    *tables.SYMBOLS,
     *["in", "code", "No", "A", "million", "mil", "milhões"],
     *["-", ">", "```", "🎉", "，"],
     *["<turn/>", '<break time="1s"/>', '<break time="٣s"/>', "<break", "<b>"],

@@ -105,7 +105,7 @@ def test_a_prefix_that_turned_to_nan_is_not_kept(tiny_custom, alone):
 
 
 def test_words_that_come_late_in_a_read_do_not_spoil_kyutais_prefix(tiny_large, alone):
-    """Brackets have no tokens. They take their turn in a read, and give the word machine nothing."""
+    """Brackets have no tokens. They take their turn in a read, and add nothing to speak."""
     bundle = tiny_large.bundle
     text = "Yes, it is here."
     expected = alone(bundle, text, normalize=False).frames

@@ -1,4 +1,4 @@
-"""Whatever a stream's options, it speaks or is refused with an InvalidError that names the cause."""
+"""Whatever its options, a stream speaks or gets an InvalidError that names the cause."""
 
 import json
 import subprocess

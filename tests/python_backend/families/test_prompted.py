@@ -12,7 +12,7 @@ from tritone_backend.families.qwen.config import CONTEXT
 from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
 from tritone_backend.stages import PREFILL_CHUNK
-from tritone_bench.engine_runs import int8_error
+from tritone_bench.reference.int8_error import int8_error
 from tritone_loadtest.prompts import SENTENCES
 
 LONG = " ".join(SENTENCES[:9]) + "\n好的，请稍等。请" + "x" * 60

@@ -19,7 +19,7 @@ from tritone_backend.runtimes.gpu.precision import stage_precision
 from tritone_backend.runtimes.gpu.torch import TorchStage
 from tritone_backend.runtimes.gpu.trials import stage_inputs
 from tritone_backend.shapes import Shape
-from tritone_bench.stand_ins import MODELS, QWEN, StandIn
+from tritone_bench.random_models.stand_ins import MODELS, QWEN, StandIn
 from tritone_build.export import export
 
 SLOTS = 32

@@ -5,6 +5,7 @@ import hashlib
 import math
 import re
 import shutil
+import tarfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import torch
 
 from helpers import fake_tensorrt
 from helpers.rig import Rig
-from helpers.support import SENTENCE, same_speech, tritone
+from helpers.support import ROOT, SENTENCE, same_speech, tritone
 from tritone_backend.bundles.delivery.layout import Location
 from tritone_backend.bundles.delivery.pull import pull
 from tritone_backend.bundles.delivery.push import push
@@ -27,7 +28,7 @@ from tritone_backend.runtimes.gpu.precision import stage_precision
 from tritone_backend.settings import Settings
 from tritone_backend.shapes import Shape
 from tritone_build.bundler import fill_weights, graph_bytes
-from tritone_build.checkpoints.dsm import BUILTIN, Checkpoint
+from tritone_build.checkpoints.dsm import BUILTIN, DsmCheckpoint
 
 
 def check_command(model):
@@ -46,25 +47,15 @@ def test_the_check_compiles_every_stage_of_the_built_in_voice(bundle):
     assert compiled == ["temporal", "depth", "codec"]
 
 
-@pytest.fixture(scope="module")
-def compiled_stages():
-    """The hashes of the graphs of each stage that has compiled. Two models may share a codec."""
-    return set()
-
-
 @pytest.mark.parametrize("stage", STAGES)
 @pytest.mark.parametrize("model", ["tiny_large", "tiny_small", "tiny_pocket", "tiny_qwen"])
-def test_every_stage_of_every_family_compiles(request, compiled_stages, model, stage):
+def test_every_stage_of_every_family_compiles(request, model, stage):
     bundle = request.getfixturevalue(model).bundle
-    graph_hashes = tuple(bundle.files[name] for name in bundle.stages[stage].values())
-    if graph_hashes in compiled_stages:
-        return
 
     # There are two slots, because each further batch size takes as long again.
     compiled = dict(plans.compile_stage(bundle, stage, slots=2))
     assert list(compiled) == list(bundle.stages[stage])
     assert all(memoryview(plan.data).nbytes > 0 for plan in compiled.values())
-    compiled_stages.add(graph_hashes)
 
 
 def give_an_unknown_operator(model):
@@ -92,8 +83,8 @@ def test_a_broken_graph_fails_the_check(bundle, tmp_path, damage):
 
 
 def test_a_temporal_step_copies_no_cache(tmp_path):
-    """It has a long window, as the built-in voice's own pool is less than TensorRT's least scratch."""
-    builtin = Checkpoint.open(BUILTIN)
+    """The window is long, as the built-in voice's own pool is smaller than any scratch memory."""
+    builtin = DsmCheckpoint.open(BUILTIN)
     weights = builtin.weights()["temporal"]
     path = tmp_path / "temporal.step.onnx"
     path.write_bytes(graph_bytes(builtin.config | {"context": 2000}, "temporal", "step", weights))
@@ -131,13 +122,18 @@ def test_an_engine_is_cached_by_all_that_it_depends_on_and_nothing_else(bundle, 
     assert len(set(paths)) == len(paths)
 
 
-def test_the_engine_version_is_raised_when_lowering_changes():
+def test_the_engine_version_is_raised_when_lowering_changes(tmp_path):
     """If this fails, raise ENGINE_VERSION and record both values here.
 
-    The graphs are those of a released bundle, which never change.
+    The graphs are those of a release's bundles, which never change.
     """
+    with tarfile.open(ROOT / "tests/data/released/d70a64d/files.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    graphs = [path for stage in STAGES for path in tmp_path.glob(f"bundles/*/{stage}.*.onnx")]
+    assert graphs
+
     sha256 = hashlib.sha256()
-    for path in sorted(RELEASED_GRAPHS.glob("*.onnx")):
+    for path in sorted(graphs):
         sha256.update(lowered(path, "bfloat16").SerializeToString())
     assert (tensorrt_cache.ENGINE_VERSION, sha256.hexdigest()[:16]) == (1, "HASH")
 
@@ -195,7 +191,7 @@ def test_a_faulty_engine_neither_serves_nor_is_kept_and_a_sound_one_speaks(
 
 
 class Precompiler:
-    """A machine with a Tesla T4, on which loading a stage only caches a stand-in for its engines."""
+    """A machine with a Tesla T4, on which loading a stage only caches stand-in engines."""
 
     gpu = Gpu("Tesla T4", capability=Version(7, 5), driver_cuda=Version(13, 0))
     settings = Settings(slots=2, runtime="tensorrt", device="cuda:0")

@@ -14,7 +14,7 @@ from tritone_backend.local.async_engine import AsyncLocalEngine
 from tritone_backend.voices.catalog import Voices
 from tritone_backend.voices.cloning import add_voice
 from tritone_build.bundler import build
-from tritone_gateway.core import Speaker
+from tritone_gateway.speaker import Speaker
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ def test_the_gateway_does_not_take_our_voice_for_another_services(voices):
     async def translations(engine):
         speaker = Speaker(AsyncLocalEngine(engine), "model")
         await speaker.start()
-        return [speaker.translated("nova"), speaker.translated("alloy")]
+        return [speaker.translate_options("nova"), speaker.translate_options("alloy")]
 
     with LocalEngine(voices.bundle) as engine:
         assert asyncio.run(translations(engine)) == [{"voice": "nova"}, {}]

@@ -78,10 +78,6 @@ class WordMachine:
         self.move = self._next_move()
 
     @property
-    def forced(self) -> bool | None:  # ALIAS
-        return None if self.move is Move.MODEL_DECIDES else self._takes_entry(False)  # ALIAS
-
-    @property
     def silence_is_next(self) -> bool:
         return bool(self.waiting) and isinstance(self.waiting[0], Silence)
 

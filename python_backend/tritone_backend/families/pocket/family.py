@@ -13,8 +13,6 @@ from tritone_backend.stages import Arrays, Int8Plan
 from tritone_backend.voices.catalog import Voices
 from tritone_backend.voices.starts import StartState
 
-from .config import CONTEXT as CONTEXT  # ALIAS
-from .config import LONGEST_VOICE as LONGEST_VOICE  # ALIAS
 from .config import PocketConfig
 
 
@@ -65,6 +63,3 @@ class PocketFamily(Family):
         from .cloning import clone_voice
 
         return clone_voice(self.bundle, samples, self.prefill_chunk)
-
-
-PocketDriver = lambda voices: PocketFamily(voices.bundle).driver(voices)  # noqa: E731  # ALIAS

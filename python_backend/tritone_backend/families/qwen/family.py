@@ -15,7 +15,6 @@ from tritone_backend.voices.catalog import Voices
 from tritone_backend.voices.starts import StartState, decoding
 
 from .config import CLIP_CODES, QwenConfig
-from .config import CONTEXT as CONTEXT  # ALIAS
 
 
 class QwenFamily(Family):
@@ -56,6 +55,3 @@ class QwenFamily(Family):
         from .cloning import clone_voice
 
         return clone_voice(self.bundle, samples, transcript, self.config.codebooks)
-
-
-tokenizer = lambda bundle: QwenFamily(bundle).driver(Voices(bundle)).tokenizer  # type: ignore[attr-defined]  # noqa: E731  # ALIAS

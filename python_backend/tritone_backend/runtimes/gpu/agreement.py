@@ -20,9 +20,7 @@ from .draws import teacher_forced
 from .pool import Tensors
 from .tf32 import true_float32
 from .torch import load_network
-from .trials import DISTINCT_STREAMS, Trial, TrialCall, run_trial, stage_inputs, trial_calls, trials
-
-random_inputs = stage_inputs  # ALIAS
+from .trials import DISTINCT_STREAMS, Trial, TrialCall, run_trial, trial_calls, trials
 
 # The least ratio of signal to error, in the worst row. A stage is judged by the first of these
 # outputs that it has.

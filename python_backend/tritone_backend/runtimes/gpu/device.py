@@ -14,7 +14,6 @@ from tritone_backend.runtimes.pooled import PooledStage, Slots
 from tritone_backend.shapes import Shape, shapes
 from tritone_backend.stages import Arrays
 
-from .frame import Frame as Frame  # ALIAS
 from .launch import Binding, Execute, GraphCounts, Launch, Queue, count_graphs, log_graphs
 from .pool import Layout, Pool, Tensors
 from .precision import stage_precision

@@ -1,1 +1,0 @@
-from .speaker import Speaker as Speaker  # ALIAS

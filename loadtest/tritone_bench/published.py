@@ -1,1 +1,0 @@
-from .random_models.published import *  # noqa: F403  # ALIAS

@@ -1,1 +1,0 @@
-from .random_models.random_checkpoints import *  # noqa: F403  # ALIAS

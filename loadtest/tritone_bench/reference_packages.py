@@ -1,1 +1,0 @@
-from .reference.reference_packages import *  # noqa: F403  # ALIAS

@@ -1,1 +1,0 @@
-from .dsm.config import EMBEDDING as EMBEDDING  # ALIAS
