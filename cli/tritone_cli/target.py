@@ -3,14 +3,16 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from tritone import Client
 from tritone.wire import MODEL
 
 from . import extras, flags
 from .errors import UsageError
 from .model import bundle_with_voice, settings_for_this_machine
+
+if TYPE_CHECKING:
+    from tritone import Client
 
 _DEFAULT_VOICE = "default"
 
@@ -20,7 +22,7 @@ class Target(NamedTuple):
 
     url: str
     model: str
-    client: Client
+    client: "Client"
     voice: str
 
 

@@ -5,6 +5,7 @@ import wave
 
 from helpers.fake_gpu import write_script
 from helpers.support import tritone
+from tritone_bench.texts import text_of_length
 
 
 def test_bench_times_each_stage_at_three_batch_sizes(tritone_here, few_codebooks, tmp_path):
@@ -39,7 +40,8 @@ def test_bench_measures_tritone_piper_and_a_command(tmp_path, server, client):
     result = tritone("bench", *flags, "--peers", "piper", f"own={peer}", text=True)
 
     assert result.returncode == 0, result.stderr
-    assert len((tmp_path / "texts").read_text().split()) > 16
+    _trial, warm_up, timed = (tmp_path / "texts").read_text().splitlines()
+    assert warm_up == timed == text_of_length(12)
     results = json.loads((tmp_path / "out").read_text())
     assert results["requests"] == 16
 

@@ -4,7 +4,8 @@ import os
 import time
 from argparse import ArgumentParser, Namespace
 
-from tritone import Client, wire
+import tritone
+from tritone import wire
 from tritone_cli import flags
 from tritone_cli.errors import UsageError, check_seconds
 
@@ -33,14 +34,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     check_seconds("--timeout", args.timeout)
     key = os.environ.get(wire.CONTROL_KEY, "")
-    with Client(args.url, model=args.model, timeout_s=_CALL_TIMEOUT_S) as client:
+    with tritone.Client(args.url, model=args.model, timeout_s=_CALL_TIMEOUT_S) as client:
         if args.resume:
             client.resume(key)
         else:
             _drain(client, key, args.timeout)
 
 
-def _drain(client: Client, key: str, timeout_s: float) -> None:
+def _drain(client: "tritone.Client", key: str, timeout_s: float) -> None:
     deadline = time.monotonic() + timeout_s
     while True:
         open_streams = client.drain(key)["streams"]

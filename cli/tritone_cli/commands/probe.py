@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from tritone import Client
+import tritone
 from tritone_cli import flags
 from tritone_cli.errors import check_seconds
 
@@ -22,6 +22,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     check_seconds("--timeout", args.timeout)
-    with Client(args.url, model=args.model, timeout_s=args.timeout) as client:
+    with tritone.Client(args.url, model=args.model, timeout_s=args.timeout) as client:
         status = client.probe()
     print(f"ready: {status['streams']} streams open, bundle {status['bundle']}")

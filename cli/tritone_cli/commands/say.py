@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from tritone import Chunk, Client, wire
+import tritone
+from tritone import Chunk, wire
 from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.launcher.binary import LaunchError
 from tritone_backend.settings import Settings
@@ -17,6 +18,7 @@ from tritone_cli.model import bundle_with_voice, settings_for_this_machine
 from tritone_cli.text_in import given_text
 
 if TYPE_CHECKING:
+    from tritone import Client
     from tritone_backend.local.engine import LocalEngine
 
 SUMMARY = "Speak a text. Starts a Triton of its own, unless given --url or --local."
@@ -78,7 +80,7 @@ def run(args: Namespace) -> None:
     with ExitStack() as stack:
         speaker: Client | LocalEngine
         if args.url:
-            speaker = stack.enter_context(Client(args.url, model=args.model or wire.MODEL))
+            speaker = stack.enter_context(tritone.Client(args.url, model=args.model or wire.MODEL))
         else:
             bundle, voice = bundle_with_voice(args.model, args.voice)
             if voice is not None:
@@ -117,7 +119,7 @@ def _start_speaker(args: Namespace, bundle: Bundle, stack: ExitStack) -> "Client
     if not args.local:
         try:
             server = stack.enter_context(launch(settings, warm_up=False, voices=False))
-            return stack.enter_context(Client(server.address()))
+            return stack.enter_context(tritone.Client(server.address()))
         except LaunchError as error:
             print(f"tritone: {error}", file=sys.stderr)
             print("tritone: going on with the engine in this process", file=sys.stderr)

@@ -3,7 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tritone import Client, Voice
+import tritone
+from tritone import Voice
 from tritone._voices import clip_bytes
 from tritone.wire import MODEL
 from tritone_cli import extras, flags
@@ -60,7 +61,7 @@ def run(args: Namespace) -> None:
 
 
 def _run_on_server(args: Namespace, clip: bytes) -> None:
-    with Client(args.url, model=args.model or MODEL) as client:
+    with tritone.Client(args.url, model=args.model or MODEL) as client:
         if args.action == "add":
             client.add_voice(args.name, clip, transcript=args.transcript)
         elif args.action == "remove":

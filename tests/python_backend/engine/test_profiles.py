@@ -24,32 +24,40 @@ def test_int8_speech_is_understood(bundle, alone, recogniser):
     assert decibels(exact[-20_000:], speeches[0].audio[-20_000:]) < 40, "it is not float32"
 
 
-def speak_one_after_another(rig, steps_a_chunk):
-    """Four callers start nine turns apart. A turn is up to this many steps, and one codec call."""
+def speak_in_overlap(rig, steps_a_turn, turns_apart):
+    """Four callers start some turns apart. A turn is up to this many steps, and one codec call."""
 
     def turn():
-        stepped = [rig.engine.step() for _ in range(steps_a_chunk)]
+        stepped = [rig.engine.step() for _ in range(steps_a_turn)]
         decoded = rig.engine.decode()
         return any(stepped) or decoded
 
     callers = []
     for text in SENTENCES[:4]:
         callers.append(rig.open().write(text, end=True))
-        for _ in range(9):
+        for _ in range(turns_apart):
             turn()
     while turn():
         pass
     return [caller.frames for caller in callers]
 
 
-@pytest.mark.parametrize(("steps_a_chunk", "share"), [(1, 1.0), (8, 0.8)])
-def test_streams_that_join_each_others_steps_need_fewer_and_say_the_same(
-    make_rig, steps_a_chunk, share
-):
+def share_of_steps_when_joining(make_rig, **pace):
+    """Also checks that joining changes no stream's frames."""
     apart = make_rig(policy=Policy(lead_frames=0))
-    frames_apart = speak_one_after_another(apart, steps_a_chunk)
     joining = make_rig(policy=Policy(lead_frames=48))
-    frames_joining = speak_one_after_another(joining, steps_a_chunk)
+    assert speak_in_overlap(joining, **pace) == speak_in_overlap(apart, **pace)
+    return len(joining.calls["frame"]) / len(apart.calls["frame"])
 
-    assert frames_joining == frames_apart
-    assert len(joining.calls["frame"]) < share * len(apart.calls["frame"])
+
+@pytest.mark.parametrize("turns_apart", [0, 1, 3])
+def test_streams_that_wait_for_the_codec_save_a_fifth_of_their_steps_by_joining(
+    make_rig, turns_apart
+):
+    """As on a CPU, a chunk's steps are quicker than its codec call."""
+    assert share_of_steps_when_joining(make_rig, steps_a_turn=8, turns_apart=turns_apart) < 0.8
+
+
+def test_streams_that_wait_for_steps_save_some_by_joining(make_rig):
+    """They nearly always need a step at the same time, so they share most steps anyway."""
+    assert share_of_steps_when_joining(make_rig, steps_a_turn=1, turns_apart=9) < 1

@@ -135,7 +135,7 @@ def test_the_engine_version_is_raised_when_lowering_changes(tmp_path):
     sha256 = hashlib.sha256()
     for path in sorted(graphs):
         sha256.update(lowered(path, "bfloat16").SerializeToString())
-    assert (tensorrt_cache.ENGINE_VERSION, sha256.hexdigest()[:16]) == (1, "HASH")
+    assert (tensorrt_cache.ENGINE_VERSION, sha256.hexdigest()[:16]) == (1, "3b57e8f165ee731b")
 
 
 def test_a_replica_that_pulled_its_gpus_engine_compiles_nothing(bundle, tmp_path, monkeypatch):
