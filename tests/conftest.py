@@ -9,7 +9,7 @@ from hypothesis import settings
 
 from helpers.support import clip_samples, has_free_slots, wait_until
 from tritone import Client
-from tritone_backend.bundles.manifest import Bundle
+from tritone_backend.bundles.manifest import STAGES, Bundle
 from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
 from tritone_backend.voices.catalog import Voices
@@ -218,3 +218,11 @@ def any_bundle(request, bundle):
     if request.param == "builtin":
         return bundle
     return request.getfixturevalue(request.param).bundle
+
+
+@pytest.fixture(params=STAGES)
+def stage_name(request, any_bundle):
+    """Each stage that the family speaks with."""
+    if request.param not in any_bundle.speaking_stages:
+        pytest.skip(f"this family has no {request.param} stage")
+    return request.param

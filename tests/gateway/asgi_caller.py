@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import msgpack
 
-from gateway.samples import KYUTAI, NARI, NATIVE, REALTIME, as_json
+from gateway.samples import GRADIUM, KYUTAI, NARI, NATIVE, REALTIME, as_json
 from helpers.serving import of_type
 from tritone_gateway.app import application
 from tritone_gateway.rules import Rules
@@ -166,6 +166,7 @@ def endings(path, replies):
         turn_ids = open_turns(replies, id_field="id", opened_by="started")
         return [as_json({"type": "end", "id": turn_id}) for turn_id in turn_ids]
 
+    assert path == GRADIUM, f"say here how a turn ends on {path}"
     turn_ids = open_turns(replies, id_field="client_req_id", opened_by="ready")
     return [as_json({"type": "end_of_stream", "client_req_id": turn_id}) for turn_id in turn_ids]
 

@@ -21,7 +21,7 @@ from .kyutai_voices import Clips
 from .mimi import MIMI
 from .pocket_config import checked_config
 from .pocket_presets import read_preset
-from .protocol import NO_VOICE, Checkpoint, Config, Preset, Voice, VoiceSource
+from .protocol import UNNAMED_SPEAKER, Checkpoint, Config, Preset, Voice, VoiceSource
 from .tensors import Weights, read_safetensors, under, without
 
 WEIGHTS = "model.safetensors"
@@ -174,7 +174,7 @@ class PocketCheckpoint(Checkpoint):
 
     def presets(self) -> dict[str, Preset]:
         if not self.embeddings:
-            return NO_VOICE
+            return UNNAMED_SPEAKER
         return {name: partial(self._preset, name) for name in self.embeddings}
 
     def _preset(self, name: str) -> Voice | None:

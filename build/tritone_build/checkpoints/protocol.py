@@ -37,7 +37,9 @@ It returns None if the publisher turns out not to have it, and raises BundleErro
 fails its checks.
 """
 
-NO_VOICE: dict[str, Preset] = {DEFAULT_VOICE: partial(Voice, DEFAULT_VOICE, "", None, lambda _: {})}
+UNNAMED_SPEAKER: dict[str, Preset] = {
+    DEFAULT_VOICE: partial(Voice, DEFAULT_VOICE, "", None, lambda _: {})
+}
 """The presets of a model that has none. It is told of no speaker, and makes one up."""
 
 
@@ -63,6 +65,21 @@ class VoiceSource(Protocol):
         """Checks the file now, before the minutes that a build can take."""
 
 
+class PresetsOnly:
+    """The `VoiceSource` of a model that has no voices but its presets."""
+
+    repository = "the model's presets"
+
+    def download(self, name: str) -> VoiceFile | None:
+        return None
+
+    def name_of(self, path: Path) -> str:
+        return path.stem
+
+    def read(self, path: Path) -> MakeTensors:
+        raise BundleError(f"this model cannot make a voice from a file, such as {path}")
+
+
 class Checkpoint(Protocol):
     """A model's files, opened by its family's loader.
 
@@ -85,7 +102,10 @@ class Checkpoint(Protocol):
     """Whether a user can choose how many codebooks the model makes."""
 
     has_fixed_voice: ClassVar[bool] = False
-    """Whether the model's one voice is in its weights, so that it can be given no other."""
+    """Whether the model's one voice is in its weights, so that it can be given no other.
+
+    The server never sees a loader, so the model's `Family` must say the same.
+    """
 
     checked_commits: ClassVar[Mapping[str, str]] = {}
     """For each hub id, in lower case, the commit whose files the loader was checked against."""
@@ -126,7 +146,7 @@ class Checkpoint(Protocol):
     @classmethod
     def voice_source(cls, config: Config) -> VoiceSource:
         """Where the model finds voices other than its presets."""
-        raise BundleError(f"a model of the family {cls.family!r} cannot be given a voice")
+        return PresetsOnly()
 
     @property
     def files(self) -> list[Path]:

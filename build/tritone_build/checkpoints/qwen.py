@@ -28,7 +28,7 @@ from .files import (
     require_files,
 )
 from .kyutai_voices import Clips
-from .protocol import NO_VOICE, Checkpoint, Config, Preset, Voice, VoiceSource
+from .protocol import UNNAMED_SPEAKER, Checkpoint, Config, Preset, Voice, VoiceSource
 from .tensors import Weights, read_safetensors, stacked, under, without
 
 _GENERATION_CONFIG = "generation_config.json"
@@ -165,7 +165,7 @@ class QwenCheckpoint(Checkpoint):
     def presets(self) -> dict[str, Preset]:
         speakers = self.config["talker_config"].get("spk_id")
         if not speakers:
-            return NO_VOICE
+            return UNNAMED_SPEAKER
 
         presets: dict[str, Preset] = {}
         for name in sorted(speakers, key=lambda name: name != _DEFAULT_SPEAKER):

@@ -5,8 +5,8 @@ that have work: first by `Priority`, then by age or by deadline.
 
 A newcomer's first chunk comes about like this:
 
-1. It has sent no audio, so it has no deadline and is ranked NEW. Only listeners who would run dry
-   while it started are URGENT, and go before it (`_count_urgent`).
+1. It has sent no audio, so it has no deadline and is ranked NEW, behind older newcomers. Of the
+   listeners, only those who would run dry while it started rank above it (`_count_urgent`).
 2. It wants a chunk of one frame, under most policies (`_first_chunk_frames`).
 3. Until that frame is ready, `pick_step` runs the call that the newcomer needs, step after step.
    Any other stream that can use the same call joins in.

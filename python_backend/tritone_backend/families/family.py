@@ -96,5 +96,5 @@ class Family(ABC):
             if name not in self.bundle.stages:
                 raise BundleError(
                     f"{self.bundle.folder} has no {name} stage, which a model of the family "
-                    f"{self.bundle.family!r} needs: build the bundle again"
+                    f"{self.bundle.family!r} needs by {type(self).__name__}.stages"
                 )

@@ -1,4 +1,4 @@
-"""A family that is defined outside the package speaks through the engine."""
+"""A family that is defined outside the package is built, and speaks through the engine."""
 
 import subprocess
 import sys
@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from helpers import toy_family
+from helpers import toy_checkpoint
 from helpers.rig import Rig
-from helpers.toy_family import FRAME_SAMPLES, SAMPLE_RATE, ToyFamily
+from helpers.toy_checkpoint import FRAME_SAMPLES, SAMPLE_RATE
+from helpers.toy_family import ToyFamily
 from tritone import InvalidError
 from tritone_backend import LocalEngine
 from tritone_backend.bundles.manifest import Bundle, BundleError
@@ -17,6 +18,7 @@ from tritone_backend.families import registry
 from tritone_backend.runtimes import load_stage
 from tritone_backend.settings import Settings
 from tritone_backend.voices.catalog import Voices
+from tritone_build.bundler import build
 
 FRAME_S = FRAME_SAMPLES / SAMPLE_RATE
 
@@ -28,8 +30,15 @@ def own_registry(monkeypatch):
 
 
 @pytest.fixture
-def toy_folder(tmp_path):
-    return toy_family.write_bundle(tmp_path)
+def checkpoint(tmp_path, monkeypatch):
+    toy_checkpoint.register_for_a_test(monkeypatch)
+    return str(toy_checkpoint.publish(tmp_path))
+
+
+@pytest.fixture
+def toy_folder(checkpoint):
+    """The folder of the toy model's bundle."""
+    return build(checkpoint).folder
 
 
 @pytest.fixture
@@ -84,6 +93,17 @@ def test_the_family_says_what_its_model_cannot_do(engine):
         engine.speak("cab", guidance=2)
     with pytest.raises(InvalidError, match="cannot clone a voice: it only hums"):
         engine.add_voice("mine", b"a clip")
+
+
+def test_a_loader_takes_only_its_presets_and_no_choice_of_codebooks_by_default(checkpoint):
+    assert build(checkpoint, voices=["high"]).voices == ["high"]
+
+    with pytest.raises(BundleError, match="unknown voice 'bass'"):
+        build(checkpoint, voices=["bass"])
+    with pytest.raises(BundleError, match="cannot make a voice from a file"):
+        build(checkpoint, voices=[f"{checkpoint}/config.json"])
+    with pytest.raises(BundleError, match="number of codebooks can be chosen only"):
+        build(checkpoint, codebooks=2)
 
 
 def test_a_family_can_be_registered_by_its_import_path(toy_folder):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tritone_backend.bundles.manifest import STAGES, BundleError
+from tritone_backend.bundles.manifest import BundleError
 from tritone_backend.runtimes.gpu.agreement import require_agreement
 from tritone_backend.runtimes.gpu.precision import FIRST_WITH_BFLOAT16, stage_precision
 from tritone_backend.runtimes.gpu.torch import TorchStage
@@ -25,14 +25,12 @@ def shared_stage(any_bundle):
     return cache(lambda name: as_on_a_gpu(any_bundle, name))
 
 
-@pytest.mark.parametrize("name", STAGES)
-def test_half_precision_agrees(shared_stage, name):
-    require_agreement(shared_stage(name))
+def test_half_precision_agrees(shared_stage, stage_name):
+    require_agreement(shared_stage(stage_name))
 
 
-@pytest.mark.parametrize("name", STAGES)
-def test_a_fault_in_one_row_of_one_batch_size_is_refused(shared_stage, name, monkeypatch):
-    stage = shared_stage(name)
+def test_a_fault_in_one_row_of_one_batch_size_is_refused(shared_stage, stage_name, monkeypatch):
+    stage = shared_stage(stage_name)
     run_correctly = stage.run
 
     def run_with_the_third_row_shifted(operation, inputs, slots):
@@ -43,7 +41,9 @@ def test_a_fault_in_one_row_of_one_batch_size_is_refused(shared_stage, name, mon
         return outputs
 
     monkeypatch.setattr(stage, "run", run_with_the_third_row_shifted)
-    with pytest.raises(BundleError, match=rf"the compiled {name} stage does not compute .* at 3x"):
+    with pytest.raises(
+        BundleError, match=rf"the compiled {stage_name} stage does not compute .* at 3x"
+    ):
         require_agreement(stage)
 
 

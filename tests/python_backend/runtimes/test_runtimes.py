@@ -15,7 +15,6 @@ from torch._inductor.utils import run_and_get_code
 
 from helpers.stage_checks import busy_calls, outputs, step_inputs
 from helpers.support import decibels
-from tritone_backend.bundles.manifest import STAGES
 from tritone_backend.runtimes import graph, load_stage
 from tritone_backend.runtimes.gpu import launch
 from tritone_backend.runtimes.gpu.frame import Frame
@@ -71,21 +70,21 @@ def test_a_steps_batch_follows_the_streams_in_use():
     assert rows.place([1, 2, 3, 4, 5, 6, 7, 8, 9], sizes) == (32, [])
 
 
-@pytest.mark.parametrize("name", STAGES)
-def test_batches_with_idle_and_swapped_rows_equal_onnx_runtime(any_bundle, name):
-    steps = {"temporal": 30, "depth": 4, "codec": 10}[name]
-    calls = busy_calls(any_bundle, name, slots=12, steps=steps)
-    stage = TorchStage(any_bundle, name, 12, "cpu")
+def test_batches_with_idle_and_swapped_rows_equal_onnx_runtime(any_bundle, stage_name):
+    steps = {"temporal": 30, "depth": 4, "codec": 10}[stage_name]
+    calls = busy_calls(any_bundle, stage_name, slots=12, steps=steps)
+    stage = TorchStage(any_bundle, stage_name, 12, "cpu")
 
-    assert_close(outputs(stage, calls), outputs(OnnxStage(any_bundle, name, 12), calls))
-    if name != "depth":  # which has no state, and so no rows to swap
+    assert_close(outputs(stage, calls), outputs(OnnxStage(any_bundle, stage_name, 12), calls))
+    if stage_name != "depth":  # which has no state, and so no rows to swap
         assert stage.rows.of != sorted(stage.rows.of)
 
 
-@pytest.mark.parametrize("name", STAGES)
-def test_torch_compile_takes_each_function_once_for_all_layers_and_equals_eager(any_bundle, name):
+def test_torch_compile_takes_each_function_once_for_all_layers_and_equals_eager(
+    any_bundle, stage_name
+):
     """Generating the kernels takes minutes, so here each traced graph runs as it is."""
-    calls = busy_calls(any_bundle, name, slots=1, steps=25)
+    calls = busy_calls(any_bundle, stage_name, slots=1, steps=25)
     traced = []
 
     def run_as_traced(module, _inputs):
@@ -94,12 +93,12 @@ def test_torch_compile_takes_each_function_once_for_all_layers_and_equals_eager(
 
     torch.compiler.reset()
     with torch.compiler.set_stance(force_backend=run_as_traced):
-        fused = outputs(TorchStage(any_bundle, name, 1, "cpu", fused=True), calls)
+        fused = outputs(TorchStage(any_bundle, stage_name, 1, "cpu", fused=True), calls)
 
-    assert len(traced) <= MOST_COMPILES[name]
-    if name != "codec":  # not every codec has a layer to fuse
+    assert len(traced) <= MOST_COMPILES[stage_name]
+    if stage_name != "codec":  # not every codec has a layer to fuse
         assert traced
-    assert_close(fused, outputs(TorchStage(any_bundle, name, 1, "cpu"), calls))
+    assert_close(fused, outputs(TorchStage(any_bundle, stage_name, 1, "cpu"), calls))
 
 
 def allocation_sizes(inductor_code):
@@ -158,6 +157,8 @@ def test_without_a_depth_stage_a_frame_is_temporals_step(bundle):
 
 @pytest.mark.parametrize("runtime", ["onnx", "torch"])
 def test_nan_inside_depth_is_reported_for_its_row_alone(any_bundle, runtime):
+    if "depth" not in any_bundle.speaking_stages:
+        pytest.skip("this family has no depth stage")
     settings = Settings(slots=3, runtime=runtime, device="cpu", float32=True)
     stage = load_stage(any_bundle, "depth", settings)
     inputs = step_inputs(any_bundle, "depth", 3, np.random.default_rng(0))
