@@ -108,6 +108,7 @@ def importable(python, modules):
     return subprocess.check_output([python, "-c", script, *modules], text=True).split()
 
 
+@pytest.mark.slow
 def test_it_passes_on_a_bare_machine_with_no_network_and_the_simulation_takes_its_costs(
     bare_python, tmp_path
 ):
@@ -149,6 +150,7 @@ def test_it_passes_on_a_bare_machine_with_no_network_and_the_simulation_takes_it
     assert heading in simulated.stdout, simulated.stderr
 
 
+@pytest.mark.slow
 def test_it_speaks_through_triton_where_that_is_installed(tmp_path):
     name = "kyutai-1.6b/triton-balanced"
     results_file = tmp_path / "out.json"
@@ -184,6 +186,7 @@ def test_a_triton_part_is_skipped_where_tritone_is_only_on_the_python_path(tmp_p
     assert result.returncode == 1, "no part ran"
 
 
+@pytest.mark.slow
 def test_a_stage_that_computes_wrongly_fails_its_part_and_the_rest_of_the_part_goes_on(
     tmp_path, monkeypatch, capsys
 ):

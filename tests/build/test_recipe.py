@@ -56,6 +56,7 @@ def word_loss_when_stepped(model, batch):
     return F.cross_entropy(torch.stack(logits)[was_free], targets).item()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("denormals_are_restored")
 def test_the_recipe_learns_and_writes_a_checkpoint_that_steps_as_it_trained(tmp_path, monkeypatch):
     watched = WatchedTraining()

@@ -3,6 +3,8 @@
 import json
 import wave
 
+import pytest
+
 from helpers.fake_gpu import write_script
 from helpers.support import tritone
 from tritone_bench.texts import text_of_length
@@ -33,6 +35,7 @@ def write_replaying_peer(folder, server):
     return folder / "peer"
 
 
+@pytest.mark.slow
 def test_bench_measures_tritone_piper_and_a_command(tmp_path, server, client):
     peer = write_replaying_peer(tmp_path, server)
     flags = ["--runs=1", "--lengths=12", "--no-score", "--json", tmp_path / "out", "-o", tmp_path]
@@ -59,6 +62,7 @@ def test_bench_measures_tritone_piper_and_a_command(tmp_path, server, client):
     assert (tmp_path / "index.html").read_text().count("<audio") == 3
 
 
+@pytest.mark.slow
 def test_bench_runs_a_model_beside_its_reference_package(tritone_here, tiny_custom, tmp_path):
     flags = ["--model", tiny_custom.folder, "--runs=1", "--json", tmp_path / "out"]
 

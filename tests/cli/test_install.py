@@ -7,6 +7,8 @@ import sys
 import venv
 from pathlib import Path
 
+import pytest
+
 from helpers.support import ROOT
 
 
@@ -36,6 +38,7 @@ def build_wheel(folder):
     return wheel
 
 
+@pytest.mark.slow
 def test_the_wheel_gives_the_client_alone_and_its_hint_adds_a_server_without_torch(
     server, client, tmp_path
 ):

@@ -16,6 +16,8 @@ from deploy.programs import DEPLOY
 from helpers.support import hold_slot, wait_until
 from tritone import Client
 
+pytestmark = pytest.mark.slow
+
 HEALTHY = 0
 UNHEALTHY = 1
 

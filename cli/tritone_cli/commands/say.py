@@ -112,11 +112,12 @@ def _check_options(options: dict[str, Any], bundle: Bundle) -> None:
 
 def _start_speaker(args: Namespace, bundle: Bundle, stack: ExitStack) -> "Client | LocalEngine":
     """A client of a Triton of our own, or the engine in this process. `stack` stops either."""
-    from tritone_backend.launcher.server import launch
     from tritone_backend.local.engine import LocalEngine
 
     settings = _settings(args, bundle)
     if not args.local:
+        from tritone_backend.launcher.server import launch  # it loads gRPC
+
         try:
             server = stack.enter_context(launch(settings, warm_up=False, voices=False))
             return stack.enter_context(tritone.Client(server.address()))

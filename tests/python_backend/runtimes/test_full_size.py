@@ -73,6 +73,7 @@ def storage_of(tensor):
     return tensor.untyped_storage()._cdata
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STAGES)
 @pytest.mark.parametrize("model", [*MODELS, "builtin"])
 def test_every_shape_runs_on_the_device_alone_and_waits_once(load, gpu, model, name):

@@ -80,6 +80,7 @@ def test_batches_with_idle_and_swapped_rows_equal_onnx_runtime(any_bundle, stage
         assert stage.rows.of != sorted(stage.rows.of)
 
 
+@pytest.mark.slow
 def test_torch_compile_takes_each_function_once_for_all_layers_and_equals_eager(
     any_bundle, stage_name
 ):
@@ -109,6 +110,7 @@ def allocation_sizes(inductor_code):
     return sizes
 
 
+@pytest.mark.slow
 def test_a_fused_layer_writes_its_cache_in_place_within_the_pools_block(tiny_custom):
     """This runs Inductor itself. A copy of the cache would give the right result, but slowly."""
     stage = TorchStage(tiny_custom.bundle, "temporal", 2, "cpu")

@@ -41,6 +41,7 @@ def compile_to(monkeypatch, content):
     monkeypatch.setattr(plans, "compile_graph", lambda *_: plans.Plan(content, activation_bytes=0))
 
 
+@pytest.mark.slow
 def test_the_check_compiles_every_stage_of_the_built_in_voice(bundle):
     result = check_command("builtin")
     assert result.returncode == 0, result.stderr
@@ -48,6 +49,7 @@ def test_the_check_compiles_every_stage_of_the_built_in_voice(bundle):
     assert compiled == ["temporal", "depth", "codec"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", STAGES)
 @pytest.mark.parametrize("model", ["tiny_large", "tiny_small", "tiny_pocket", "tiny_qwen"])
 def test_every_stage_of_every_family_compiles(request, size, model, stage):
