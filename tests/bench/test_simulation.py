@@ -14,6 +14,8 @@ from tritone_bench.simulation import costs
 from tritone_bench.simulation.server import simulate, skeleton
 from tritone_loadtest.errors import MeasurementError
 
+pytestmark = pytest.mark.slow
+
 BURST = None  # As a rate.
 
 

@@ -20,6 +20,8 @@ from tritone_bench.tools import against_peers, capacity, gateway, overhead
 from tritone_cli.commands import bench
 from tritone_loadtest.load import Load
 
+pytestmark = pytest.mark.slow
+
 LOAD_KEYS = {
     "requests",
     "refused",
@@ -108,7 +110,6 @@ def test_against_peers_has_figures_for_each_engine_and_length(hollow, tmp_path, 
     assert "tone's times include its start." in results["notes"]
 
 
-@pytest.mark.slow
 def test_capacity_has_figures_for_three_loads(hollow, monkeypatch):
     monkeypatch.setattr(capacity, "REST_S", 0)
     monkeypatch.setattr(capacity, "Load", partial(Load, warm_up_s=0))
@@ -145,7 +146,6 @@ def test_gateway_has_a_median_for_each_protocol(hollow):
     assert min(medians_ms.values()) > 0
 
 
-@pytest.mark.slow
 def test_cold_start_has_phases_that_add_up_to_the_whole(json_of, hollow):
     flags = [f"--model={hollow}", "--device=cpu", "--inline-stages", "--runs=1"]
 

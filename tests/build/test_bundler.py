@@ -175,6 +175,7 @@ def save_with_release(commit, folder):
     return folder / "saved"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", ["ba891c8", "4e76061", "9b32557"])
 def test_a_bundle_that_an_earlier_release_saved_still_speaks(
     release, bundle, current_speech, tmp_path

@@ -27,6 +27,8 @@ from tritone_build.hub import download
 from tritone_build.networks.catalog import loaded_network
 from tritone_loadtest.prompts import SENTENCES
 
+pytestmark = pytest.mark.slow
+
 REPO = "kyutai/mimi"
 TEXT = " ".join(SENTENCES[:5])
 SAMPLE_RATE = MIMI["sample_rate"]

@@ -23,6 +23,8 @@ from tritone_loadtest.prompts import SENTENCES
 from tritone_loadtest.reports.summary import summarise
 from tritone_loadtest.traffic import calls
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def hollow(tmp_path_factory):

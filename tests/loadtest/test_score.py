@@ -12,6 +12,7 @@ from tritone_bench.peers.command import Command
 from tritone_loadtest.errors import MeasurementError
 
 
+@pytest.mark.slow
 def test_each_score_falls_for_its_own_kind_of_damage(client, tmp_path):
     voice = client.speak("The train to the coast leaves in a quarter of an hour.", seed=0)
     voice.save(tmp_path / "voice.wav")

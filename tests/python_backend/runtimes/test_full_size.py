@@ -22,6 +22,8 @@ from tritone_backend.shapes import Shape
 from tritone_bench.random_models.stand_ins import MODELS, QWEN, StandIn
 from tritone_build.export import export
 
+pytestmark = pytest.mark.slow
+
 SLOTS = 32
 H100 = (9, 0)  # its compute capability
 
@@ -73,7 +75,6 @@ def storage_of(tensor):
     return tensor.untyped_storage()._cdata
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", STAGES)
 @pytest.mark.parametrize("model", [*MODELS, "builtin"])
 def test_every_shape_runs_on_the_device_alone_and_waits_once(load, gpu, model, name):
