@@ -138,10 +138,8 @@ def test_each_published_model_has_the_packages_files_sizes_and_text(
 
     driver = load_driver(Voices(with_config(tiny_pocket.bundle, our_settings)))
     our_texts = [driver.prepared(text.strip()) for text in UNTIDY_TEXTS]
-    assert (
-        our_texts
-        == reference_process.submit(reference_runs.pocket_texts, source, UNTIDY_TEXTS).result()
-    )
+    job = reference_process.submit(reference_runs.pocket_texts, source, UNTIDY_TEXTS)
+    assert our_texts == job.result()
 
 
 @pytest.mark.parametrize(

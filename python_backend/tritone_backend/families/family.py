@@ -96,5 +96,6 @@ class Family(ABC):
             if name not in self.bundle.stages:
                 raise BundleError(
                     f"{self.bundle.folder} has no {name} stage, which a model of the family "
-                    f"{self.bundle.family!r} needs by {type(self).__name__}.stages"
+                    f"{self.bundle.family!r} needs: build the bundle again. If the family is "
+                    f"meant to have none, leave it out of {type(self).__name__}.stages"
                 )

@@ -34,7 +34,7 @@ class StartState:
 
 
 class VoiceStarts(NamedTuple):
-    """What a stage is handed, so that it can start a row from any of the model's voices."""
+    """What a stage needs in order to start a row from any of the model's voices."""
 
     # It takes the keys of a generation's two voices, and may raise VoiceRemovedError.
     state_for: Callable[[Sequence[int]], StartState]

@@ -182,29 +182,28 @@ def without_shortcuts(bundle):
 
 @pytest.mark.parametrize("context", [21, 60])
 @pytest.mark.parametrize("name", ["tiny_large", "tiny_small"])
-def test_kyutais_shortcuts_give_the_frames_of_a_step_a_call(request, size, name, context):
+def test_kyutais_shortcuts_give_the_frames_of_a_step_a_call(request, name, context):
     """The torch runtime takes a longer ring with no new export.
 
     The 0.75B's voice fills the shorter one.
     """
-    text = size("Please stay on the line.", SENTENCE)
     bundle = request.getfixturevalue(name).bundle
     bundle = replace(bundle, config={**bundle.config, "context": context})
     plain = on_torch(without_shortcuts(bundle))
-    expected = plain.say(text, guidance=2.5)
+    expected = plain.say(SENTENCE, guidance=2.5)
     assert len(plain.calls["temporal"]) == 16
 
     rig = on_torch(bundle)
     rig.say("Something else.", guidance=2.5)  # caches the prefix
     rig.calls.clear()
-    assert rig.say(text, guidance=2.5).frames == expected.frames
+    assert rig.say(SENTENCE, guidance=2.5).frames == expected.frames
 
     codebooks_made = [call["uniform"].shape[1] for call in rig.calls["frame"][:3]]
     assert codebooks_made == [1, 1, bundle.config["codebooks"]]
     prefix_length = 3
     assert pop_positions_read(rig) == len(model_calls(plain)) - prefix_length
 
-    assert rig.say(text, guidance=1.5).frames == plain.say(text, guidance=1.5).frames
+    assert rig.say(SENTENCE, guidance=1.5).frames == plain.say(SENTENCE, guidance=1.5).frames
     if context == 60:
         assert len(rig.calls["temporal"]) <= 8
 

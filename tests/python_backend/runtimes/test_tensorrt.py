@@ -32,8 +32,7 @@ from tritone_build.checkpoints.dsm import BUILTIN, DsmCheckpoint
 
 
 def check_command(model):
-    """Two slots give two batch sizes. Each further one would take as long again."""
-    return tritone("build", model, "--runtime", "tensorrt", "--check", "--slots=2", text=True)
+    return tritone("build", model, "--runtime", "tensorrt", "--check", text=True)
 
 
 def compile_to(monkeypatch, content):
@@ -52,12 +51,11 @@ def test_the_check_compiles_every_stage_of_the_built_in_voice(bundle):
 @pytest.mark.slow
 @pytest.mark.parametrize("stage", STAGES)
 @pytest.mark.parametrize("model", ["tiny_large", "tiny_small", "tiny_pocket", "tiny_qwen"])
-def test_every_stage_of_every_family_compiles(request, size, model, stage):
+def test_every_stage_of_every_family_compiles(request, model, stage):
     bundle = request.getfixturevalue(model).bundle
 
-    # Depth and the codec take several times as long as temporal, for each batch size.
-    slots = 2 if stage == "temporal" else size(1, 2)
-    compiled = dict(plans.compile_stage(bundle, stage, slots))
+    # There are two slots, because each further batch size takes as long again.
+    compiled = dict(plans.compile_stage(bundle, stage, slots=2))
     assert list(compiled) == list(bundle.stages[stage])
     assert all(memoryview(plan.data).nbytes > 0 for plan in compiled.values())
 
