@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from .cores import cores
+
 RUNTIMES = ("onnx", "tensorrt", "torch")
 PROFILES = ("latency", "balanced", "throughput")
 
@@ -15,15 +17,8 @@ MAX_IDLE_TIMEOUT_S = 3600
 MAX_WAIT_S = 86_400
 STALL_TIMEOUT_S = 20.0  # unless one is set, or the model is slow
 
-_MAX_CODEC_WORKERS = 8
+_MAX_CODEC_CORES = 8
 _DEVICE = re.compile(r"cpu|cuda(:[0-9]{1,3})?")
-
-
-def cores() -> int:
-    """How many cores this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -97,15 +92,19 @@ class Settings:
         return self.inline_stages or self.profile != "balanced"
 
     @property
+    def codec_cores(self) -> int:
+        """On a CPU, how many streams are decoded at once, each on a core of its own."""
+        if self.runtime in ("onnx", ""):
+            return min(cores(), self.slots, _MAX_CODEC_CORES)
+        return 1
+
+    @property
     def codec_workers(self) -> int:
         """How many codec calls run at once.
 
-        With inline stages on a CPU, each core decodes a stream of its own. A codec that is a
-        Triton model takes one call at a time.
+        A codec that is a Triton model takes one call at a time, with a stream for each core in it.
         """
-        if self.inline and self.runtime in ("onnx", ""):
-            return min(cores(), self.slots, _MAX_CODEC_WORKERS)
-        return 1
+        return self.codec_cores if self.inline else 1
 
     def environment(self) -> dict[str, str]:
         """The variables from which `read` gets these settings back, in another process."""

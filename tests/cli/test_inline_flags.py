@@ -8,7 +8,8 @@ import tritonclient.grpc as triton
 from helpers.support import SENTENCE, decibels
 from tritone import Client
 from tritone_backend import LocalEngine
-from tritone_backend.families.registry import int8_plan
+from tritone_backend.cores import cores
+from tritone_backend.engine.profiles import policy
 from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
 from tritone_cli.commands import bench
@@ -61,7 +62,7 @@ def test_each_profile_is_understood_through_the_stages_models(bundle, recogniser
         str(bundle.folder), slots=2, profile=profile, no_inline_stages=True, max_load=1000
     )
     assert settings.codec_workers == 1  # Calls side by side can hang a Triton model's caller.
-    assert bool(int8_plan(settings, bundle, "codec")) == (profile == "throughput")
+    assert policy(settings).codec_batch == min(cores(), 2)
 
     speeches = speak_through_the_stages_models(settings)
 

@@ -26,7 +26,6 @@ assert ARCHIVES, "no release is pinned, so these tests would all be skipped"
 CLONING_BUNDLES = ["kyutai-0.75b", "pocket", "qwen-base"]
 BUNDLES = ["dsm", "kyutai-1.6b", "qwen-custom", *CLONING_BUNDLES]
 INT8_PROFILES = {
-    "dsm": "throughput",
     "pocket": "balanced",
     "qwen-custom": "balanced",
     "qwen-base": "balanced",

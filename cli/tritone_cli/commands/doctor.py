@@ -10,9 +10,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from tritone_backend.cores import cores
 from tritone_backend.launcher.binary import LaunchError, check_triton
 from tritone_backend.launcher.install_hint import install_hint
-from tritone_backend.settings import Settings, cores
+from tritone_backend.settings import Settings
 from tritone_cli.errors import UsageError
 from tritone_serve.config import DEFAULT_GATEWAY_PORT, DEFAULT_TRITON_PORTS
 

@@ -13,7 +13,7 @@ from .tempo import Tempo
 
 _FULL_SCALE = 32767
 _AUDIBLE_PEAK = 260  # -42 dBFS
-_KEPT_BEFORE_ONSET_S = 0.01
+_KEPT_BEFORE_ONSET_S = 0.003
 _MIN_FIRST_CHUNK_S = 0.05  # a shorter one could run out before the second is decoded
 
 

@@ -40,6 +40,7 @@ from .stream import Stream, StreamState
 
 _TICK_S = 0.02  # how often the streams' timers run when there is no work
 _YIELD_S = 0.0005  # lets other threads have the lock while a long text is being read
+_SEND_S = 0.002  # about how long a chunk takes to reach a caller on this machine
 _WATCH_S = 0.25  # how often `watch` runs
 _IDLE_AFTER_S = 1.0  # the engine is idle once it has sent no audio for this long
 _MAX_HEADROOM_S = 10.0
@@ -84,6 +85,7 @@ class Engine:
         # The slots that a codec call is using. Such a call can outlast its stream, and the slot's
         # next stream must then wait for it.
         self._decoding_slots: set[int] = set()
+        self._steps_paused = False  # for a chunk that runs alone
 
         self._threads: list[threading.Thread] = []
         self._closed = threading.Event()
@@ -187,7 +189,9 @@ class Engine:
             if any(stream.ready_frames for stream in self._streams.values()):
                 self._lock.notify_all()  # a codec worker may have a chunk now
 
-            batch = self._scheduler.pick_step(list(self._streams.values()), began_at)
+            batch = None
+            if not self._steps_paused:
+                batch = self._scheduler.pick_step(list(self._streams.values()), began_at)
             if batch is None:
                 if wait:
                     self._wait_for_work(_YIELD_S if more_to_prepare else _TICK_S)
@@ -265,9 +269,11 @@ class Engine:
                     self._wait_for_work(_TICK_S)
                 return False
 
+            runs_alone = self._scheduler.runs_alone(batch, len(streams))
             inputs = _pop_codec_inputs(batch)
             slots = [stream.slot for stream in batch.streams]
             self._decoding_slots.update(slots)
+            self._steps_paused = runs_alone
             self._lock.notify_all()  # these streams have room for more frames
 
         with self._failure_ends(batch.streams):
@@ -281,7 +287,10 @@ class Engine:
                 self._finish_failed_rows(batch.streams, outputs)
                 self._deliver(batch.streams, outputs)
 
+        if runs_alone and batch.streams[0].deadline is not None:
+            time.sleep(_SEND_S)
         with self._lock:
+            self._steps_paused = False
             self._decoding_slots.difference_update(slots)
             self._lock.notify_all()
         return True

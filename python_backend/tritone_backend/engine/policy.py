@@ -32,6 +32,10 @@ class Policy:
     # Whether a newcomer's silent frames wait for its first audible chunk, and share its call.
     waits_out_silence: bool = False
 
+    # Whether a quick model's next steps wait while a lone stream's first chunk is decoded and
+    # sent. On shared cores, they would slow it.
+    first_chunk_runs_alone: bool = False
+
     # The most streams in one prefill call, and in one codec call.
     prompt_batch: int = 1
     codec_batch: int = 1

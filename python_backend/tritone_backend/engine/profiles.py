@@ -40,7 +40,12 @@ def policy(settings: Settings) -> Policy:
     if settings.on_gpu:
         chosen = gpu_policy(settings.profile, settings.slots)
     else:
-        chosen = replace(_CPU_POLICIES[settings.profile], codec_workers=settings.codec_workers)
+        chosen = replace(
+            _CPU_POLICIES[settings.profile],
+            first_chunk_runs_alone=True,
+            codec_workers=settings.codec_workers,
+            codec_batch=settings.codec_cores // settings.codec_workers,
+        )
 
     if settings.max_load:
         return replace(chosen, max_load=settings.max_load)

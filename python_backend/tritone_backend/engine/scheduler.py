@@ -28,6 +28,7 @@ from .costs import Costs
 from .policy import ChunkShape, Policy
 
 _SLOW_STEP_SHARE = 0.2  # a step is slow if it takes over this share of a frame's duration
+_QUICK_FRAME_SHARE = 0.25  # a frame is quick if making and decoding it takes under this share
 _MIN_FRAME_COST_SHARE = 1 / 8  # chunks are sized as if a frame cost at least this share of it
 
 _BY_SLOT = attrgetter("slot")
@@ -121,6 +122,15 @@ class Scheduler:
                 batch = self._sharing_a_chunk(ranking, leader, shape)
                 return ChunkBatch(sorted(batch, key=_BY_SLOT), shape.frames)
         return None
+
+    def runs_alone(self, batch: ChunkBatch[W], open_streams: int) -> bool:
+        """Whether the steps should leave the cores to this chunk, until it has reached its caller.
+
+        They do for a lone stream's first chunk, if there will still be time to make its second.
+        """
+        is_lone_first_chunk = open_streams == 1 and batch.streams[0].deadline is None
+        is_quick = 0 < self._costs.frame_s < _QUICK_FRAME_SHARE * self._frame_s
+        return self._policy.first_chunk_runs_alone and is_lone_first_chunk and is_quick
 
     # Ranking
 

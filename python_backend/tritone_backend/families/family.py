@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tritone_backend.bundles.manifest import STAGES, Bundle, BundleError
-from tritone_backend.settings import PROFILES
 from tritone_backend.stages import Arrays, Int8Plan, prefill_chunk
 from tritone_backend.voices.catalog import Voices
 from tritone_backend.voices.starts import StartState
@@ -34,9 +33,6 @@ class Family(ABC):
 
     int8_plans: ClassVar[Mapping[str, Int8Plan]] = {}
     """How each stage is quantised on a CPU. A stage that is not named stays in float32."""
-
-    int8_profiles: ClassVar[tuple[str, ...]] = PROFILES
-    """The profiles in which `int8_plans` are used."""
 
     clones_with_transcript: ClassVar[bool] = False
     """Whether `clone` has a use for the words that are spoken in the clip."""

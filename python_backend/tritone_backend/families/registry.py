@@ -58,10 +58,9 @@ def voice_starts(bundle: Bundle, stage: str) -> VoiceStarts:
 
 def int8_plan(settings: Settings, bundle: Bundle, stage: str) -> Int8Plan | None:
     """How the stage is quantised on a CPU, or None if it stays in float32."""
-    family = family_of(bundle)
-    if settings.float32 or settings.profile not in family.int8_profiles:
+    if settings.float32:
         return None
-    return family.int8_plans.get(stage)
+    return family_of(bundle).int8_plans.get(stage)
 
 
 def has_fixed_voice(bundle: Bundle) -> bool:

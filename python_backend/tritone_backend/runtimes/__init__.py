@@ -32,7 +32,7 @@ def load_stage(bundle: Bundle, name: str, settings: Settings) -> PooledStage:
         from .onnx.stage import OnnxStage
 
         int8 = int8_plan(settings, bundle, name)
-        return OnnxStage(bundle, name, settings.slots, settings.codec_workers, int8)
+        return OnnxStage(bundle, name, settings.slots, settings.codec_cores, int8)
 
     if settings.runtime == "tensorrt":
         from .gpu.tensorrt import TensorRtStage

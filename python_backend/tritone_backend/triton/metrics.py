@@ -1,6 +1,7 @@
 """Our metrics, which Triton serves beside its own. docs/operating.md says what each means."""
 
 import importlib.metadata
+import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -46,6 +47,8 @@ _BUCKETS = {
 _REFUSAL_REASONS = [*(refusal.value for refusal in Refusal), "invalid"]
 _ENDING_REASONS = [wire.COMPLETE, wire.CANCELLED, wire.RUNAWAY, "invalid", "timeout", "internal"]
 
+_STAGE_PUBLISHING_S = 0.25
+
 Timer = Callable[[float], None]
 """Records how many seconds something took."""
 
@@ -60,23 +63,37 @@ def timed(stage: Stage, timer: Timer) -> Stage:
     return call
 
 
+class _Timing(NamedTuple):
+    """A measured time that has yet to be published."""
+
+    histogram: str
+    seconds: float
+    stage: str = ""
+
+
 class Metrics:
-    """One process's metrics. Each is labelled with the name of the `tts` model that it serves."""
+    """One process's metrics. Each is labelled with the name of the `tts` model that it serves.
+
+    Each update is a call to Triton's process. So updates are queued, and one thread publishes them.
+    """
 
     def __init__(self, model_name: str) -> None:
+        self._timings: deque[_Timing] = deque(maxlen=10_000)
         self._model_name = model_name
         # Triton drops a metric once nothing refers to it, so they are all kept here.
         self._families: dict[str, Any] = {}
         self._metrics: dict[tuple[str, ...], Any] = {}  # by name and label values
 
     def stage_timer(self, stage: str) -> Timer:
+        """It only queues each time, for `publish_timings`."""
         self._metric("stage_seconds", stage=stage)  # shows it before the first call
+        return lambda seconds: self._timings.append(_Timing("stage_seconds", seconds, stage))
 
-        def observe(seconds: float) -> None:
-            # It is looked up each time, because a reference here would outlive `close`.
-            self._metric("stage_seconds", stage=stage).observe(seconds)
-
-        return observe
+    def publish_timings(self) -> None:
+        while self._timings:
+            name, seconds, stage = self._timings.popleft()
+            labels = {"stage": stage} if stage else {}
+            self._metric(name, **labels).observe(seconds)
 
     def set_graph_counts(self, stage: str, counts: tuple[int, int] | None) -> None:
         """`counts` is what a stage's `graph_counts` returns, which is None on a CPU."""
@@ -115,11 +132,23 @@ def _new_family(name: str) -> Any:
     return pb.MetricFamily(full_name, _GAUGES[name], pb.MetricFamily.GAUGE)
 
 
-class _Timing(NamedTuple):
-    """A measured time that has yet to be published."""
+class StageMetrics(Metrics):
+    """The metrics of a stage's model, with the thread that publishes them."""
 
-    timer: Timer
-    seconds: float
+    def __init__(self, model_name: str) -> None:
+        super().__init__(model_name)
+        self._closed = threading.Event()
+        self._publisher = threading.Thread(target=self._keep_publishing, daemon=True)
+        self._publisher.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._publisher.join(timeout=5)
+        super().close()
+
+    def _keep_publishing(self) -> None:
+        while not self._closed.wait(_STAGE_PUBLISHING_S):
+            self.publish_timings()
 
 
 class _Increment(NamedTuple):
@@ -130,15 +159,11 @@ class _Increment(NamedTuple):
 
 
 class EngineMetrics(Metrics):
-    """The metrics of the `tts` model.
-
-    Each update is a call to Triton's process. So updates are queued, and one thread publishes them.
-    """
+    """The metrics of the `tts` model."""
 
     def __init__(self, model_name: str, bundle: Bundle, settings: Settings) -> None:
         super().__init__(model_name)
         self._sample_rate = bundle.sample_rate
-        self._timings: deque[_Timing] = deque(maxlen=10_000)
         self._increments: deque[_Increment] = deque(maxlen=100_000)
         self._published_gauges: dict[str, float] = {}
 
@@ -157,11 +182,6 @@ class EngineMetrics(Metrics):
         for reason in _ENDING_REASONS:
             self._metric("endings_total", reason=reason)
 
-    def deferred_stage_timer(self, stage: str) -> Timer:
-        """A stage's timer that only queues each time, for `publish`."""
-        timer = self.stage_timer(stage)
-        return lambda seconds: self._timings.append(_Timing(timer, seconds))
-
     def note_admission(self) -> None:
         self._count("streams_total")
 
@@ -171,8 +191,7 @@ class EngineMetrics(Metrics):
         if output.underrun:
             self._count("underruns_total")
         if output.first_audio_s is not None:
-            timer = self._metric("first_audio_seconds").observe
-            self._timings.append(_Timing(timer, output.first_audio_s))
+            self._timings.append(_Timing("first_audio_seconds", output.first_audio_s))
         if output.final:
             name = "endings_total" if admitted else "refusals_total"
             self._count(name, reason=_final_reason(output))
@@ -185,16 +204,13 @@ class EngineMetrics(Metrics):
         for counter, amount in totals.items():
             counter.increment(amount)
 
-        while self._timings:
-            timer, seconds = self._timings.popleft()
-            timer(seconds)
+        self.publish_timings()
 
         for name, value in load._asdict().items():
             self._set_gauge(name, value)
         self._set_gauge("ready", ready)
 
     def close(self) -> None:
-        self._timings.clear()
         self._increments.clear()
         super().close()
 

@@ -11,7 +11,7 @@ from tritone_backend.runtimes import load_stage
 from tritone_backend.stages import Arrays, Stage, Stages
 
 from .loading import load
-from .metrics import Metrics, timed
+from .metrics import StageMetrics, timed
 from .packing import INPUT_NAMES, OUTPUT_NAMES, pack, unpack
 
 
@@ -22,7 +22,7 @@ class StageModel:
 
     def initialize(self, args: dict[str, str]) -> None:
         bundle, settings, prefix = load(args, stateful=self.stage != "depth")
-        self._metrics = Metrics(prefix + MODEL)
+        self._metrics = StageMetrics(prefix + MODEL)
         log_as_json()
 
         if self.stage == "depth" and "depth" not in bundle.speaking_stages:

@@ -77,7 +77,7 @@ class TtsModel:
     def _load_inline_stages(self, bundle: Bundle, settings: Settings) -> Stages:
         def with_metrics(name: str, stage: Any) -> Stage:
             self._metrics.set_graph_counts(name, stage.graph_counts())
-            return timed(stage, self._metrics.deferred_stage_timer(name))
+            return timed(stage, self._metrics.stage_timer(name))
 
         return load_stages(bundle, settings, with_metrics, side_by_side=True)
 

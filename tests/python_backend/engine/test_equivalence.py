@@ -116,8 +116,7 @@ def test_two_voices_that_start_in_the_same_step_keep_apart(any_bundle, alone):
 
 def test_streams_that_are_decoded_side_by_side_equal_themselves_alone(any_bundle, alone):
     texts = SENTENCES[:2]
-    # In this profile, only the built-in voice runs in float32 without being told to.
-    settings = Settings(slots=2, profile="latency", float32=any_bundle.family != "dsm")
+    settings = Settings(slots=2, profile="latency", float32=True)
     with LocalEngine(any_bundle, settings) as engine, ThreadPoolExecutor(2) as callers:
         speeches = list(callers.map(lambda text: engine.speak(text, seed=1), texts))
 

@@ -153,3 +153,17 @@ def test_a_short_chunk_goes_only_if_it_cannot_grow(scheduler):
 
     waiting_for_text = listener(0, buffered_s=3, call=None, ready_frames=3)
     assert scheduler.pick_chunk([waiting_for_text], NOW).frames == 3
+
+
+@pytest.mark.parametrize(("step_s", "waits"), [(0.004, True), (0.04, False)])
+def test_only_a_quick_models_steps_wait_for_a_lone_first_chunk(step_s, waits):
+    costs = Costs()
+    costs.step_s = step_s
+    costs.note_chunk(0.001, frames=1)
+    scheduler = scheduler_for(Policy(first_chunk_runs_alone=True), costs)
+    first_chunk = ChunkBatch([newcomer(0)], frames=1)
+    later_chunk = ChunkBatch([listener(0, buffered_s=0.05)], frames=1)
+
+    assert scheduler.runs_alone(first_chunk, open_streams=1) == waits
+    assert not scheduler.runs_alone(first_chunk, open_streams=2)
+    assert not scheduler.runs_alone(later_chunk, open_streams=1)

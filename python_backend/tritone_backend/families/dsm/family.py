@@ -1,15 +1,14 @@
 """The two DSM families: the built-in voice, and Kyutai's TTS models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tritone_backend.families.family import Family
 from tritone_backend.families.protocols import Driver
-from tritone_backend.stages import Arrays, Int8Plan
+from tritone_backend.stages import Arrays
 from tritone_backend.voices.catalog import NO_VOICE, Voices
 from tritone_backend.voices.starts import StartState, decoding
 
@@ -36,8 +35,6 @@ class BuiltinFamily(DsmFamily):
     """The built-in voice: a small DSM model that reads phonemes, and has one voice."""
 
     has_fixed_voice = True
-    int8_plans: ClassVar[Mapping[str, Int8Plan]] = {"codec": Int8Plan("call")}
-    int8_profiles = ("throughput",)
     why_no_cloning = "it has one voice. Pocket TTS and Qwen3-TTS Base can: see `tritone models`"
 
     def driver(self, voices: Voices) -> Driver:

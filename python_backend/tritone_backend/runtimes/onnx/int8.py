@@ -42,9 +42,6 @@ class Int8Kind(StrEnum):
     It takes two to three times as long when a call has many positions.
     """
 
-    CALL = "call"
-    """The quickest. A call's positions share one scale, so a call must have only one stream."""
-
 
 class _Product(NamedTuple):
     """The names of the tensors in one int8 product."""
@@ -143,23 +140,17 @@ def _product_nodes(
     if kind is Int8Kind.ROWS:
         return _product_by_rows(product)
 
-    inputs = [product.input, product.weight, product.scales]
-    if kind is Int8Kind.CALL:
-        node = make_node(
-            "DynamicQuantizeMatMul", inputs, [product.output], domain=ONNX_RUNTIME_DOMAIN
-        )
-    else:
-        node = make_node(
-            "MatMulNBits",
-            inputs,
-            [product.output],
-            domain=ONNX_RUNTIME_DOMAIN,
-            K=weight_shape[0],
-            N=weight_shape[1],
-            bits=8,
-            block_size=_BLOCK_SIZE,
-            accuracy_level=_INT8_ARITHMETIC,
-        )
+    node = make_node(
+        "MatMulNBits",
+        [product.input, product.weight, product.scales],
+        [product.output],
+        domain=ONNX_RUNTIME_DOMAIN,
+        K=weight_shape[0],
+        N=weight_shape[1],
+        bits=8,
+        block_size=_BLOCK_SIZE,
+        accuracy_level=_INT8_ARITHMETIC,
+    )
     return [node]
 
 

@@ -2,26 +2,28 @@
 
 import ctypes
 import platform
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tritone_backend.bundles.manifest import STAGES, UNREAD, Bundle, is_kv_cache
+from tritone_backend.cores import cores
 from tritone_backend.runtimes.pooled import PooledStage, Slots
-from tritone_backend.settings import cores
 from tritone_backend.stages import Arrays, Int8Plan
 
 from .session import Session
 
-_MAX_THREADS = 4  # for temporal and depth, and again for all of the codec's workers together
+_MAX_THREADS = 4  # for temporal and depth, and again for all of the codec's streams together
 _MAX_IDLE_GAP = 4  # running through this many idle rows costs less than starting another run
 
 
 class OnnxStage(PooledStage):
     """A stage that ONNX Runtime runs on the CPU, updating its pool of state in place.
 
-    Several threads may call it at once, each for one row.
+    Several threads may call it at once, each for one row. A codec's call for several rows is
+    spread over `codec_cores`.
     """
 
     def __init__(
@@ -29,7 +31,7 @@ class OnnxStage(PooledStage):
         bundle: Bundle,
         name: str,
         slots: int,
-        codec_workers: int = 1,
+        codec_cores: int = 1,
         int8: Int8Plan | None = None,
     ) -> None:
         super().__init__(bundle, name, slots)
@@ -37,7 +39,11 @@ class OnnxStage(PooledStage):
         self.inputs = {}
         self._sessions: dict[str, Session] = {}
 
-        threads = thread_count(name, codec_workers)
+        self._row_threads = None
+        if name == "codec" and codec_cores > 1:
+            self._row_threads = ThreadPoolExecutor(codec_cores, "codec")
+
+        threads = thread_count(name, codec_cores)
         for operation in bundle.stages[name]:
             path = bundle.graph(name, operation)
             session = Session(path, threads, self.pool, slots, int8, unread_output=UNREAD)
@@ -54,6 +60,8 @@ class OnnxStage(PooledStage):
         has_prompt = "count" in inputs and inputs["count"].max() > 1
         if has_prompt:
             parts = _run_each_row(session, inputs, slots)
+        elif self._row_threads and len(slots) > 1:
+            parts = _run_side_by_side(session, inputs, slots, self._row_threads)
         else:
             parts = _run_neighbours_together(session, inputs, slots)
 
@@ -94,17 +102,17 @@ class OnnxStage(PooledStage):
         self.pool[name][slot, *low_corner] = values
 
 
-def thread_count(stage: str, codec_workers: int) -> int:
+def thread_count(stage: str, codec_cores: int) -> int:
     """How many threads one call to this stage may use.
 
     Temporal and depth take turns, so they share their cores. The codec runs beside them, and its
-    workers divide the other cores.
+    streams divide the other cores.
     """
     step_threads = max(1, min(cores() // 4, _MAX_THREADS))
     if stage != "codec":
         return step_threads
     codec_threads = min(cores() - step_threads, _MAX_THREADS)
-    return max(1, codec_threads // codec_workers)
+    return max(1, codec_threads // codec_cores)
 
 
 def spans(rows: list[int], max_gap: int) -> list[slice]:
@@ -135,11 +143,22 @@ def _run_each_row(session: Session, inputs: Arrays, slots: Slots) -> list[Arrays
 def _run_neighbours_together(session: Session, inputs: Arrays, slots: Slots) -> list[Arrays]:
     """One run for each span of slots. Only a graph with KV caches runs through idle rows."""
     max_gap = _MAX_IDLE_GAP if session.cache_names else 0
-    parts = []
-    for span in spans(slots.tolist(), max_gap):
-        span_inputs = {name: array[span] for name, array in inputs.items()}
-        parts.append(session.run(span_inputs, slots[span]))
-    return parts
+    return [_run_span(session, inputs, slots, span) for span in spans(slots.tolist(), max_gap)]
+
+
+def _run_side_by_side(
+    session: Session, inputs: Arrays, slots: Slots, threads: ThreadPoolExecutor
+) -> list[Arrays]:
+    """One run for each row. A failure is raised only once all of them have ended."""
+    rows = [slice(row, row + 1) for row in range(len(slots))]
+    runs = [threads.submit(_run_span, session, inputs, slots, row) for row in rows]
+    wait(runs)
+    return [run.result() for run in runs]
+
+
+def _run_span(session: Session, inputs: Arrays, slots: Slots, span: slice) -> Arrays:
+    span_inputs = {name: array[span] for name, array in inputs.items()}
+    return session.run(span_inputs, slots[span])
 
 
 def _return_freed_memory() -> None:
