@@ -72,6 +72,8 @@ class Feed:
         self.pending: list[Position] = []
         self.fed = 0  # This many positions are in the row's state.
         self.prefix = prefix
+        # The state after this is kept too, for those generations that share more than `prefix`.
+        self.longer_prefix = NO_PREFIX
         self._cached_prefixes = cached_prefixes
         self._sent = PrefillChunk([], is_last=False)
 
@@ -82,10 +84,11 @@ class Feed:
         if prefix_left <= 0:
             return PrefillChunk(pending[:max_positions], len(pending) <= max_positions)
 
-        if self.fed == 0 and self.prefix.key in self._cached_prefixes:
-            after_prefix = pending[prefix_left:]
-            is_last = len(after_prefix) <= max_positions
-            return PrefillChunk(after_prefix[:max_positions], is_last, resume=self.prefix.key)
+        for prefix in (self.longer_prefix, self.prefix):
+            after_prefix = pending[prefix.length :]
+            if self.fed == 0 and after_prefix and prefix.key in self._cached_prefixes:
+                is_last = len(after_prefix) <= max_positions
+                return PrefillChunk(after_prefix[:max_positions], is_last, resume=prefix.key)
 
         if prefix_left > max_positions:
             return PrefillChunk(pending[:max_positions], is_last=False)
@@ -93,8 +96,12 @@ class Feed:
 
     def send(self, max_positions: int) -> PrefillChunk:
         """The next chunk, for a call. Its positions stay pending until `acknowledge`."""
-        self._sent = self.peek(max_positions)
-        return self._sent
+        chunk = self.peek(max_positions)
+        is_early = self.fed < self.longer_prefix.length
+        if is_early and self.fed + self._consumed_by(chunk) == self.longer_prefix.length:
+            chunk.keep = self.longer_prefix.key
+        self._sent = chunk
+        return chunk
 
     def acknowledge(self, forgotten: bool) -> bool:
         """Notes that the sent chunk has run. Returns whether the call's outputs are the next step.
@@ -110,12 +117,18 @@ class Feed:
         if chunk.keep:
             self._note_cached(chunk.keep)
 
-        consumed = len(chunk.positions)
-        if chunk.resume:
-            consumed += self.prefix.length
+        consumed = self._consumed_by(chunk)
         del self.pending[:consumed]
         self.fed += consumed
         return chunk.is_last
+
+    def _consumed_by(self, chunk: PrefillChunk) -> int:
+        """The chunk's own positions, and those that it skips by resuming."""
+        if not chunk.resume:
+            return len(chunk.positions)
+        is_longer = chunk.resume == self.longer_prefix.key
+        skipped = self.longer_prefix if is_longer else self.prefix
+        return skipped.length + len(chunk.positions)
 
     def _note_cached(self, key: int) -> None:
         if len(self._cached_prefixes) == _MAX_CACHED_PREFIXES:

@@ -3,10 +3,14 @@
 import re
 import threading
 import unicodedata
+from collections import deque
 from functools import cache, lru_cache
+from typing import NamedTuple
 
-from piper.phonemize_espeak import EspeakPhonemizer
+from piper import espeakbridge
+from piper.phonemize_espeak import ESPEAK_DATA_DIR
 
+from .context import Role, role
 from .markup import COLOUR_CODE
 
 PUNCTUATION = ",.?!"
@@ -16,29 +20,95 @@ _TO_NEAREST_PUNCTUATION = str.maketrans(";:—–…。，？！", ",,,,..,?!")
 _CLOSING = re.compile(rf"(?P<punctuation>[{PUNCTUATION}])[{PUNCTUATION}\"'”’»)\]*_]*$")
 _ESPEAK_PUNCTUATION = re.compile(f"[{PUNCTUATION};:]")
 
-# Alone, "the" and "a" come out stressed. So this word follows each word, and is dropped again.
+_LANGUAGE_SWITCH = re.compile(r"\([^)]+\)")  # eSpeak marks a foreign word so, as in "(fr)".
+_HYPHENATED_LETTERS = re.compile(r"[A-Z](-[A-Z])+")
+_STARTS_WITH_A_VOWEL = re.compile("[ˈˌ]?[aeiouæɐɑɒɔəɛɜɪʊʌ]")
+
+# eSpeak reads each word between a cue and a carrier, which are dropped again. The cue gives the
+# word its role. Without a carrier "the" and "a" come out stressed, and one that starts with a vowel
+# gives the "the" of "the end". There are few such frames, so nearly every reading is cached.
+_CUES = {Role.VERB: "we", Role.PAST: "had", Role.NOUN: "the"}
+_THIRD_PERSON_CUE = "she"
 _CARRIER = "cat"
+_VOWEL_CARRIER = "apple"
+_LETTER_A = "eigh"
+_SHIBBOLETH = "go far"
 
 _espeak_lock = threading.Lock()  # eSpeak keeps its state in globals.
 
 
-@lru_cache(maxsize=8192)
-def phonemize(word: str, voice: str) -> tuple[str, ...]:
+class Pronounced(NamedTuple):
+    """What one more written word adds to a text's phonemes."""
+
+    revised: str | None  # the last spoken word so far, if it now sounds otherwise
+    spoken: tuple[str, ...]
+
+
+class Pronouncer:
+    """Reads one text's words in turn. The last word's sound can change when the next one comes."""
+
+    def __init__(self, voice: str) -> None:
+        self._voice = voice
+        self._clause: deque[str] = deque(maxlen=3)  # its last words
+        self._last_spoken = ""
+
+    def add(self, word: str) -> Pronounced:
+        word = _printable(word)
+        spoken = phonemize(word, self._voice, role(word, self._clause, after=""))
+        if not spoken:
+            self._clause.clear()
+            return Pronounced(None, ())
+
+        revised = self._revise(word, spoken[0]) if self._clause else None
+        self._last_spoken = spoken[-1]
+        self._clause.append(word)
+        if self._last_spoken[-1] in PUNCTUATION:
+            self._clause.clear()
+        return Pronounced(revised, spoken)
+
+    def _revise(self, next_word: str, next_spoken: str) -> str | None:
+        *before, word = self._clause
+        before_vowel = _STARTS_WITH_A_VOWEL.match(next_spoken) is not None
+        spoken = phonemize(word, self._voice, role(word, before, next_word), before_vowel)
+        if not spoken or spoken[-1] == self._last_spoken:
+            return None
+        return spoken[-1]
+
+
+@lru_cache(maxsize=16_384)
+def phonemize(
+    word: str, voice: str, word_role: Role = Role.UNKNOWN, before_vowel: bool = False
+) -> tuple[str, ...]:
     """The phonemes of each spoken word in a written one: several for "48,210", none for "?!"."""
     word = _printable(word)
     closing = _CLOSING.search(word.translate(_TO_NEAREST_PUNCTUATION))
     body = word[: closing.start()] if closing else word
     if not body:
         return ()
+    if word_role is Role.LETTER or _HYPHENATED_LETTERS.fullmatch(body):
+        body = body.replace("A", _LETTER_A).replace("-", " ")
 
     if not closing:
-        with_carrier = _spoken_words(f"{body} {_CARRIER}", voice)
-        return tuple(with_carrier[:-1])
+        carrier = _VOWEL_CARRIER if before_vowel else _CARRIER
+        return _in_role(body, f" {carrier}", word_role, voice)[:-1]
 
-    spoken = _spoken_words(f"{body}.", voice)
+    spoken = list(_in_role(body, ".", word_role, voice))
     if spoken:
         spoken[-1] += closing["punctuation"]
     return tuple(spoken)
+
+
+def _in_role(body: str, ending: str, word_role: Role, voice: str) -> tuple[str, ...]:
+    """The spoken words of `body` and its `ending`, as they sound after the role's cue."""
+    alone = _spoken_words(body + ending, voice)
+    if word_role not in _CUES:
+        return alone
+
+    is_third_person = word_role is Role.VERB and body.endswith("s")
+    cue = _THIRD_PERSON_CUE if is_third_person else _CUES[word_role]
+    cued = _spoken_words(f"{cue} {body}{ending}", voice)[1:]
+    # eSpeak runs some pairs together, such as "had been".
+    return cued if len(cued) == len(alone) else alone
 
 
 def _printable(word: str) -> str:
@@ -47,13 +117,27 @@ def _printable(word: str) -> str:
     return "".join(char for char in word if not unicodedata.category(char).startswith("C"))
 
 
-def _spoken_words(text: str, voice: str) -> list[str]:
+@lru_cache(maxsize=1024)
+def _spoken_words(text: str, voice: str) -> tuple[str, ...]:
     with _espeak_lock:
-        sentences = _espeak().phonemize(voice, text)
-    phonemes = " ".join("".join(sentence) for sentence in sentences)
-    return _ESPEAK_PUNCTUATION.sub(" ", phonemes).split()
+        # Setting a voice reads its files, which takes far longer than a word does. So it is set
+        # only if eSpeak is found to have another, as it does after Piper has run in this process.
+        if _accent_of(voice) != espeakbridge.get_phonemes(_SHIBBOLETH):
+            espeakbridge.set_voice(voice)
+        clauses = espeakbridge.get_phonemes(text)
+
+    phonemes = " ".join(clause for clause, _terminator, _ends_sentence in clauses)
+    phonemes = unicodedata.normalize("NFD", _LANGUAGE_SWITCH.sub("", phonemes))
+    return tuple(_ESPEAK_PUNCTUATION.sub(" ", phonemes).split())
 
 
 @cache
-def _espeak() -> EspeakPhonemizer:
-    return EspeakPhonemizer()
+def _accent_of(voice: str) -> object:
+    _start_espeak()
+    espeakbridge.set_voice(voice)
+    return espeakbridge.get_phonemes(_SHIBBOLETH)
+
+
+@cache
+def _start_espeak() -> None:
+    espeakbridge.initialize(str(ESPEAK_DATA_DIR))

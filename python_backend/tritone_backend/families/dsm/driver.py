@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tritone import InvalidError
-from tritone_backend.families.feed import forgotten_rows, row_inputs
+from tritone_backend.families.feed import Prefix, forgotten_rows, row_inputs
 from tritone_backend.options import Options
 from tritone_backend.stages import Arrays, Call
 
+from .builtin import BuiltinGeneration
 from .family import DsmFamily
 from .generation import FRAME, DsmGeneration, DsmModel
 from .timeline import Timeline, step_inputs
@@ -34,6 +35,7 @@ class DsmDriver:
             cached_prefixes=set(),
         )
         self._timeline_without_clip = Timeline(self.config, bundle.frame_s)
+        self._opening_decisions: dict[Prefix, bool] = {}  # at most one for each token
         self._max_text_temperature = np.float32(self.config.text_temperature)
 
     def check(self, options: Options) -> None:
@@ -47,7 +49,8 @@ class DsmDriver:
         self, options: Options, random: np.random.Generator, before: Any = None
     ) -> DsmGeneration:
         temperature = self._temperature(options)
-        return DsmGeneration(self.model, self._timeline_without_clip, random, temperature)
+        timeline = self._timeline_without_clip
+        return BuiltinGeneration(self.model, timeline, random, temperature, self._opening_decisions)
 
     def inputs(self, call: Call, generations: Sequence[Any], slots: list[int]) -> Arrays:
         feeds = [generation.feed for generation in generations]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tritone_backend.families.feed import Feed
+from tritone_backend.families.feed import Feed, Prefix
 from tritone_backend.families.protocols import WordStart
 from tritone_backend.stages import Call
 from tritone_backend.text.words import Word, Words
@@ -72,7 +72,12 @@ class DsmGeneration:
         self.temperature = temperature
         self.step = 0  # The steps of a voice's clip are not counted.
         self.machine = WordMachine(model.config.pacing)
-        self.feed = Feed(model.cached_prefixes)
+        self.reader = model.tokenizer.reader()
+
+        # The step that takes the first word is the last that does not read it.
+        steps_without_text = model.config.pacing.initial_padding + 1
+        prefix = Prefix.of(min(steps_without_text, timeline.audio_delay))
+        self.feed = Feed(model.cached_prefixes, prefix)
         self.feed.pending.append(timeline.position(timeline.start, NOTHING, None))
 
         self._draws = _uniform_draws(random, 1 + timeline.codebooks)
@@ -89,17 +94,16 @@ class DsmGeneration:
         self._final_steps_left = timeline.audio_delay + model.config.final_padding
 
     def read(self, words: Words) -> bool:
-        items_read = 0
-        while not self._has_enough_words():
-            if items_read == _MAX_ITEMS_PER_READ:
-                return True
-            if not self._read_item(words):
-                self._text_complete = words.exhausted
-                nothing_to_say = not self._has_started and not self._written_words
-                self.done = words.exhausted and nothing_to_say
-                return False
-            items_read += 1
-        return False
+        if self.step >= self.timeline.audio_delay:
+            return self._read_words(words)
+
+        self._read_words(words)
+        self._run_ahead()
+
+        # Taking a word makes room for the next one, which the step after the forced ones needs.
+        read_again = self._read_words(words)
+        ran_ahead = self._run_ahead()
+        return read_again or ran_ahead
 
     def call(self) -> Call | None:
         if not self._can_step():
@@ -152,12 +156,44 @@ class DsmGeneration:
         self.overran = self._allowance_s < 0
         self.done = self.overran or self._final_steps_left == 0
 
+    def _run_ahead(self) -> bool:
+        """Takes the forced steps that come next. Returns whether there were any."""
+        first_step = self.step
+        while self.step < self.timeline.audio_delay and self._can_step():
+            wants_word = self._known_decision()
+            if wants_word is None:
+                break
+            self.advance(wants_word, codes=None)
+        return self.step > first_step
+
+    def _known_decision(self) -> bool | None:
+        """The next step's decision, if the model need not be asked. A forced step ignores it."""
+        return None if self.machine.move is Move.MODEL_DECIDES else False
+
+    def _read_words(self, words: Words) -> bool:
+        items_read = 0
+        while not self._has_enough_words():
+            if items_read == _MAX_ITEMS_PER_READ:
+                return True
+            if not self._read_item(words):
+                self._text_complete = words.exhausted
+                nothing_to_say = not self._has_started and not self._written_words
+                self.done = words.exhausted and nothing_to_say
+                return False
+            items_read += 1
+        return False
+
     def _read_item(self, words: Words) -> bool:
         """Gives the text's next item to the word machine. Returns False if none has come."""
         word = words.pop()
         if not isinstance(word, Word):
             return False
-        self._queue_word(word, self.model.tokenizer.tokenize(word.said))
+
+        revised, spoken_words = self.reader.read(word.said)
+        if revised and self.machine.waiting:
+            # The word before has at most been previewed. It could not start until this one came.
+            self.machine.waiting[-1] = revised
+        self._queue_word(word, spoken_words)
         return True
 
     def _queue_word(self, word: Word, spoken_words: list[list[int]]) -> None:

@@ -18,7 +18,7 @@ from .driver import DsmDriver
 from .family import KyutaiFamily
 from .generation import DsmGeneration, DsmModel
 from .timeline import Timeline
-from .word_machine import SPEAKERS, Move, Silence
+from .word_machine import SPEAKERS, Silence
 
 # Kyutai's models start with a click, before their first word. Kyutai's own package drops it too.
 _CLICK_FRAMES = 2
@@ -62,33 +62,7 @@ class KyutaiGeneration(DsmGeneration):
         self.speaker = speaker  # It is this speaker's turn, in the text that has been read.
         self._announces_speakers = announces_speakers
         self._announced_speaker: int | None = None
-
-        # The step that takes the first word is the last that does not read it.
-        steps_without_text = model.config.pacing.initial_padding + 1
-        prefix_steps = min(steps_without_text, timeline.audio_delay)
-        self.feed.prefix = Prefix.of(prefix_steps, voice_keys, conditions)
-
-    def read(self, words: Words) -> bool:
-        if self.step >= self.timeline.audio_delay:
-            return super().read(words)
-
-        super().read(words)
-        self._run_ahead()
-
-        # Taking a word makes room for the next one, which the step after the forced ones needs.
-        read_again = super().read(words)
-        ran_ahead = self._run_ahead()
-        return read_again or ran_ahead
-
-    def _run_ahead(self) -> bool:
-        """Takes the forced steps that come next. Returns whether there were any."""
-        first_step = self.step
-        while self.step < self.timeline.audio_delay and self._can_step():
-            if self.machine.move is Move.MODEL_DECIDES:
-                break
-            # The machine overrules the decision that it is given here.
-            self.advance(wants_word=False, codes=None)
-        return self.step > first_step
+        self.feed.prefix = Prefix.of(self.feed.prefix.length, voice_keys, conditions)
 
     def _read_item(self, words: Words) -> bool:
         item = words.pop(tags=True)
@@ -101,7 +75,7 @@ class KyutaiGeneration(DsmGeneration):
             case Turn():
                 self._change_speaker()
             case Word():
-                spoken_words = self.model.tokenizer.tokenize(item.said)
+                spoken_words = self.reader.read(item.said).words
                 self._queue_word(item, self._with_speaker_token(spoken_words))
         return True
 

@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from sentencepiece import SentencePieceProcessor
 
@@ -10,9 +11,18 @@ from .config import DsmConfig
 
 _CACHED_WORDS = 8192
 
+Tokens = list[int]
+
+
+class Spoken(NamedTuple):
+    """What one more written word adds to a text's tokens."""
+
+    revised: Tokens | None  # the last spoken word so far, if it now sounds otherwise
+    words: list[Tokens]
+
 
 class WordTokenizer:
-    """A model's SentencePiece vocabulary, behind eSpeak if the model reads phonemes."""
+    """A model's SentencePiece vocabulary."""
 
     def __init__(self, folder: Path, config: DsmConfig, replacements: dict[str, str]) -> None:
         """`replacements` maps characters to what a model that reads letters gets in their place."""
@@ -21,37 +31,67 @@ class WordTokenizer:
         self._espeak_voice = config.espeak_voice
         self._replacements = str.maketrans(replacements)
 
-        self.tokenize = lru_cache(_CACHED_WORDS)(self._tokenize)
+        self.encode = lru_cache(_CACHED_WORDS)(self._encode)
         # This loads eSpeak now, so that the first caller does not wait for it.
-        self.tokenize("ready")
+        self.reader().read("ready")
 
-    def _tokenize(self, said: str) -> list[list[int]]:
-        """The tokens of each spoken word in `said`, which is a written word's spoken form."""
+    def reader(self) -> "LetterReader | PhonemeReader":
+        """Each text needs one of its own."""
         if self._espeak_voice:
-            spoken_words = _phonemes(said, self._espeak_voice)
-        else:
-            spoken_words = said.translate(self._replacements).split()
+            return PhonemeReader(self, self._espeak_voice)
+        return LetterReader(self)
 
+    def _encode(self, spoken: str) -> Tokens:
         unknown = self._vocabulary.unk_id()
-        tokenized = []
-        for spoken in spoken_words:
-            tokens = [token for token in self._vocabulary.encode(spoken) if token != unknown]
-            if tokens:
-                tokenized.append(tokens)
-        return tokenized
+        return [token for token in self._vocabulary.encode(spoken) if token != unknown]
+
+    def encode_letters(self, said: str) -> list[Tokens]:
+        words = map(self.encode, said.translate(self._replacements).split())
+        return [tokens for tokens in words if tokens]
 
 
-def _phonemes(said: str, espeak_voice: str) -> list[str]:
-    """The phonemes of each spoken word."""
-    # Models that read letters must run where eSpeak is not installed.
-    from tritone_backend.text.phonemes import phonemize
+class LetterReader:
+    """Reads a text for a model that reads letters."""
 
-    parts = said.split()
-    if len(parts) > 1:
-        # Several parts come from the normaliser, whose "A" is the letter and not the article.
-        parts = [re.sub(r"^A\b", "eigh", part) for part in parts]
+    def __init__(self, tokenizer: WordTokenizer) -> None:
+        self._tokenizer = tokenizer
 
-    spoken_words: list[str] = []
-    for part in parts:
-        spoken_words.extend(phonemize(part, espeak_voice))
-    return spoken_words
+    def read(self, said: str) -> Spoken:
+        """`said` is the spoken form of the text's next written word."""
+        return Spoken(None, self._tokenizer.encode_letters(said))
+
+
+class PhonemeReader:
+    """Reads a text for a model that reads phonemes, which depend on a word's neighbours."""
+
+    def __init__(self, tokenizer: WordTokenizer, espeak_voice: str) -> None:
+        # Models that read letters must run where eSpeak is not installed.
+        from tritone_backend.text.phonemes import Pronouncer
+
+        self._encode = tokenizer.encode
+        self._pronouncer = Pronouncer(espeak_voice)
+        self._last_had_tokens = False
+
+    def read(self, said: str) -> Spoken:
+        """`said` is the spoken form of the text's next written word."""
+        parts = said.split()
+        if len(parts) > 1:
+            # Several parts come from the normaliser, whose "A" is the letter and not the article.
+            parts = [re.sub(r"^A\b", "eigh", part) for part in parts]
+
+        revised = None
+        words: list[Tokens] = []
+        for part in parts:
+            pronounced = self._pronouncer.add(part)
+            new_tokens = self._encode(pronounced.revised or "")
+            if new_tokens and self._last_had_tokens:
+                if words:
+                    words[-1] = new_tokens
+                else:
+                    revised = new_tokens
+
+            for tokens in map(self._encode, pronounced.spoken):
+                self._last_had_tokens = bool(tokens)
+                if tokens:
+                    words.append(tokens)
+        return Spoken(revised, words)
