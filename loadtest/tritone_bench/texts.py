@@ -1,6 +1,23 @@
 """The texts that the benchmarks speak."""
 
+from pathlib import Path
+
 from tritone_loadtest.prompts import PARAGRAPH, SENTENCES
+
+# These three lists judge the built-in voice, so nothing in its recipe is tuned on them.
+UNSEEN_SENTENCES = Path(__file__).with_name("unseen_sentences.txt").read_text("utf-8").splitlines()
+
+_REPLIES = (
+    "Yes. No. Stop Okay. Sure. Thanks. Sorry. Hello. Goodbye. Wait "
+    "Correct. Done. Maybe. Please. Great! Exactly. Ready? Never. Good. Today."
+)
+ONE_WORD_REPLIES = _REPLIES.split()
+
+_NAMES = (
+    "ANNA BAKER CLARK DAVID EMMA FOX GRACE HUGH IVAN JONES "
+    "KAREN LOPEZ MARIA NGUYEN OSCAR PATEL QUINN SMITH WALSH YOUNG"
+)
+SPELLED_NAMES = [" ".join(name) + "." for name in _NAMES.split()]
 
 SENTENCES_OF_60_TO_100_CHARS = [text for text in SENTENCES if 60 <= len(text) <= 100]
 

@@ -16,7 +16,7 @@ from tritone import Speech
 from tritone_backend.settings import Settings
 from tritone_bench.own_server import ServeFlags
 from tritone_bench.random_models.hollow import hollow_bundle
-from tritone_bench.tools import against_peers, capacity, gateway, overhead
+from tritone_bench.tools import against_peers, capacity, gateway, overhead, quality
 from tritone_cli.commands import bench
 from tritone_loadtest.load import Load
 
@@ -59,13 +59,14 @@ def json_of(parser, tmp_path):
     return run
 
 
-def test_the_help_opens_with_a_line_for_each_of_the_eight_tools(parser):
+def test_the_help_opens_with_a_line_for_each_of_the_nine_tools(parser):
     _usage, _introduction, tools, *_flags = parser.format_help().split("\n\n")
 
     assert [line.split()[0] for line in tools.splitlines()] == [
         "(no",
         "--model",
         "--capacity",
+        "--quality",
         "--overhead",
         "--gateway",
         "--cold-start",
@@ -110,7 +111,12 @@ def test_against_peers_has_figures_for_each_engine_and_length(hollow, tmp_path, 
     assert "tone's times include its start." in results["notes"]
 
 
-def test_capacity_has_figures_for_three_loads(hollow, monkeypatch):
+def test_capacity_has_figures_for_four_loads(hollow, monkeypatch):
+    def try_one_low_rate(is_clean_at, rate):
+        """The search has a test of its own."""
+        return rate / 4 if is_clean_at(rate / 4) else None
+
+    monkeypatch.setattr(capacity, "highest_rate", try_one_low_rate)
     monkeypatch.setattr(capacity, "REST_S", 0)
     monkeypatch.setattr(capacity, "Load", partial(Load, warm_up_s=0))
 
@@ -118,9 +124,26 @@ def test_capacity_has_figures_for_three_loads(hollow, monkeypatch):
 
     assert results["piper_audio_s_per_s"] > 0
     assert results["idle_first_audio_median_ms"] > 0
-    assert list(results["runs"]) == ["full", "half", "twice"]
+    assert list(results["runs"]) == ["full", "clean", "half", "twice"]
     for figures in results["runs"].values():
         assert figures.keys() >= {"rate", "offered_audio_s_per_s", *LOAD_KEYS}
+
+
+def test_quality_scores_both_engines_and_names_what_was_misheard(json_of, monkeypatch, tmp_path):
+    monkeypatch.setattr(quality, "UNSEEN_SENTENCES", ["Your table is ready."])
+    monkeypatch.setattr(quality, "ONE_WORD_REPLIES", ["Xqzt."])
+    monkeypatch.setattr(quality, "SPELLED_NAMES", ["A B C."])
+    monkeypatch.setattr(quality, "_REPLY_SEEDS", 1)
+
+    engines = json_of("--quality", "--inline-stages", "-o", str(tmp_path))["engines"]
+
+    assert list(engines) == ["tritone", "piper"]
+    for figures in engines.values():
+        assert figures["wer"] < 0.5
+        assert 2 < figures["naturalness"] < 5
+        assert figures["replies_right"] + figures["names_right"] + len(figures["misheard"]) == 2
+    assert engines["tritone"]["names_right"] == 1
+    assert (tmp_path / "spectrograms.png").stat().st_size > 10_000
 
 
 def test_overhead_has_figures_for_the_engine_alone_and_through_triton(json_of, monkeypatch):

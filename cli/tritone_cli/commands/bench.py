@@ -1,4 +1,4 @@
-"""`tritone bench`: eight measuring tools behind one command.
+"""`tritone bench`: nine measuring tools behind one command.
 
 This file holds the flags and chooses a tool. The tools are in `tritone_bench.tools`. Each is
 imported only when it runs, because a bare install lacks its packages.
@@ -26,11 +26,12 @@ Results = dict[str, Any]
 SUMMARY = "Measure speed: against other engines, under load, from a cold start, and more."
 
 _DESCRIPTION = """\
-Measure Tritone with one of eight tools:
+Measure Tritone with one of nine tools:
 
   (no flag)      first audio, speed and memory, against other engines
   --model MODEL  Pocket TTS or Qwen3-TTS, against its reference package
   --capacity     audio sustained under load, against Piper's offline rate
+  --quality      word errors and naturalness on unseen texts, against Piper's
   --overhead     what the engine and Triton cost, with stages that cost nothing
   --gateway      first audio by gRPC, by HTTP and by WebSocket
   --cold-start   the time from starting `serve` to first audio, phase by phase
@@ -65,6 +66,7 @@ def _add_tool_flags(parser: ArgumentParser) -> None:
 
     tools = group.add_mutually_exclusive_group()
     tools.add_argument("--capacity", action="store_true", help="load the server until it is full")
+    tools.add_argument("--quality", action="store_true", help="score the built-in voice")
     tools.add_argument("--overhead", action="store_true", help="time the engine and Triton alone")
     tools.add_argument("--gateway", action="store_true", help="time each protocol")
     tools.add_argument("--cold-start", action="store_true", help="time the start of `serve`")
@@ -129,7 +131,7 @@ def _add_peer_flags(parser: ArgumentParser) -> None:
         "--output",
         type=Path,
         metavar="DIR",
-        help="write a page of plots, and the audio, here",
+        help="write a page of plots, and the audio, here; for --quality, spectrograms",
     )
 
 
@@ -178,7 +180,7 @@ def _check_flags(args: Namespace) -> None:
     if args.costs and not args.simulate:
         raise UsageError("--costs is for --simulate: give that too")
 
-    takes_no_model = args.capacity or args.overhead or args.gateway or args.simulate
+    takes_no_model = args.capacity or args.quality or args.overhead or args.gateway or args.simulate
     if takes_no_model and args.model != "builtin":
         raise UsageError("this measurement is for the built-in voice: use `tritone loadtest`")
 
@@ -191,6 +193,8 @@ def _check_range(flag: str, value: float, least: int, most: int) -> None:
 def _chosen_tool(args: Namespace) -> Callable[[Namespace], Results]:
     if args.capacity:
         return _capacity
+    if args.quality:
+        return _quality
     if args.overhead:
         return _overhead
     if args.gateway:
@@ -242,6 +246,15 @@ def _capacity(args: Namespace) -> Results:
     from tritone_bench.tools import capacity
 
     return capacity.run(_settings_with_bundle(args), args.seconds, _scorer_class(args))
+
+
+def _quality(args: Namespace) -> Results:
+    extras.prefer_for_model("builtin", device=args.device or "cpu")
+    extras.require("loadtest")
+    from tritone_bench.tools import quality
+    from tritone_loadtest.scoring.score import Scorer
+
+    return quality.run(_settings_with_bundle(args), Scorer(), args.output)
 
 
 def _overhead(args: Namespace) -> Results:

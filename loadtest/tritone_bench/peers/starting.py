@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
-from tritone_build.checkpoints.dsm import BUILTIN, DsmCheckpoint, piper_settings, piper_voice
+from tritone_build.checkpoints import piper
 from tritone_loadtest.errors import MeasurementError
 
 from . import adapters
@@ -55,9 +55,9 @@ def start_peers(asked: Sequence[str] | None, stack: ExitStack) -> Peers:
 
 
 def start_piper(threads: int = 0) -> LibraryPeer:
-    """Piper, with the voice whose decoder is the built-in voice's codec."""
-    codec = DsmCheckpoint.open(BUILTIN).codec
-    return LibraryPeer(adapters.piper, piper_voice(codec), piper_settings(codec), threads)
+    """Piper, with the voice that the built-in voice was distilled from."""
+    files = piper.voice(piper.LJ_SPEECH), piper.settings(piper.LJ_SPEECH)
+    return LibraryPeer(adapters.piper, *files, threads)
 
 
 def _parse(entry: str, taken_names: Container[str]) -> tuple[str, str]:

@@ -1,7 +1,6 @@
 """`tritone bench --capacity`: Tritone under load, against Piper offline with every core busy."""
 
 import itertools
-import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -11,14 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tritone import Client
+from tritone_backend.cores import cores
 from tritone_backend.launcher.server import launch
 from tritone_backend.settings import Settings
 from tritone_bench.peers.starting import start_piper
 from tritone_bench.texts import SENTENCES_OF_60_TO_100_CHARS
 from tritone_bench.timing import REST_S
 from tritone_loadtest.errors import MeasurementError
-from tritone_loadtest.listener import Record, listen
-from tritone_loadtest.load import Load
+from tritone_loadtest.listener import COMPLETE, Record, listen
+from tritone_loadtest.load import Load, highest_rate
 from tritone_loadtest.playback import percentile
 from tritone_loadtest.prompts import Prompt
 from tritone_loadtest.reports.summary import COLUMNS, Figures, summarise
@@ -32,6 +32,7 @@ _TEXTS = SENTENCES_OF_60_TO_100_CHARS
 
 # The full load is this many times Piper's rate, so that random arrivals do not offer less than it.
 _FULL_LOAD = 1.25
+_FIRST_TRY = 2.5  # The search for the highest clean load starts at this many times Piper's rate.
 _SCORED_CLIPS = 50
 _ROWS = {"offered_audio_s_per_s": ("Audio seconds a second, offered", "{:.1f}"), **COLUMNS}
 
@@ -53,9 +54,9 @@ def run(
         folder = Path(scratch)
         loads = _Loads(server.address(), seconds, sentence_s, folder)
         at_full_load = loads.offer("full", _FULL_LOAD * piper_rate, audio_folder=folder)
-        sustained_rate = loads.figures["full"]["audio_s_per_s"]
-        loads.offer("half", max(sustained_rate, 1) / 2)
-        loads.offer("twice", 2 * max(sustained_rate, _FULL_LOAD * piper_rate))
+        clean_rate = highest_rate(loads.is_clean_at, _FIRST_TRY * piper_rate) or 1
+        loads.offer("half", clean_rate / 2)
+        loads.offer("twice", 2 * max(clean_rate, _FULL_LOAD * piper_rate))
 
         results = {
             "piper_audio_s_per_s": piper_rate,
@@ -83,18 +84,33 @@ class _Loads:
     def offer(
         self, name: str, audio_s_per_s: float, audio_folder: Path | None = None
     ) -> list[Record]:
-        rate = round(audio_s_per_s / self._sentence_s, 2)
+        rate = self._rate(audio_s_per_s)
         records = self._load.run(rate, audio_folder)
         for record in records:
             if record.failed:
                 raise MeasurementError(f"a request failed at {rate} a second: {record.outcome}")
 
-        self.figures[name] = {
-            "rate": rate,
+        self.figures[name] = self._summarise(records, audio_s_per_s)
+        return records
+
+    def is_clean_at(self, audio_s_per_s: float) -> bool:
+        """Whether all callers are served with no underrun. The last such load is named "clean"."""
+        records = self._load.run(self._rate(audio_s_per_s))
+        is_clean = all(record.outcome == COMPLETE and not record.underruns for record in records)
+        if is_clean:
+            self.figures["clean"] = self._summarise(records, audio_s_per_s)
+        return is_clean
+
+    def _rate(self, audio_s_per_s: float) -> float:
+        """In requests a second."""
+        return round(audio_s_per_s / self._sentence_s, 2)
+
+    def _summarise(self, records: list[Record], audio_s_per_s: float) -> Figures:
+        return {
+            "rate": self._rate(audio_s_per_s),
             "offered_audio_s_per_s": audio_s_per_s,
             **summarise(records, self._load.warm_up_s, self._load.duration_s),
         }
-        return records
 
 
 def _speak_one_at_a_time(client: Client) -> list[Record]:
@@ -108,9 +124,8 @@ def _speak_one_at_a_time(client: Client) -> list[Record]:
 
 def _piper_offline_rate(seconds: float) -> float:
     """Audio seconds a second from a process of one thread on each core, which is Piper's best."""
-    cores = len(os.sched_getaffinity(0))
-    with ThreadPoolExecutor(cores) as threads:
-        rates = [threads.submit(_one_piper_rate, seconds) for _ in range(cores)]
+    with ThreadPoolExecutor(cores()) as threads:
+        rates = [threads.submit(_one_piper_rate, seconds) for _ in range(cores())]
     return sum(rate.result() for rate in rates)
 
 
@@ -150,8 +165,12 @@ def _print(results: dict[str, Any]) -> None:
     print(as_text(table(runs, _ROWS)))
 
     piper_rate = results["piper_audio_s_per_s"]
-    share = runs["full"]["audio_s_per_s"] / piper_rate
-    print(f"\nPiper offline makes {piper_rate:.1f} a second; Tritone sustains {share:.2f}x.")
+    print(f"\nPiper offline makes {piper_rate:.1f} a second.")
+    if "clean" in runs:
+        share = runs["clean"]["audio_s_per_s"] / piper_rate
+        print(f"With no refusal and no underrun, Tritone sustains {share:.2f}x that.")
+    else:
+        print("Tritone had a refusal or an underrun at every load that was tried.")
 
     idle_ms = results["idle_first_audio_median_ms"]
     half_load_ms = runs["half"]["first_audio_p95_ms"]

@@ -1,11 +1,13 @@
-"""The plots of a report, each as an SVG element."""
+"""The plots of a report, each as an SVG element, and a picture of spectrograms."""
 
 import io
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
+from tritone import Speech
 from tritone_loadtest.listener import Record
 from tritone_loadtest.playback import start_times
 
@@ -39,6 +41,19 @@ def first_audio_distribution(runs: Sequence[Run]) -> str:
         if times_ms:
             axes.ecdf(times_ms, label=f"{figures['rate']:g} a second")
     return _as_svg(axes)
+
+
+def draw_spectrograms(rows: Sequence[Mapping[str, Speech]], path: Path) -> None:
+    """A row for each text, and in it a column for each engine. Each shows 80 dB."""
+    figure = Figure(figsize=(18, 4 * len(rows)), layout="constrained")
+    grid = figure.subplots(len(rows), len(rows[0]), squeeze=False)
+    for row, row_of_axes in zip(rows, grid, strict=True):
+        for (name, speech), axes in zip(row.items(), row_of_axes, strict=True):
+            # Silence that is all zeros has no logarithm.
+            wave = speech.audio / speech.audio.std() + 1e-6
+            axes.specgram(wave, NFFT=768, Fs=speech.sample_rate, noverlap=640, vmin=-100, vmax=-20)
+            axes.set(title=name, xlabel="s", ylabel="Hz")
+    figure.savefig(path)
 
 
 def against_length(engines: Mapping[str, Any], key: str, title: str) -> str:

@@ -1,7 +1,10 @@
-"""Reads and resamples the audio that is to be scored."""
+"""Reads, resamples and meters the audio that is to be scored."""
 
+import math
+from contextlib import suppress
 from pathlib import Path
 
+import av
 import numpy as np
 import soundfile
 import soxr
@@ -35,3 +38,22 @@ def read_audio(path: Path) -> Speech:
 def at_model_rate(audio: NDArray[np.int16], sample_rate: int) -> NDArray[np.float32]:
     """The audio at MODEL_RATE, from -1 to 1."""
     return soxr.resample(audio.astype(np.float32) / _FULL_SCALE, sample_rate, MODEL_RATE)
+
+
+def loudness_lufs(speech: Speech) -> float:
+    """The clip's integrated loudness by ITU-R BS.1770, as FFmpeg measures it."""
+    frame = av.AudioFrame.from_ndarray(speech.audio[None], format="s16", layout="mono")
+    frame.sample_rate = speech.sample_rate
+
+    graph = av.filter.Graph()
+    source = graph.add_abuffer(sample_rate=speech.sample_rate, format="s16", layout="mono")
+    graph.link_nodes(source, graph.add("ebur128", "metadata=1"), graph.add("abuffersink"))
+    graph.push(frame)
+    graph.push(None)
+
+    # Each tenth of a second carries the loudness so far.
+    so_far = -math.inf
+    with suppress(EOFError):
+        while True:
+            so_far = float(graph.pull().metadata.get("lavfi.r128.I", so_far))
+    return so_far

@@ -42,7 +42,7 @@ class Scorer:
     """The three models that score clips, behind one call."""
 
     def __init__(self, whisper: str = MODEL) -> None:
-        self._recogniser = Recogniser(whisper)
+        self.recogniser = Recogniser(whisper)
         self._naturalness = Naturalness()
         self._reference_voice = lru_cache(maxsize=64)(self._voice_in_file)
 
@@ -61,7 +61,7 @@ class Scorer:
         score = ClipScore(prompt.id, prompt.text)
 
         if speech.audio.any():  # Whisper would make words up in silence.
-            score.heard = self._recogniser.transcribe(speech.audio, speech.sample_rate)
+            score.heard = self.recogniser.transcribe(speech.audio, speech.sample_rate)
             score.naturalness = self._naturalness(speech.audio, speech.sample_rate)
             if prompt.reference:
                 voice = self._speaker(speech.audio, speech.sample_rate)
@@ -71,13 +71,13 @@ class Scorer:
         return score
 
     def _error_rate(self, scores: list[ClipScore]) -> float | None:
-        with_words = [score for score in scores if self._recogniser.normalize(score.text).strip()]
+        with_words = [score for score in scores if self.recogniser.normalize(score.text).strip()]
         if not with_words:
             return None
 
         texts = [score.text for score in with_words]
         transcripts = [score.heard for score in with_words]
-        return self._recogniser.error_rate(texts, transcripts)
+        return self.recogniser.error_rate(texts, transcripts)
 
     @cached_property
     def _speaker(self) -> Speaker:
