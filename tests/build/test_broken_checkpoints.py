@@ -62,7 +62,7 @@ def test_a_broken_file_is_named(request, copy_of, model, file, content, cause):
 
 def test_weights_that_lack_a_tensor_of_a_shipped_graph_are_named(copy_of):
     folder = copy_of(BUILTIN)
-    shutil.copyfile(folder / "codebook.safetensors", folder / "dsm.safetensors")
+    shutil.copyfile(folder / "codec.safetensors", folder / "dsm.safetensors")
     with pytest.raises(BundleError, match="has no tensor"):
         build(str(folder))
 

@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from helpers.rig import Rig
-from helpers.support import ROOT, SENTENCE, same_speech, tritone
+from helpers.support import ROOT, SENTENCE, tritone
 from tritone_backend.bundles.cache import entry, making, scratch_in
 from tritone_backend.bundles.manifest import Bundle, BundleError
 from tritone_backend.runtimes import load_stages
@@ -62,13 +62,10 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "bundles"
 
 
-@pytest.fixture(scope="module")
-def current_speech(bundle):
-    return Rig(bundle).say(SENTENCE).speech
-
-
-def test_the_built_in_voice_is_under_15_mb():
-    assert sum(path.stat().st_size for path in BUILTIN.iterdir()) < 15e6
+def test_the_built_in_voice_is_under_15_mb_and_its_codec_under_6():
+    sizes = {path.name: path.stat().st_size for path in BUILTIN.iterdir()}
+    assert sizes.pop("codec.safetensors") < 6e6
+    assert sum(sizes.values()) < 15e6
 
 
 def test_processes_that_build_at_once_share_one_build(cache, bundle):
@@ -177,15 +174,15 @@ def save_with_release(commit, folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("release", ["ba891c8", "4e76061", "9b32557"])
-def test_a_bundle_that_an_earlier_release_saved_still_speaks(
-    release, bundle, current_speech, tmp_path
-):
+def test_a_bundle_that_an_earlier_release_saved_still_speaks(release, bundle, recogniser, tmp_path):
     saved = build(str(save_with_release(release, tmp_path)))
     assert saved.files != bundle.files
 
     for runtime in ("onnx", "torch"):
         stages = load_stages(saved, Settings(slots=4, runtime=runtime, device="cpu"))
-        assert same_speech(Rig(saved, stages=stages).say(SENTENCE).speech, current_speech)
+        speech = Rig(saved, stages=stages).say(SENTENCE).speech
+        heard = recogniser.transcribe(speech.audio, speech.sample_rate)
+        assert recogniser.error_rate([SENTENCE], [heard]) == 0
 
 
 def test_saving_overwrites_nothing(bundle, tmp_path):
@@ -210,9 +207,9 @@ def test_a_manifest_of_a_newer_format_is_refused(tmp_path):
 
 def test_other_weights_get_their_own_bundle(bundle, copy_of):
     folder = copy_of(BUILTIN)
-    tables = load_file(folder / "codebook.safetensors")
-    tables["scales"] = tables["scales"] * 0
-    save_file(tables, folder / "codebook.safetensors")
+    tables = load_file(folder / "codec.safetensors")
+    tables["head.bias"] = tables["head.bias"] - 0.1
+    save_file(tables, folder / "codec.safetensors")
 
     other = build(str(folder))
     changed = [name for name in bundle.files if bundle.files[name] != other.files[name]]

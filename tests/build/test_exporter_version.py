@@ -16,7 +16,7 @@ from tritone_build.version import EXPORTER_VERSION
 # What each model's graphs were when the exporter had this version.
 RECORDED_VERSION = 1
 RECORDED_GRAPHS = {
-    "builtin": "1c5e0069ce45b81b",
+    "builtin": "761a91c795eacf8e",
     "tiny_large": "37d348679be5dc96",
     "tiny_small": "9766a81cf93084a4",
     "tiny_pocket": "cd5b70ef5bc950c1",

@@ -217,7 +217,7 @@ def test_the_built_in_voice_computes_the_same_in_moshi(moshi):
     state = ours.state(1)
     with theirs.streaming(1):
         for _ in range(ours.config.context + 5):
-            ids = torch.randint(ours.config.text_card, (1, 10))
+            ids = torch.randint(ours.config.text_card, (1, 1 + ours.config.n_q))
             hidden, logits = theirs.forward_text(ids[..., None])
             inputs = {
                 "last_text": ids[:, :1],
@@ -230,7 +230,8 @@ def test_the_built_in_voice_computes_the_same_in_moshi(moshi):
             state["position"] = step["position"]
             np.testing.assert_allclose(step["logits"], logits[:, 0, 0], atol=1e-3)
 
-    frame = ours.depth(step | {"temperature": zero, "uniform": torch.full((1, 9), 0.5)})
+    uniform = torch.full((1, ours.config.dep_q), 0.5)
+    frame = ours.depth(step | {"temperature": zero, "uniform": uniform})
     previous_ids = torch.cat([step["text"], frame["codes"][:, :-1]], 1)
     with theirs.depformer.streaming(1):
         for codebook, previous in enumerate(previous_ids.unbind(1)):

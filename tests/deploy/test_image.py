@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
-from huggingface_hub import constants
 
 from deploy.programs import DEPLOY
 from helpers.support import hold_slot, wait_until
@@ -52,7 +51,7 @@ def started(scripts, home):
     """Runs the image's entry point, and gives its process and its gRPC address."""
     command = [scripts / "start.sh", "--host=127.0.0.1", "--slots=1"]
     command += ["--grpc-port=0", "--http-port=0", "--metrics-port=0"]
-    environment = {"HOME": home, "PATH": os.defpath, "HF_HUB_CACHE": constants.HF_HUB_CACHE}
+    environment = {"HOME": home, "PATH": os.defpath, "HF_HUB_OFFLINE": "1"}
 
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as serve:
         try:

@@ -79,7 +79,7 @@ def decibels(reference, other):
 
 
 def same_speech(a, b):
-    """Samples need not be equal: the chunk sizes decide how far ahead the codec sees."""
+    """Samples need not be equal: the sizes of chunks and batches change how they are rounded."""
     return a.words == b.words and len(a.audio) > 0 and decibels(a.audio, b.audio) > 40
 
 

@@ -1,9 +1,10 @@
 """A real recogniser listens to speech from a real Triton.
 
-`tritone bench --wer` is the full version.
+`tritone bench --quality` is the full version.
 """
 
 import re
+import statistics
 import time
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,6 +16,7 @@ import pytest
 from tritone import Speech
 from tritone._speech import join_chunks
 from tritone_loadtest.prompts import PARAGRAPH, SENTENCES
+from tritone_loadtest.scoring.audio import loudness_lufs
 
 AUDIBLE_PEAK = 260  # -42 dBFS
 
@@ -62,6 +64,14 @@ def test_one_word_is_whole(client, recogniser, text):
 
     assert recogniser.error_rate([text], [heard(recogniser, speech)]) == 0
     assert abs(speech.audio[-200:]).max() < abs(speech.audio).max() / 10, "it ends in silence"
+
+
+def test_speech_has_its_stated_loudness_and_does_not_clip(client):
+    speeches = [client.speak(text, seed=0) for text in SENTENCES[:12]]
+
+    assert statistics.median(map(loudness_lufs, speeches)) == pytest.approx(-20, abs=1)
+    samples = np.concatenate([speech.audio for speech in speeches])
+    assert np.mean(abs(samples) == 32767) < 1e-5
 
 
 def test_a_words_time_is_where_it_is_heard(client, recogniser):

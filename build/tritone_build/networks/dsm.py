@@ -13,6 +13,7 @@ from .configs import Shapes
 from .depth_cache import DepthCache, DepthPass
 from .dsm_config import DsmConfig
 from .dsm_layers import BranchedAttention, Conditioner, Layer, RMSNorm, Transformer, regroup
+from .harmonic import HarmonicCodec, HarmonicConfig
 from .kv_cache import Entries, cache_state, empty_caches, last_real, layer_caches
 from .layers import Embedding, Fusible, nest
 from .meta import without_weights
@@ -31,7 +32,9 @@ def network(stage: str, config: dict[str, Any], shapes: Shapes) -> nn.Module:
     if stage in ("temporal", "depth"):
         return Dsm(DsmConfig.parse(config))
     if "mimi" not in config:
-        return VitsCodec(VitsConfig.parse(config, shapes))
+        if config["tts_config"]["codec"]["type"] == "vits":
+            return VitsCodec(VitsConfig.parse(config, shapes))
+        return HarmonicCodec(HarmonicConfig.parse(config))
 
     mimi = MimiConfig.parse(config["mimi"])
     if stage == "encoder":

@@ -1,4 +1,6 @@
-"""The built-in voice's codec: a codebook, then the flow and the HiFi-GAN of a Piper (VITS) voice.
+"""The `vits` codec: a codebook, then the flow and the HiFi-GAN of a Piper (VITS) voice.
+
+Older checkpoints of the built-in voice have this codec, and the recipe's teacher speaks with it.
 
 These convolutions look both ways. The past is carried, as the tail of each layer's input. The
 future is computed again: a chunk arrives with some frames of lookahead, and each layer works on no
@@ -216,19 +218,25 @@ class VitsCodec(nn.Module):
         noise = F.embedding(positions % len(self.noise), self.noise)
         z = F.embedding(codes, self.means) + F.embedding(codes, self.scales) * noise
 
-        # The flow reaches further than the lookahead. That far part matters little, so the last
-        # position stands in for it.
-        windows = steps[:, None] + torch.arange(_FLOW_KERNEL, device=codes.device)
-        windows = windows.minimum(steps[-1:] + _FLOW_REACH).flatten()
-
         tails = Tails(inputs["tails"])
-        for coupling in self.flow["flows"].values():
-            z = coupling(z, windows, tails, ahead)
         return {
-            "audio": self.dec(z, tails, ahead),
+            "audio": self.decode(z, steps, tails),
             "tails": tails.next_state(),
             "position": positions[:, -ahead : 1 - ahead],
         }
+
+    def decode(self, z: Tensor, steps: Tensor, tails: Tails) -> Tensor:
+        """The samples of the latents `z` [B, T, 192], less their lookahead. `steps` counts to T."""
+        ahead = self.config.lookahead_frames * self.config.frame_latents
+
+        # The flow reaches further than the lookahead. That far part matters little, so the last
+        # position stands in for it.
+        windows = steps[:, None] + torch.arange(_FLOW_KERNEL, device=z.device)
+        windows = windows.minimum(steps[-1:] + _FLOW_REACH).flatten()
+
+        for coupling in self.flow["flows"].values():
+            z = coupling(z, windows, tails, ahead)
+        return self.dec(z, tails, ahead)
 
     def state(self, rows: int) -> Tensors:
         size = len(_COUPLING_NAMES) * _FLOW_LAYERS * _FLOW_REACH * _LATENT_DIM

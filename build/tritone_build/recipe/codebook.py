@@ -1,5 +1,10 @@
-"""The codes, which come from k-means on the teacher's prior means. One latent becomes one code."""
+"""The codes. One latent becomes one code, which is a phoneme and one of the ways to say it.
 
+Each phoneme has codes of its own, from k-means on the teacher's prior means for that phoneme. So
+the codes lose nothing of the words, and they always tell the model where in the text it is.
+"""
+
+import heapq
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,77 +13,78 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .teacher import LATENT_NOISE, Reading
+from .teacher import Reading
 
-_NOISE_LATENTS = 509  # This is a prime, so the noise never lines up with frames.
-_MAX_SEED_CANDIDATES = 50_000
-_POINTS_AT_ONCE = 2048
+_COMPONENTS = 24  # The teacher's means span fewer dimensions than this.
+_ROUNDS = 20
+_OTHER_PHONEME = 1e4  # This adds to the squared distance of a code that is not a phoneme's own.
 
 
 @dataclass
 class Codebook:
-    """For each code, a latent and the scale of the noise that is added to it."""
+    """For each code, its phoneme and its sound."""
 
-    means: Tensor  # [codes, 192]
-    scales: Tensor  # [codes, 192]
+    labels: Tensor  # [codes]
+    centres: Tensor  # [codes, components]
+    axes: Tensor  # [192, components], which take a mean to its components
 
     @classmethod
-    def fit(cls, readings: list[Reading], size: int, rounds: int = 25) -> Self:
+    def fit(cls, readings: list[Reading], size: int) -> Self:
         """Each phoneme counts for as long as it lasts."""
-        points = _joined([reading.means for reading in readings])
-        log_scales = _joined([reading.log_scales for reading in readings])
-        weights = _joined([reading.durations for reading in readings])[:, None]
+        means = _joined([reading.means for reading in readings]).float()
+        labels = _joined([reading.script.labels for reading in readings])
+        weights = _joined([reading.durations for reading in readings]).float()
 
-        means = _spread_out(points[:_MAX_SEED_CANDIDATES], size)
-        for _ in range(rounds):
-            codes = _nearest(points, means)
-            means = _average_by_code(points, weights, codes, size)
+        axes = torch.linalg.eigh(means.T.cov()).eigenvectors[:, -_COMPONENTS:].flip(1)
+        points = means @ axes
+        kinds = labels.unique()
+        groups = [(points[labels == label], weights[labels == label]) for label in kinds]
 
-        scales = _average_by_code(log_scales, weights, codes, size).exp()
-        return cls(means, LATENT_NOISE * scales)
+        counts = _share_out([_spread(*group) for group in groups], size)
+        centres = [_k_means(*group, count) for group, count in zip(groups, counts, strict=True)]
+        return cls(kinds.repeat_interleave(torch.tensor(counts)), torch.cat(centres), axes)
 
     def encode(self, reading: Reading) -> Tensor:
-        """A code for each of the teacher's ids."""
-        return _nearest(torch.from_numpy(reading.means).float(), self.means)
+        """A code for each of the teacher's ids. A phoneme that has none takes the nearest."""
+        points = torch.from_numpy(reading.means).float() @ self.axes
+        is_other = torch.from_numpy(reading.script.labels)[:, None] != self.labels
+        distances = torch.cdist(points, self.centres).square() + _OTHER_PHONEME * is_other
+        return distances.argmin(1)
 
-    def tensors(self) -> dict[str, Tensor]:
-        """What the codec needs beside the teacher's weights."""
-        generator = torch.Generator().manual_seed(0)
-        noise = torch.randn(_NOISE_LATENTS, self.means.shape[1], generator=generator)
-        return {"means": self.means, "scales": self.scales, "noise": noise}
+    def sounds(self, dim: int) -> Tensor:
+        """Each code's strongest components, with a variance of about 1, for a model to start at."""
+        centred = (self.centres - self.centres.mean(0))[:, :dim]
+        evened = centred / centred.std(0).sqrt()
+        return evened / evened.std()
 
 
 def _joined(arrays: list[NDArray[Any]]) -> Tensor:
-    return torch.from_numpy(np.concatenate(arrays)).float()
+    return torch.from_numpy(np.concatenate(arrays))
 
 
-def _average_by_code(values: Tensor, weights: Tensor, codes: Tensor, size: int) -> Tensor:
-    sums = torch.zeros(size, values.shape[1]).index_add_(0, codes, values * weights)
-    total_weights = torch.zeros(size, 1).index_add_(0, codes, weights)
-    return sums / total_weights.clamp(min=1)
+def _spread(points: Tensor, weights: Tensor) -> float:
+    """The squared error if one code stood for all the points."""
+    return float(weights @ (points - points.mean(0)).square().sum(1))
 
 
-def _nearest(points: Tensor, means: Tensor) -> Tensor:
-    """The nearest mean is the one with the highest `point . mean - |mean|^2 / 2`."""
-    offsets = means.square().sum(1) / -2
-    codes = []
-    for part in points.split(_POINTS_AT_ONCE):
-        codes.append(torch.addmm(offsets, part, means.T).argmax(1))
-    return torch.cat(codes)
+def _share_out(spreads: list[float], size: int) -> list[int]:
+    """How many codes each phoneme gets: one, and then more as the square root of its spread."""
+    counts = [1] * len(spreads)
+    neediest = [(-spread, index) for index, spread in enumerate(spreads)]
+    heapq.heapify(neediest)
+    for _ in range(size - len(spreads)):
+        _, index = heapq.heappop(neediest)
+        counts[index] += 1
+        heapq.heappush(neediest, (-spreads[index] / counts[index] ** 2, index))
+    return counts
 
 
-def _spread_out(points: Tensor, size: int) -> Tensor:
-    """Picks seeds as k-means++ does, so that rare sounds get codes of their own."""
+def _k_means(points: Tensor, weights: Tensor, count: int) -> Tensor:
     generator = torch.Generator().manual_seed(0)
-    norms = points.square().sum(1)
-    distances = torch.full((len(points),), 1e9)  # squared, from each point to its nearest seed
-
-    seeds = []
-    for _ in range(size):
-        chosen = torch.multinomial(distances, 1, generator=generator)[0]
-        seed = points[chosen]
-        seeds.append(seed)
-
-        to_seed = norms - 2 * points @ seed + seed.square().sum()
-        distances = distances.minimum(to_seed.clamp(min=0))
-    return torch.stack(seeds)
+    centres = points[torch.multinomial(weights, count, replacement=True, generator=generator)]
+    for _ in range(_ROUNDS):
+        nearest = torch.cdist(points, centres).argmin(1)
+        sums = torch.zeros_like(centres).index_add_(0, nearest, points * weights[:, None])
+        totals = torch.zeros(count).index_add_(0, nearest, weights)[:, None]
+        centres = torch.where(totals > 0, sums / totals, centres)
+    return centres

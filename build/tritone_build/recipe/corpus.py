@@ -48,10 +48,11 @@ def _made_up_texts(prose: list[str], rng: random.Random) -> list[str]:
         return " ".join(word + rng.choice(_AFTER_A_WORD) for word in chosen)
 
     texts = [rng.choice(vocabulary) for _ in range(2500)]
-    texts += [rng.choice(running_words) for _ in range(1500)]
+    texts += [rng.choice(running_words) for _ in range(2500)]
     texts += [phrase(vocabulary, 7) for _ in range(3000)]
     texts += [f"{phrase(running_words, 2)} {phrase(numbers, 3)}" for _ in range(1200)]
-    texts += [phrase(letters, 5) for _ in range(400)]
+    texts += [phrase(letters, 7) for _ in range(600)]
+    texts += [" ".join(rng.choice(vocabulary).upper().replace("'", "")) for _ in range(600)]
     return texts
 
 

@@ -1,4 +1,4 @@
-"""From texts to training data: the teacher's readings, a codebook, a tokenizer, and sentences."""
+"""From texts to training data: the teacher's readings, and all that is made from them."""
 
 import io
 import math
@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+import torch
+from filelock import FileLock
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from tqdm import tqdm
 
@@ -16,11 +18,12 @@ from tritone_backend.families.dsm.word_machine import PAD
 from tritone_backend.text.phonemes import PUNCTUATION
 
 from .codebook import Codebook
-from .examples import PHONEMES, Sentence
-from .teacher import BLANK, Reading, Teacher
+from .examples import Sentence
+from .recordings import Recording, record
+from .teacher import Reading, Teacher
 
-_SHARD_SENTENCES = 2000
-_SAMPLE_SHARDS = 3  # The codebook and the tokenizer are fitted to this many.
+_SHARD_SENTENCES = 1000
+_SAMPLE_SHARDS = 5  # The codebook and the tokenizer are fitted to this many.
 
 T = TypeVar("T")
 
@@ -37,6 +40,18 @@ class Dataset:
     def codebook(self, size: int) -> Codebook:
         return self._kept("codebook", lambda: Codebook.fit(self._sample(), size))
 
+    def phoneme_codes(self, codebook: Codebook) -> list[tuple[str, int, int]]:
+        """The rows that `PhonemeCodes` takes."""
+        codes = torch.cat([codebook.encode(reading) for reading in self._readings(0)])
+        uses = codes.bincount(minlength=len(codebook.labels))
+
+        rows = []
+        for label in codebook.labels.unique().tolist():
+            (own_codes,) = torch.where(codebook.labels == label)
+            commonest = int(own_codes[uses[own_codes].argmax()])
+            rows.append((self._teacher.name_of(label), len(own_codes), commonest))
+        return rows
+
     def tokenizer_model(self, size: int) -> bytes:
         return self._kept("tokenizer", lambda: _train_tokenizer(self._sample(), size))
 
@@ -49,6 +64,17 @@ class Dataset:
             sentences += self._kept(f"sentences-{shard:03}", partial(encode, shard))
         return sentences
 
+    def recordings(self, codebook: Codebook, sentences: int) -> list[Recording]:
+        """The teacher's speech for the first sentences, to the end of their shard."""
+
+        def speak(shard: int) -> list[Recording]:
+            return record(self._teacher, self._readings(shard), codebook, seed=shard)
+
+        recordings = []
+        for shard in tqdm(self._shards[: math.ceil(sentences / _SHARD_SENTENCES)], "Recordings"):
+            recordings += self._kept(f"recordings-{shard:03}", partial(speak, shard))
+        return recordings
+
     def _sample(self) -> list[Reading]:
         readings = []
         for shard in self._shards[:_SAMPLE_SHARDS]:
@@ -58,14 +84,15 @@ class Dataset:
     def _readings(self, shard: int) -> list[Reading]:
         start = shard * _SHARD_SENTENCES
         texts = self._texts[start : start + _SHARD_SENTENCES]
-        return self._kept(f"readings-{shard:03}", lambda: list(map(self._teacher.read, texts)))
+        return self._kept(f"readings-{shard:03}", lambda: self._teacher.read(texts))
 
     def _kept(self, name: str, make: Callable[[], T]) -> T:
         path = self._work / f"{name}.pickle"
-        if not path.exists():
-            unfinished = path.with_suffix(".part")
-            unfinished.write_bytes(pickle.dumps(make()))
-            unfinished.replace(path)
+        with FileLock(path.with_suffix(".lock")):  # Two runs can share the folder.
+            if not path.exists():
+                unfinished = path.with_suffix(".part")
+                unfinished.write_bytes(pickle.dumps(make()))
+                unfinished.replace(path)
         return pickle.loads(path.read_bytes())
 
 
@@ -73,7 +100,7 @@ def _train_tokenizer(readings: list[Reading], size: int) -> bytes:
     """A BPE over phonemes, with the special ids where DSM expects them."""
     words = []
     for reading in readings:
-        words += reading.words
+        words += reading.script.words
 
     model = io.BytesIO()
     SentencePieceTrainer.train(
@@ -93,16 +120,13 @@ def _train_tokenizer(readings: list[Reading], size: int) -> bytes:
 
 
 def _encode(reading: Reading, codebook: Codebook, tokenizer: SentencePieceProcessor) -> Sentence:
+    script = reading.script
     durations = reading.durations
     starts = durations.cumsum() - durations
-    codes = codebook.encode(reading).numpy()
-
-    previous_ids = np.roll(reading.ids, 1)
-    labels = np.where(reading.ids == BLANK, previous_ids + PHONEMES, reading.ids)
     return Sentence(
-        tokens=tokenizer.encode(reading.words),
-        bare_last=tokenizer.encode(reading.words[-1].rstrip(PUNCTUATION)),
-        starts=starts[reading.first_ids],
-        codes=codes.repeat(durations).astype(np.int16),
-        labels=labels.repeat(durations).astype(np.int16),
+        tokens=[tokenizer.encode(word) for word in script.words],
+        previews=[tokenizer.encode(word) for word in script.previews],
+        bare_last=tokenizer.encode(script.words[-1].rstrip(PUNCTUATION)),
+        starts=starts[script.first_ids],
+        codes=codebook.encode(reading).numpy().repeat(durations).astype(np.int16),
     )

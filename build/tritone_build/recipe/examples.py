@@ -13,18 +13,7 @@ from tritone_build.networks.dsm_config import DsmConfig
 
 IGNORED = -100  # a target that adds nothing to the loss
 
-PHONEMES = 256
-"""A label is one of the teacher's ids, or this much more for the blank that follows that id."""
-
-LABELLED = [3, 6]
-"""A frame's first codes are labels, which name the phoneme at these of its latents.
-
-The codec ignores them. They tell the model where in the text it is, which the sound alone does
-poorly: without them it drops syllables.
-"""
-
-_LEAD_IN_LATENTS = 2  # before an utterance's first phoneme. Any more would delay first audio.
-_PAUSE_LATENTS = (10, 24)  # between sentences. Having a range also shifts the grid of frames.
+PAUSE_LATENTS = (10, 24)  # between sentences. Having a range also shifts the grid of frames.
 _CHANCE_OF_ANOTHER_SENTENCE = 0.55
 _ENOUGH_WORDS = 40
 _CHANCE_OF_NO_FINAL_PUNCTUATION = 0.25
@@ -39,10 +28,10 @@ class Sentence:
     """A sentence's tokens, and the codes of the teacher's reading of it."""
 
     tokens: list[list[int]]  # of each word
+    previews: list[list[int]]  # of each word, as it was read before the next had come
     bare_last: list[int]  # the tokens of the last word without its punctuation
     starts: Integers  # the latent at which each word starts
     codes: NDArray[np.int16]  # one for each latent
-    labels: NDArray[np.int16]  # the phoneme that each latent belongs to, or follows
 
 
 @dataclass
@@ -50,8 +39,9 @@ class _Utterance:
     """Some sentences in a row, with pauses between them."""
 
     words: list[list[int]]  # the tokens of each
+    previews: list[list[int]]
     start_frames: list[int]  # of each word, and then of the end, which is asked for like a word
-    latents: Integers  # [latents, 2], with a code and a label for each
+    codes: Integers  # one for each latent
 
 
 class Examples:
@@ -68,7 +58,7 @@ class Examples:
         self._sentences = sentences
         self._pacing = pacing
         self._config = config
-        self._frame_latents = config.n_q - len(LABELLED)
+        self._frame_latents = config.n_q
         self._delay_steps = delay_steps
         self._final_padding = final_padding
 
@@ -99,30 +89,29 @@ class Examples:
 
     def _draw_utterance(self, rng: random.Random) -> _Utterance:
         words: list[list[int]] = []
+        previews: list[list[int]] = []
         start_frames: list[int] = []
-        latents = np.zeros((0, 2), np.int64)
+        codes = np.zeros(0, np.int64)
 
         while True:
             sentence = rng.choice(self._sentences)
             if words:
-                skipped = 0
-                latents = _extended(latents, rng.randint(*_PAUSE_LATENTS))
-            else:
-                skipped = max(sentence.starts[0] - _LEAD_IN_LATENTS, 0)
+                codes = _extended(codes, rng.randint(*PAUSE_LATENTS))
 
             words += sentence.tokens
-            starts = len(latents) + sentence.starts - skipped
+            previews += sentence.previews
+            starts = len(codes) + sentence.starts
             start_frames += (starts // self._frame_latents).tolist()
-            own_latents = np.stack([sentence.codes, sentence.labels], 1)
-            latents = np.concatenate([latents, own_latents[skipped:]])
+            codes = np.concatenate([codes, sentence.codes])
 
             if rng.random() >= _CHANCE_OF_ANOTHER_SENTENCE or len(words) >= _ENOUGH_WORDS:
                 break
 
         if rng.random() < _CHANCE_OF_NO_FINAL_PUNCTUATION:
             words[-1] = sentence.bare_last
-        start_frames.append(len(latents) // self._frame_latents)
-        return _Utterance(words, start_frames, latents)
+            previews[-1] = sentence.bare_last
+        start_frames.append(len(codes) // self._frame_latents)
+        return _Utterance(words, previews, start_frames, codes)
 
     def _lay_out(self, utterance: _Utterance) -> Steps:
         text, decisions = self._text_stream(utterance)
@@ -141,13 +130,15 @@ class Examples:
     def _text_stream(self, utterance: _Utterance) -> tuple[list[int], list[int]]:
         """For each step, the word machine's output, and whether the model should take a word."""
         machine = WordMachine(self._pacing)
-        machine.waiting.extend(utterance.words)
+        machine.waiting.extend(utterance.previews)
 
         text: list[int] = []
         decisions = []
         steps_left = self._delay_steps + self._final_padding  # counted from the end of the text
         while steps_left:
             next_word = len(utterance.words) - len(machine.waiting)
+            if machine.waiting:
+                machine.waiting[0] = utterance.words[next_word]
             is_due = len(text) >= utterance.start_frames[next_word]
             decisions.append(int(is_due) if machine.move is Move.MODEL_DECIDES else IGNORED)
             text.append(machine.output(is_due))
@@ -160,16 +151,11 @@ class Examples:
     def _audio_stream(self, utterance: _Utterance, steps: int) -> Integers:
         """Each step's codes [steps, Q]. There are none during the delay."""
         needed = (steps - self._delay_steps) * self._frame_latents
-        missing = max(needed - len(utterance.latents), 0)
-        latents = _extended(utterance.latents, missing)[:needed]
-
-        frames = latents.reshape(-1, self._frame_latents, 2)
-        labels = frames[:, LABELLED, 1]
-        sounds = frames[:, :, 0]
-        codes = np.concatenate([labels, sounds], 1)
-        return np.pad(codes, ((self._delay_steps, 0), (0, 0)), constant_values=NOTHING)
+        missing = max(needed - len(utterance.codes), 0)
+        frames = _extended(utterance.codes, missing)[:needed].reshape(-1, self._frame_latents)
+        return np.pad(frames, ((self._delay_steps, 0), (0, 0)), constant_values=NOTHING)
 
 
-def _extended(latents: Integers, count: int) -> Integers:
-    """Repeats the last latent this many more times."""
-    return np.pad(latents, ((0, count), (0, 0)), "edge")
+def _extended(codes: Integers, count: int) -> Integers:
+    """Repeats the last code this many more times."""
+    return np.concatenate([codes, codes[-1:].repeat(count)])

@@ -1,4 +1,4 @@
-"""The Muon optimizer in float32. torch's own works in bfloat16, which is slow on most CPUs."""
+"""The Muon optimizer. torch's own always works in bfloat16, which is slow on many CPUs."""
 
 from collections.abc import Iterable
 
@@ -11,8 +11,9 @@ _NEWTON_SCHULZ_ROUNDS = 4
 class Muon(torch.optim.Optimizer):
     """Gradient descent on matrices, with Nesterov momentum that is orthogonalised."""
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float) -> None:
-        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
+    def __init__(self, parameters: Iterable[Tensor], weight_decay: float, bfloat16: bool) -> None:
+        super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
+        self._dtype = torch.bfloat16 if bfloat16 else torch.float32
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -20,7 +21,7 @@ class Muon(torch.optim.Optimizer):
         for matrix in group["params"]:
             momentum = self.state[matrix].setdefault("momentum", torch.zeros_like(matrix))
             momentum.lerp_(matrix.grad, 0.05)
-            direction = _orthogonalised(matrix.grad.lerp(momentum, 0.95))
+            direction = _orthogonalised(matrix.grad.lerp(momentum, 0.95).to(self._dtype))
 
             rows, columns = matrix.shape
             matrix.mul_(1 - group["lr"] * group["weight_decay"])

@@ -1,71 +1,60 @@
-"""The built-in voice while it is trained."""
-
-from typing import NamedTuple
+"""The built-in voice's transformers while they are trained."""
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
 
+from tritone_backend.families.dsm.word_machine import NEW_WORD, NOTHING, PAD
 from tritone_build.networks.attention import Tensors, rotary
 from tritone_build.networks.dsm import Dsm
 from tritone_build.networks.dsm_config import DsmConfig
 
-from .examples import IGNORED, LABELLED, PHONEMES
+from .codebook import Codebook
+from .examples import IGNORED
+from .teacher import PHONEMES
 
-_COMPONENTS = 16  # The teacher's means span about this many dimensions.
+_SOUND_FEATURES = 16
 _FEATURES = 64
-_LABELS = len(LABELLED)
-_NEW_WORD = 0  # the text id with which the model takes a word
-_PAD = 3  # the one with which it does not
-
-
-class _DepthRun(NamedTuple):
-    """The depth transformer's work on some frames, under teacher forcing."""
-
-    outputs: Tensor  # [frames, passes, dim]
-    codes: Tensor  # [frames, Q], the right answers
 
 
 class Student(nn.Module):
     """A `Dsm` whose big tables are computed from few parameters, so that it learns quickly."""
 
-    def __init__(self, config: DsmConfig, means: Tensor, pieces: list[str]) -> None:
-        """`means` are the codebook's, and `pieces` the tokenizer's."""
+    loss_weights = (("codes", 1.0), ("words", 0.4))
+
+    def __init__(
+        self, config: DsmConfig, codebook: Codebook, pieces: list[str], bfloat16: bool
+    ) -> None:
+        """`pieces` are the tokenizer's."""
         super().__init__()
+        self.in_bfloat16 = bfloat16
         self.dsm = Dsm(config)
         for name, parameter in self.dsm.named_parameters():
             if name.endswith(("out_proj.weight", "linear_out.weight")):
                 parameter.data.mul_(0.5)
 
-        self._add_sound_parameters(config, means)
-        self._add_label_parameters(config)
+        self._add_code_parameters(config, codebook)
         self._add_text_parameters(config, pieces)
 
-    def _add_sound_parameters(self, config: DsmConfig, means: Tensor) -> None:
-        """A code's features start from its sound, and are shared by all codebooks."""
-        axes, strengths, _ = torch.linalg.svd(means - means.mean(0), full_matrices=False)
-        sound = axes[:, :_COMPONENTS] * strengths[:_COMPONENTS].sqrt()
-        # This adds the other features as columns, and a last row for the id that starts a stream.
-        features = F.pad(sound / sound.std(), (0, _FEATURES - _COMPONENTS, 0, 1))
-        self.features = nn.Parameter(features + 0.1 * torch.randn_like(features))
+    def _add_code_parameters(self, config: DsmConfig, codebook: Codebook) -> None:
+        """A code's features are a sum of its own, which start as its sound, and its phoneme's.
 
-        latents = config.n_q - _LABELS
+        A last row is for the id that starts a stream.
+        """
+        self._labels = F.pad(codebook.labels, (0, 1))
+        sounds = F.pad(codebook.sounds(_SOUND_FEATURES), (0, _FEATURES - _SOUND_FEATURES, 0, 1))
+        self.own_features = nn.Parameter(0.7 * sounds + 0.1 * torch.randn_like(sounds))
+        self.phoneme_features = _normal(PHONEMES, _FEATURES, scale=0.5)
+        self.label_features = _normal(2 * PHONEMES, _FEATURES, scale=0.5)
+
         depth_dim = config.depformer_dim
-        to_temporal = torch.randn(latents, _FEATURES, config.dim)
-        self.to_temporal = nn.Parameter(to_temporal / (_COMPONENTS * latents) ** 0.5)
-        self.to_depth = nn.Parameter(torch.randn(_FEATURES, depth_dim) / (2 * _COMPONENTS) ** 0.5)
-        self.to_head = _normal(_FEATURES, depth_dim, scale=0.01)
-        self.own_head = nn.Parameter(torch.zeros(config.card, depth_dim))
+        self.to_temporal = _normal(config.n_q, _FEATURES, config.dim, scale=0.06)
+        self.to_depth = _normal(_FEATURES, depth_dim, scale=0.12)
         self.passes = _normal(config.n_q - 1, depth_dim, scale=0.5)  # tell depth where it is
-
-    def _add_label_parameters(self, config: DsmConfig) -> None:
-        """A label's features start from its phoneme's, which the blank after it shares."""
-        self.phonemes = _normal(PHONEMES, _FEATURES, scale=0.7)
-        self.own_label = _normal(config.card + 1, _FEATURES, scale=0.7)
-        self.label_to_temporal = _normal(_LABELS, _FEATURES, config.dim, scale=0.06)
-        self.label_to_depth = _normal(_FEATURES, config.depformer_dim, scale=0.1)
-        self.label_head = nn.Parameter(torch.zeros(config.card, config.depformer_dim))
+        self.to_head = _normal(_FEATURES, depth_dim, scale=0.01)
+        self.label_head = nn.Parameter(torch.zeros(2 * PHONEMES, depth_dim))
+        self.own_head = nn.Parameter(torch.zeros(config.card, depth_dim))
 
     def _add_text_parameters(self, config: DsmConfig, pieces: list[str]) -> None:
         """A token's vector is a sum over how it is spelled."""
@@ -76,43 +65,35 @@ class Student(nn.Module):
     def tables(self) -> Tensors:
         """The plain tables of Kyutai's format, which stand in for the `Dsm`'s own."""
         text = self.spelling @ self.letters
-        labels = self.own_label + self.phonemes[torch.arange(len(self.own_label)) % PHONEMES]
-        temporal_tables = [*(labels @ self.label_to_temporal), *(self.features @ self.to_temporal)]
-        label_table = labels @ self.label_to_depth
-        sound_table = self.features @ self.to_depth
-        sound_head = self.features[:-1] @ self.to_head + 0.3 * self.own_head
+        labels = self._labels
+        features = self.own_features + self.label_features[labels]
+        features = features + self.phoneme_features[labels % PHONEMES]
+        head = features[:-1] @ self.to_head + 0.5 * (self.label_head[labels[:-1]] + self.own_head)
+        depth_table = features @ self.to_depth
 
         tables = {"text_emb.weight": text, "depformer_text_emb.weight": text @ self.text_to_depth}
-        for codebook, table in enumerate(temporal_tables):
-            tables[f"emb.{codebook}.weight"] = table
-        for codebook, offset in enumerate(self.passes):
-            table = label_table if codebook < _LABELS else sound_table
-            tables[f"depformer_emb.{codebook}.weight"] = table + offset
-        for codebook in range(self.dsm.config.n_q):
-            head = self.label_head if codebook < _LABELS else sound_head
+        for codebook, to_temporal in enumerate(self.to_temporal):
+            tables[f"emb.{codebook}.weight"] = features @ to_temporal
             tables[f"linears.{codebook}.weight"] = head
+        for codebook, offset in enumerate(self.passes):
+            tables[f"depformer_emb.{codebook}.weight"] = depth_table + offset
         return tables
 
     def forward(self, batch: Tensors) -> Tensor:
-        """The losses on sound, on word decisions and on labels, for whole rows at once."""
+        """The losses that `loss_weights` names, for whole rows at once."""
         tables = self.tables()
-        hidden = self._temporal(batch, tables)
+        with torch.autocast("cpu", enabled=self.in_bfloat16):
+            hidden = self._temporal(batch, tables)
+            logits = F.linear(self._depth(batch, tables, hidden), tables["linears.0.weight"])
+        codes_loss = F.cross_entropy(
+            logits.flatten(0, 1).float(), batch["codes"].flatten(), ignore_index=NOTHING
+        )
 
         decisions = batch["word"]
-        text_ids = torch.where(decisions == 1, _NEW_WORD, _PAD)
+        text_ids = torch.where(decisions == 1, NEW_WORD, PAD)
         text_ids = torch.where(decisions == IGNORED, IGNORED, text_ids)
         word_loss = F.cross_entropy(self.dsm.text_linear(hidden).flatten(0, 1), text_ids.flatten())
-
-        # Labels are the harder part and the cheaper, so only even frames go on to their sound.
-        has_codes = batch["codes"][..., 0] >= 0
-        is_even = torch.arange(hidden.shape[1]) % 2 == 0
-        whole = self._depth(batch, tables, hidden, has_codes & is_even, self.dsm.config.n_q)
-        brief = self._depth(batch, tables, hidden, has_codes & ~is_even, _LABELS)
-
-        labels = slice(0, _LABELS)
-        label_loss = (_depth_loss(whole, labels, tables) + _depth_loss(brief, labels, tables)) / 2
-        sound_loss = _depth_loss(whole, slice(_LABELS, None), tables)
-        return torch.stack([sound_loss, word_loss, label_loss])
+        return torch.stack([codes_loss, word_loss])
 
     def _temporal(self, batch: Tensors, tables: Tensors) -> Tensor:
         """Each step sees what it will see in the ring, and nothing of another utterance."""
@@ -124,7 +105,9 @@ class Student(nn.Module):
         visible = (ages >= 0) & (ages < config.context) & is_same_utterance
 
         def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            return F.scaled_dot_product_attention(rotate(q), rotate(k), v, visible[:, None])
+            # On a CPU, this is quicker to train than the fused kernel.
+            scores = rotate(q) @ rotate(k).transpose(2, 3) * config.head_dim**-0.5
+            return scores.float().masked_fill(~visible[:, None], -torch.inf).softmax(3) @ v
 
         x = self._embed("text_emb", batch["last_text"], tables)
         for codebook in range(config.n_q):
@@ -133,20 +116,18 @@ class Student(nn.Module):
             x = layer(x, attend)
         return self.dsm.out_norm(x)
 
-    def _depth(
-        self, batch: Tensors, tables: Tensors, hidden: Tensor, chosen: Tensor, passes: int
-    ) -> _DepthRun:
-        """Runs the first `passes` at once, on the frames for which `chosen` [B, T] is true."""
-        codes = batch["codes"][chosen]
-        previous = [self._embed("depformer_text_emb", batch["text"][chosen], tables)]
-        for codebook in range(passes - 1):
+    def _depth(self, batch: Tensors, tables: Tensors, hidden: Tensor) -> Tensor:
+        """Runs every frame's passes at once, given the right codes: [frames, passes, dim]."""
+        codes = batch["codes"].flatten(0, 1).clamp(min=0)
+        previous = [self._embed("depformer_text_emb", batch["text"].flatten(), tables)]
+        for codebook in range(self.dsm.config.n_q - 1):
             table = tables[f"depformer_emb.{codebook}.weight"]
             previous.append(F.embedding(codes[:, codebook], table))
 
-        x = torch.stack(previous, 1) + self.dsm.depformer_in[0](hidden[chosen])[:, None]
+        x = torch.stack(previous, 1) + self.dsm.depformer_in[0](hidden.flatten(0, 1))[:, None]
         for layer in self.dsm.depformer.layers:
             x = layer(x, _short_causal_attention)
-        return _DepthRun(x, codes)
+        return x
 
     def _embed(self, name: str, ids: Tensor, tables: Tensors) -> Tensor:
         """Runs one of the `Dsm`'s embeddings on the computed table, in place of its own."""
@@ -159,7 +140,7 @@ def _normal(*shape: int, scale: float) -> nn.Parameter:
 
 
 def _spelling(pieces: list[str]) -> Tensor:
-    """A sparse matrix with a row for each piece, and a column for each trait that one can have.
+    """A matrix with a row for each piece, and a column for each trait that one can have.
 
     A piece's traits are each phoneme at its place from the front, its last phoneme, and itself.
     """
@@ -173,18 +154,13 @@ def _spelling(pieces: list[str]) -> Tensor:
     spelling = torch.zeros(len(rows), len(columns))
     for index, own_columns in enumerate(rows):
         spelling[index, own_columns] = 0.5
-    return spelling.to_sparse()
-
-
-def _depth_loss(run: _DepthRun, passes: slice, tables: Tensors) -> Tensor:
-    """The passes must be all labels or all sound, as those of one kind share their head."""
-    logits = F.linear(run.outputs[:, passes], tables[f"linears.{passes.start}.weight"])
-    return F.cross_entropy(logits.flatten(0, 1), run.codes[:, passes].flatten())
+    return spelling
 
 
 def _short_causal_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """For a handful of positions, this is quicker than the fused kernel."""
+    """For a handful of positions, compiled sums are quicker than matrix products."""
     length = q.shape[2]
     future = torch.full((length, length), -torch.inf).triu(1)
-    scores = q @ k.transpose(2, 3) * q.shape[3] ** -0.5
-    return (scores + future).softmax(3) @ v
+    scores = (q[:, :, :, None].float() * k[:, :, None]).sum(4) * q.shape[3] ** -0.5
+    weights = (scores + future).softmax(3)
+    return (weights[..., None] * v[:, :, None]).sum(3)

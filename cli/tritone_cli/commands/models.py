@@ -24,8 +24,8 @@ _QWEN_LANGUAGES = "zh en ja ko de fr ru pt es it"
 MODELS = [
     ListedModel(
         name="builtin",
-        parameters="16M",
-        download="64 MB",
+        parameters="8M",
+        download="none",
         languages="en",
         clones="no",
         licence="Apache-2.0",

@@ -20,11 +20,11 @@ _TEMPORAL = """(
     int64[b,2] text_choices,
     float[b,1] text_temperature,
     float[b,1] text_uniform,
-    int64[b,1] "state.x"
-) => (int64[b,1] word, int64[b,1] "next.x")
+    int64[b,1] "state.position"
+) => (int64[b,1] word, int64[b,1] "next.position")
 <float often = {0.5}>
 {
-    "next.x" = Identity("state.x")
+    "next.position" = Identity("state.position")
     wants = Less(text_uniform, often)
     word = Cast<to=7>(wants)
 }"""
@@ -60,11 +60,13 @@ def hollow_bundle(folder: Path) -> Bundle:
     for stage, graph in _GRAPHS.items():
         onnx.save(onnx.parser.parse_model(_HEADER + graph), folder / f"{stage}.onnx")
 
+    tts_config = {**builtin.config["tts_config"], "audio_delay": 1.28, "final_padding": 4}
+    del tts_config["phoneme_codes"]  # Its codes stand for nothing.
     config = {
         **builtin.config,
         "delays": [0, 0] + [2] * 31,
         "tokenizer_name": _TOKENIZER,
-        "tts_config": {**builtin.config["tts_config"], "audio_delay": 1.28, "final_padding": 4},
+        "tts_config": tts_config,
     }
     bundle = Bundle(
         folder,

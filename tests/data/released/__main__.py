@@ -98,10 +98,9 @@ SETTINGS = Settings(
 
 
 def write_bundles(files, scratch):
-    with checkpoints.without_piper(scratch):
-        for name, (checkpoint, voices) in checkpoints.write_all(scratch / "checkpoints").items():
-            bundle = build(str(checkpoint), voices=[str(voice) for voice in voices])
-            save(bundle, files / "bundles" / name)
+    for name, (checkpoint, voices) in checkpoints.write_all(scratch / "checkpoints").items():
+        bundle = build(str(checkpoint), voices=[str(voice) for voice in voices])
+        save(bundle, files / "bundles" / name)
 
 
 def write_voices(files):

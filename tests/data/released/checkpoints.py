@@ -1,20 +1,15 @@
 """Checkpoints of each family, with made-up weights that compress to almost nothing."""
 
-import math
 import shutil
 import zlib
-from contextlib import contextmanager
-from unittest import mock
 
-import onnx
 import torch
 from safetensors.torch import load_file, save_file
 
 from helpers import kyutai, reference_runs
 from tritone_bench.random_models import random_checkpoints
 from tritone_bench.reference import reference_packages
-from tritone_build.checkpoints.dsm import BUILTIN, DsmCheckpoint
-from tritone_build.networks.catalog import network
+from tritone_build.checkpoints.dsm import BUILTIN
 
 # A prime above the longest table's length, so that no two rows of a tensor are alike.
 PERIOD = 4099
@@ -34,7 +29,8 @@ def write_all(folder):
         "qwen-custom": [],
         "qwen-base": [],
     }
-    write_dsm(folder / "dsm")
+    # With the built-in voice's config, its bundle gets the graphs that the release ships.
+    shutil.copytree(BUILTIN, folder / "dsm")
     with reference_packages.process() as process:
         process.submit(
             random_checkpoints.write_pocket,
@@ -50,42 +46,6 @@ def write_all(folder):
         tensors = {name: compressible(name, tensor) for name, tensor in load_file(path).items()}
         save_file(tensors, path)
     return {name: (folder / name, voices[name]) for name in voices}
-
-
-def write_dsm(folder):
-    """With the built-in voice's config, its bundle gets the graphs that the release ships."""
-    shutil.copytree(BUILTIN, folder)
-    tables = load_file(folder / "codebook.safetensors")
-    shapes = {name: table.shape for name, table in tables.items()}
-    codec = network("codec", DsmCheckpoint.open(folder).config, shapes)
-    torch.manual_seed(0)
-    convolutions = {
-        name: random_convolution(name, like.shape) for name, like in codec.state_dict().items()
-    }
-    save_file(convolutions | tables, folder / "codebook.safetensors")
-
-
-def random_convolution(name, shape):
-    if name.endswith("bias"):
-        return 0.05 * torch.randn(shape)
-    weight = torch.randn(shape) / math.sqrt(shape[1:].numel())
-    if name.endswith(".post.weight"):  # so that the flow's far future matters little, as in Piper's
-        return weight / 16
-    if name.endswith("conv_post.weight"):  # so that nothing clips
-        return weight / 2
-    return weight
-
-
-@contextmanager
-def without_piper(scratch):
-    """Gives the builder an empty graph in place of Piper's.
-
-    `write_dsm` has put the tensors that it would hold in the codebook.
-    """
-    empty = scratch / "piper.onnx"
-    onnx.save(onnx.ModelProto(), empty)
-    with mock.patch("tritone_build.checkpoints.dsm.piper_voice", return_value=empty):
-        yield
 
 
 def compressible(name, tensor):

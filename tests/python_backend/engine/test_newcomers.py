@@ -227,7 +227,7 @@ def test_kyutais_click_is_silenced_in_each_generation_and_words_keep_their_place
 
     one, two = caller.speech.words
     second_onset = np.flatnonzero(np.diff(audio) > 0)[-1] + 1
-    assert one.start_s == pytest.approx(0.01, abs=0.002)
+    assert one.start_s == pytest.approx(0.003, abs=0.001)
     assert two.start_s == pytest.approx(second_onset / 24_000, abs=0.002)
 
 

@@ -1,4 +1,4 @@
-"""What the profiles trade for more streams: int8, and frames that are made ahead of their need."""
+"""What the profiles trade for more streams, and that the speech is no part of the trade."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,21 +7,21 @@ import pytest
 from helpers.support import decibels
 from tritone_backend import LocalEngine
 from tritone_backend.engine.policy import Policy
-from tritone_backend.settings import Settings
+from tritone_backend.settings import PROFILES, Settings
 from tritone_loadtest.prompts import SENTENCES
 
 
-def test_int8_speech_is_understood(bundle, alone, recogniser):
-    texts = SENTENCES[:2]
-    settings = Settings(slots=2, profile="throughput")
-    with LocalEngine(bundle, settings) as engine, ThreadPoolExecutor(2) as callers:
+@pytest.mark.parametrize("profile", PROFILES)
+def test_every_profile_gives_the_same_samples_under_load(bundle, alone, profile):
+    texts = SENTENCES[:6]
+    settings = Settings(slots=6, profile=profile, max_load=1000)
+    with LocalEngine(bundle, settings) as engine, ThreadPoolExecutor(6) as callers:
         speeches = list(callers.map(lambda text: engine.speak(text, seed=1), texts))
 
-    transcripts = [recogniser.transcribe(speech.audio, speech.sample_rate) for speech in speeches]
-    assert recogniser.error_rate(texts, transcripts) <= 0.1
-
-    exact = alone(bundle, texts[0]).speech.audio
-    assert decibels(exact[-20_000:], speeches[0].audio[-20_000:]) < 40, "it is not float32"
+    for text, speech in zip(texts, speeches, strict=True):
+        exact = alone(bundle, text).speech.audio
+        assert len(speech.audio) == len(exact)
+        assert decibels(exact, speech.audio) > 70
 
 
 def speak_in_overlap(rig, steps_a_turn, turns_apart):

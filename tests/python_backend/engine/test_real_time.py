@@ -42,14 +42,19 @@ def turn_with_free_steps(rig):
 
 
 @pytest.mark.parametrize("apart_s", [0, 0.05, 0.3])
-@pytest.mark.parametrize("profile", PROFILES)
-def test_overload_refuses_newcomers_and_causes_no_underrun(bundle, many_slots, profile, apart_s):
+@pytest.mark.parametrize(("profile", "cores"), [*((name, 1) for name in PROFILES), ("balanced", 2)])
+def test_overload_refuses_newcomers_and_causes_no_underrun(
+    bundle, many_slots, profile, cores, apart_s
+):
     def codec_that_only_takes_time(operation, arrays):
+        """Two streams that are decoded side by side slow each other by half."""
+        rows = len(arrays["codes"])
         frames = arrays["codes"].shape[1] - bundle.lookahead_frames
-        rig.now += 2 * slow_core_codec_s(frames)
-        return {"audio": np.resize(np.float32([0.1, -0.1]), (1, frames * bundle.frame_samples))}
+        rig.now += (1 + rows) * slow_core_codec_s(frames)
+        return {"audio": np.resize(np.float32([0.1, -0.1]), (rows, frames * bundle.frame_samples))}
 
     one_codec_worker = policy(Settings(profile=profile, no_inline_stages=True))
+    one_codec_worker = replace(one_codec_worker, codec_batch=cores)
     stages = replace(many_slots, codec=codec_that_only_takes_time)
     rig = Rig(bundle, SLOTS, one_codec_worker, stages=stages)
     rig.say(THIRTY_WORDS)  # as a server warms up, which measures its costs

@@ -25,14 +25,14 @@ def generation_of(bundle, text):
 
 
 def test_codebooks_with_an_acoustic_delay_are_fed_and_regrouped_as_kyutai_does(bundle):
-    changes = {
-        "delays": [0, 0, 2, 2],
-        "tts_config": bundle.config["tts_config"] | {"final_padding": 4},
-    }
+    tts_config = bundle.config["tts_config"] | {"audio_delay": 0.33, "final_padding": 4}
+    del tts_config["phoneme_codes"]
+    changes = {"delays": [0, 0, 2, 2], "tts_config": tts_config}
     generation = generation_of(replace(bundle, config=bundle.config | changes), "the")
 
     # The word starts on step 0, and the text ends on step 5. Each code is the step that made it.
-    fed = []
+    fed = [generation.feed.pending.pop(0).audio.tolist()]  # Step 0 was forced, and has been taken.
+    generation.feed.fed = 1
     while generation.call():
         position = generation.feed.pending.pop()
         fed.append(position.audio.tolist())

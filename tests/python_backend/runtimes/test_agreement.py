@@ -37,7 +37,8 @@ def test_a_fault_in_one_row_of_one_batch_size_is_refused(shared_stage, stage_nam
         outputs = run_correctly(operation, inputs, slots)
         if len(slots) == 3:
             for array in outputs.values():
-                array[2] = np.roll(array[2], 1, axis=-1)
+                # A frame of the built-in voice can be one code throughout, so the rows shift too.
+                array[2] = np.roll(array[1], 1, axis=-1)
         return outputs
 
     monkeypatch.setattr(stage, "run", run_with_the_third_row_shifted)

@@ -1,8 +1,11 @@
 """The CPU runtime's handling of rows, and a stage call's way through Triton."""
 
+import threading
+
 import numpy as np
 import pytest
 
+from tritone_backend.runtimes.onnx.session import Session
 from tritone_backend.runtimes.onnx.stage import OnnxStage, spans
 from tritone_backend.triton.packing import pack, unpack
 
@@ -14,7 +17,7 @@ def temporal_step(rows):
         "rows": np.array(rows),
         "fresh": np.zeros(count, np.int64),
         "last_text": np.ones((count, 1), np.int64),
-        "last_codes": np.ones((count, 9), np.int64),
+        "last_codes": np.ones((count, 7), np.int64),
         "text_choices": np.ones((count, 2), np.int64),
         "text_temperature": np.ones((count, 1), np.float32),
         "text_uniform": np.full((count, 1), 0.5, np.float32),
@@ -32,6 +35,26 @@ def test_a_step_writes_one_entry_a_row_in_place_and_leaves_other_rows_alone(bund
     rows_and_positions_written = np.argwhere(keys.any(axis=(1, 3))).tolist()
     assert rows_and_positions_written == [[20, 0], [21, 0], [50, 0]]
     assert np.flatnonzero(stage.pool["position"]).tolist() == [20, 21, 50]
+
+
+def test_the_rows_of_a_codec_call_run_at_once_and_equal_themselves_in_turn(bundle, monkeypatch):
+    call = {
+        "rows": np.array([1, 2]),
+        "fresh": np.ones(2, np.int64),
+        "codes": np.random.default_rng(0).integers(1024, size=(2, 5, 7)),
+    }
+    in_turn = OnnxStage(bundle, "codec", 4)("step", call)["audio"]
+    stage = OnnxStage(bundle, "codec", 4, codec_cores=2)
+
+    both_are_running = threading.Barrier(2, timeout=10)
+    run = Session.run
+
+    def run_once_both_have_begun(*arguments):
+        both_are_running.wait()
+        return run(*arguments)
+
+    monkeypatch.setattr(Session, "run", run_once_both_have_begun)
+    np.testing.assert_allclose(stage("step", call)["audio"], in_turn, atol=1e-4)
 
 
 def test_far_rows_run_apart_and_near_ones_together():

@@ -98,7 +98,10 @@ def test_triton_speaks_as_the_engine_does_and_all_five_models_run(stock, bundle)
     rig = Rig(bundle, slots=1)
     expected = rig.say(SENTENCE).speech
     frames = len(rig.calls["frame"])
-    delay = len(rig.calls["temporal"])
+
+    # After this, the steps that open the text are cached, whatever other tests have said.
+    stock.begin(end=True, TEXT=SENTENCE.encode(), OPTIONS=b'{"seed": 1}')
+    assert same_speech(stock.receive_the_rest(), expected)
 
     before = calls_by_model(stock)
     stock.begin(end=True, TEXT=SENTENCE.encode(), OPTIONS=b'{"seed": 1}')
@@ -107,7 +110,7 @@ def test_triton_speaks_as_the_engine_does_and_all_five_models_run(stock, bundle)
     calls = {name: count - before[name] for name, count in calls_by_model(stock).items()}
     assert calls.pop("codec") >= frames / 8
     assert calls.pop("tts") >= 1
-    assert calls == {"frame": frames, "depth": frames, "temporal": frames + delay, "voices": 0}
+    assert calls == {"frame": frames, "depth": frames, "temporal": frames, "voices": 0}
 
 
 def test_audio_comes_before_the_text_ends_and_bytes_may_split_anywhere(stock, client):

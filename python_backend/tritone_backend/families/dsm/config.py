@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from .prompter import PhonemeCodes
 from .word_machine import Pacing
 
 # The names of the tensors in the file of one of Kyutai's voices.
@@ -16,6 +17,7 @@ class DsmConfig:
 
     tokenizer_name: str
     espeak_voice: str | None  # A model that has one reads phonemes, not letters.
+    phoneme_codes: PhonemeCodes | None  # A model that has these is held to its phonemes.
     pacing: Pacing
     audio_delay_s: float  # The audio runs this far behind the text.
     final_padding: int  # The audio goes on for this many steps after the text's end is heard.
@@ -35,6 +37,7 @@ class DsmConfig:
         return cls(
             tokenizer_name=config["tokenizer_name"],
             espeak_voice=tts.get("espeak_voice"),
+            phoneme_codes=PhonemeCodes(tts["phoneme_codes"]) if "phoneme_codes" in tts else None,
             pacing=Pacing.parse(config),
             audio_delay_s=tts["audio_delay"],
             final_padding=tts.get("final_padding", 4),

@@ -13,6 +13,7 @@ from tritone_backend.stages import Call
 from tritone_backend.text.words import Word, Words
 
 from .config import DsmConfig
+from .prompter import Prompter
 from .timeline import Codes, Timeline
 from .tokenizer import WordTokenizer
 from .word_machine import NOTHING, Entry, Move, Silence, WordMachine
@@ -73,6 +74,8 @@ class DsmGeneration:
         self.step = 0  # The steps of a voice's clip are not counted.
         self.machine = WordMachine(model.config.pacing)
         self.reader = model.tokenizer.reader()
+        phoneme_codes = model.config.phoneme_codes
+        self._prompter = Prompter(phoneme_codes) if phoneme_codes else None
 
         # The step that takes the first word is the last that does not read it.
         steps_without_text = model.config.pacing.initial_padding + 1
@@ -139,22 +142,32 @@ class DsmGeneration:
         entry = machine.advance(wants_word)
         if entry is not None:
             self._note_entry(entry)
+        if machine.ended and self._prompter:
+            self._prompter.end_frame = min(self._prompter.end_frame, self.step)
 
         if self.step < timeline.audio_delay:
             codes = None
         if codes is not None:
             if len(codes) == 1:
                 codes = np.append(codes, [NOTHING] * (timeline.codebooks - 1))
+            if self._prompter:
+                codes = self._prompter.correct(codes)
             self._add_codes(codes)
 
         self.step += 1
         self.feed.pending.append(timeline.position(timeline.start + self.step, text, codes))
         self.uniform = next(self._draws)
 
-        if machine.ended:
+        if machine.ended and not self._is_behind_its_text():
             self._final_steps_left -= 1
         self.overran = self._allowance_s < 0
         self.done = self.overran or self._final_steps_left == 0
+
+    def _is_behind_its_text(self) -> bool:
+        """Whether phonemes are still to be said, when only the closing silence should be left."""
+        if self._final_steps_left > self.model.config.final_padding:
+            return False
+        return self._prompter is not None and self._prompter.has_more
 
     def _run_ahead(self) -> bool:
         """Takes the forced steps that come next. Returns whether there were any."""
@@ -258,6 +271,8 @@ class DsmGeneration:
             return
 
         self._has_started = True
+        if self._prompter:
+            self._prompter.add_word(self.model.tokenizer.decode(entry), self.step)
         self._allowance_s += len(entry) * _ALLOWANCE_PER_TOKEN_S
         word = self._written_words.popleft()
         if word is not None:

@@ -1,6 +1,7 @@
 """Turns one written word at a time into a DSM model's tokens, so that text can stream."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -44,6 +45,9 @@ class WordTokenizer:
     def _encode(self, spoken: str) -> Tokens:
         unknown = self._vocabulary.unk_id()
         return [token for token in self._vocabulary.encode(spoken) if token != unknown]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return "".join(map(self._vocabulary.id_to_piece, tokens))
 
     def encode_letters(self, said: str) -> list[Tokens]:
         words = map(self.encode, said.translate(self._replacements).split())
