@@ -193,11 +193,23 @@ def test_the_delay_is_the_checkpoints_and_skips_depth_and_codec(bundle, builtin_
     assert len(rig.calls["frame"]) == len(caller.frames)
 
 
-def test_a_model_that_never_asks_for_a_word_is_stopped_as_a_runaway(bundle, builtin_stages):
-    def never_ask(arrays, outputs):
-        return {**outputs, "word": np.zeros_like(outputs["word"])}
+def never_ask(arrays, outputs):
+    return {**outputs, "word": np.zeros_like(outputs["word"])}
 
+
+def test_the_built_in_voice_is_given_the_words_that_it_never_asks_for(bundle, builtin_stages):
     never_forced = with_tts_config(bundle, max_padding=10**6)
+    faults = {"temporal": never_ask, "frame": never_ask}
+    caller = Rig(never_forced, stages=builtin_stages, faults=faults).say("Your parcel is here.")
+
+    assert caller.ending == "complete"
+    assert len(caller.speech.words) == 4
+
+
+def test_a_model_that_never_asks_for_a_word_is_stopped_as_a_runaway(bundle, builtin_stages):
+    """With no codes for its phonemes, it has no prompter, as Kyutai's models have none."""
+    never_forced = with_tts_config(bundle, max_padding=10**6)
+    del never_forced.config["tts_config"]["phoneme_codes"]
     faults = {"temporal": never_ask, "frame": never_ask}
     rig = Rig(never_forced, stages=builtin_stages, faults=faults)
     caller = rig.say("Your parcel arrives tomorrow.")

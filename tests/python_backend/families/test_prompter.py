@@ -12,7 +12,7 @@ from tritone_backend.families.dsm.config import DsmConfig
 from tritone_backend.families.dsm.prompter import PhonemeCodes, Prompter
 
 # Each label has two codes, of which the second is its commonest.
-LABELS = [" ", " _", "a", "a_", "b", "b_", "c", "c_"]
+LABELS = [" ", " _", "a", "a_", "b", "b_", "c", "c_", ","]
 CODES = PhonemeCodes([(label, 2, 2 * index + 1) for index, label in enumerate(LABELS)])
 
 
@@ -60,9 +60,55 @@ def test_a_pause_lasts_only_until_the_next_word_is_late():
     assert sounds_in(prompter.correct(pause), CODES)[0] == "a"
 
 
+def test_a_word_that_starts_too_early_is_held_in_a_pause():
+    prompter = Prompter(CODES)
+    prompter.add_word("ab", frame=3)
+    word = frame_of("a a A A b B B")
+
+    assert [sounds_in(prompter.correct(word), CODES) for _ in range(3)] == [
+        [],
+        [],
+        ["a", "a_", "b", "b_"],
+    ]
+
+
+def test_a_sound_is_not_held_for_ever():
+    prompter = prompter_for("ab")
+    prompter.add_word("c", frame=100)
+
+    frames = [prompter.correct(frame_of("a a a a a a a")) for _ in range(3)]
+
+    assert sounds_in(frames, CODES) == ["a", "a_"]
+
+
+@pytest.mark.parametrize(
+    ("text", "seed"),
+    [
+        ("The package should arrive before the end of the week.", 6),
+        ("Do you want the window seat or the one near the door?", 8),
+    ],
+)
+def test_a_model_that_loses_its_place_leaves_no_long_gap(bundle, text, seed):
+    """With these seeds, the model starts a word two frames before it has asked for it."""
+    speech = Rig(bundle).say(text, seed=seed).speech
+
+    assert np.diff([word.start_s for word in speech.words]).max() < 1.1
+
+
+@pytest.mark.parametrize(("word", "frames"), [("a", 2), ("a,", 6)])
+def test_a_long_pause_asks_for_the_next_word_and_later_after_punctuation(word, frames):
+    prompter = prompter_for(word)
+    prompter.correct(frame_of("a a a a a a A"))
+
+    for _ in range(frames - 1):
+        assert not prompter.has_paused_too_long
+        prompter.correct(frame_of("- - - - - - -"))
+    assert prompter.has_paused_too_long
+
+
 @given(
     st.lists(st.text("abc", min_size=1, max_size=4), max_size=4),
-    st.lists(st.integers(0, 15), min_size=7, max_size=70),
+    st.lists(st.integers(0, 17), min_size=7, max_size=70),
 )
 def test_any_draws_give_every_phoneme_once_and_in_order(words, draws):
     prompter = prompter_for(*words)

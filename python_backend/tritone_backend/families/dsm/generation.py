@@ -51,6 +51,7 @@ class DsmGeneration:
     """A generation that speaks a whole segment, reading each word just before it is needed."""
 
     continues = False
+    speaks_one_passage = False
     silent_frames = 0
     muted_frames = 0
 
@@ -152,6 +153,8 @@ class DsmGeneration:
                 codes = np.append(codes, [NOTHING] * (timeline.codebooks - 1))
             if self._prompter:
                 codes = self._prompter.correct(codes)
+                if self._prompter.has_paused_too_long:
+                    machine.hurry()
             self._add_codes(codes)
 
         self.step += 1

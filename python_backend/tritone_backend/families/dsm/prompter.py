@@ -2,8 +2,9 @@
 
 Each of its codes belongs to one phoneme, so a wrong one can be seen before it is heard. The model
 keeps its timing, and a wrong code is replaced by the right phoneme's commonest. The model reads the
-corrected frame, and carries on from there. If it dwells on a sound once the next word is late, it
-is moved on.
+corrected frame, and carries on from there. If it dwells on a sound or a pause, it is moved on. If
+it starts a word too early, it is held in a pause, or it would say that word again when it was due,
+and stay a word ahead of its text.
 """
 
 import math
@@ -18,8 +19,14 @@ BLANK = "_"
 """A *label* is a phoneme, or a phoneme and this for the passage from it to the next."""
 
 _SILENT_PHONEMES = " ,.?!^$"  # The last two begin and end a sentence.
-_BETWEEN_WORDS = " " + BLANK
+_PAUSE = ","  # A space's commonest code is voiced, as it usually runs one word into the next.
+_MAX_HOPS = 15  # on one label of a word. The teacher dwells longer on one in a thousand.
 _MAX_HOPS_WHEN_LATE = 2  # on one label. That is brisk speech.
+_MAX_FRAMES_EARLY = 1
+
+# The text runs two frames ahead, so a pause goes on for that long after it has been found too long.
+_LONGEST_PAUSE_HOPS = 7
+_LONGEST_PAUSE_AT_PUNCTUATION_HOPS = 35
 
 
 class PhonemeCodes:
@@ -47,6 +54,7 @@ class _Word(NamedTuple):
 
     labels: list[str]
     frame: int  # It should begin in this one.
+    longest_pause_hops: int  # after it
 
 
 class Prompter:
@@ -58,17 +66,27 @@ class Prompter:
         self._words: deque[_Word] = deque()
         self._rest_of_word: deque[str] = deque()
         self._frame = 0
-        self._label = _BETWEEN_WORDS  # of the last code that was given out
+        self._label = _PAUSE  # of the last code that was given out
         self._hops_on_label = 0
+        self._pause_hops_left = _LONGEST_PAUSE_AT_PUNCTUATION_HOPS
 
     @property
     def has_more(self) -> bool:
         return bool(self._rest_of_word or self._words)
 
+    @property
+    def has_paused_too_long(self) -> bool:
+        """Whether the model has said all its words so far, and is slow to ask for the next."""
+        return self._pause_hops_left <= 0 and not self.has_more
+
     def add_word(self, phonemes: str, frame: int) -> None:
         labels = self._codes.labels(phonemes)
-        if labels:
-            self._words.append(_Word(labels, frame))
+        if not labels:
+            return
+        if phonemes[-1] in _SILENT_PHONEMES:
+            self._words.append(_Word(labels, frame, _LONGEST_PAUSE_AT_PUNCTUATION_HOPS))
+        else:
+            self._words.append(_Word(labels, frame, _LONGEST_PAUSE_HOPS))
 
     def correct(self, frame: NDArray[np.int64]) -> NDArray[np.int64]:
         codes = frame.tolist()
@@ -79,16 +97,23 @@ class Prompter:
             is_late = self._is_late()
             if drawn not in (drawn_before, self._label):
                 self._move_on(silence=None if is_late else _as_silence(drawn))
-            elif is_late and self._hops_on_label >= _MAX_HOPS_WHEN_LATE:
+            elif self._has_dwelt_too_long(is_late):
                 self._move_on(silence=None)
 
             if drawn != self._label:
                 codes[hop] = self._codes.commonest[self._label]
             drawn_before = drawn
             self._hops_on_label += 1
+            if _as_silence(self._label):
+                self._pause_hops_left -= 1
 
         self._frame += 1
         return np.array(codes)
+
+    def _has_dwelt_too_long(self, is_late: bool) -> bool:
+        if is_late:
+            return self._hops_on_label >= _MAX_HOPS_WHEN_LATE
+        return self._hops_on_label >= _MAX_HOPS and not _as_silence(self._label)
 
     def _is_late(self) -> bool:
         if self._words:
@@ -99,11 +124,16 @@ class Prompter:
         """Goes to the text's next label. Between words, a silence may come first."""
         self._hops_on_label = 0
         if not self._rest_of_word:
-            if silence or not self._words:
-                self._label = silence or _BETWEEN_WORDS
+            if silence or not self._next_word_may_start():
+                self._label = silence or _PAUSE
                 return
-            self._rest_of_word.extend(self._words.popleft().labels)
+            word = self._words.popleft()
+            self._rest_of_word.extend(word.labels)
+            self._pause_hops_left = word.longest_pause_hops
         self._label = self._rest_of_word.popleft()
+
+    def _next_word_may_start(self) -> bool:
+        return bool(self._words) and self._frame >= self._words[0].frame - _MAX_FRAMES_EARLY
 
 
 def _as_silence(label: str) -> str | None:

@@ -108,6 +108,11 @@ class WordMachine:
         self.move = self._next_move()
         return entry
 
+    def hurry(self) -> None:
+        """Has the next entry taken as soon as it may be, whatever the model wants."""
+        self._pads_left = 0
+        self.move = self._next_move()
+
     def _next_move(self) -> Move:
         if self._queued_tokens or self._forced_pads or self.ended:
             return Move.MUST_PAD
