@@ -132,6 +132,40 @@ def test_a_replicas_flags_are_those_of_serve(values):
     assert (args.device == "cuda") == claims_a_gpu
 
 
+def test_the_pods_that_run_our_image_take_a_runtime_class_labels_and_variables(cluster):
+    variable = {"name": "AWS_REGION", "value": "eu-west-1"}
+    objects = render(
+        *GPU,
+        "--set=runtimeClassName=nvidia,podLabels.identity=true",
+        f"--set-json=env={json.dumps([variable])}",
+    )
+    workloads = [
+        find_object(objects, "Deployment", "replica"),
+        find_object(objects, "Job", "compile-0"),
+        find_object(objects, "DaemonSet", "fetch-0"),
+    ]
+
+    for workload in workloads:
+        assert pod_spec(workload)["runtimeClassName"] == "nvidia"
+        assert workload["spec"]["template"]["metadata"]["labels"]["identity"] == "true"
+        assert variable in container(workload)["env"]
+    assert cluster.submit(workloads).stdout.count("created") == 3
+
+
+@pytest.mark.parametrize("args", [["--slots", 8, "--profile", "latency"], ["--slots=8", "--local"]])
+def test_engines_are_compiled_for_the_slots_that_args_gives_the_replicas(args):
+    job = find_object(render(*GPU, f"--set-json=args={json.dumps(args)}"), "Job", "compile-0")
+
+    assert build_parser().parse_args(["build", *container(job)["args"]]).slots == 8
+
+
+def test_a_model_on_a_web_server_is_fetched_but_nothing_is_pushed_to_it():
+    kinds = {each["kind"] for each in render(*GPU, "--set=model=https://models.example/voice")}
+
+    assert "DaemonSet" in kinds
+    assert "Job" not in kinds
+
+
 def running_here(workload, scratch, home):
     """Runs a workload's container as a process, with `scratch` in place of its /tmp."""
     spec = container(workload)

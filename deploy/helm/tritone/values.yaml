@@ -12,6 +12,10 @@ model: builtin
 slots: 32
 # These are further flags for `tritone serve`, such as [--profile, latency].
 args: []
+# These three apply to the replicas, and to the pods that fetch and compile for them.
+runtimeClassName: "" # k3s needs `nvidia` for a GPU.
+podLabels: {} # For example, { azure.workload.identity/use: "true" }.
+env: [] # These are further variables, such as [{ name: AWS_REGION, value: eu-west-1 }].
 
 # Each of these names an existing Secret.
 secrets:
@@ -30,7 +34,7 @@ maxUnavailable: 1 # This many replicas may be evicted at once.
 # List the types of GPU to run on, as values-gpu.yaml does. With none, the replicas run on CPUs.
 gpus: []
 # Before an install or an upgrade, a Job compiles the engines for each type of GPU. It needs a free
-# GPU of that type.
+# GPU of that type. With an http(s):// model there is nowhere to push to, so there is no Job.
 compile: true
 # These two apply to the replicas, and to the pods that fetch and compile for them.
 nodeSelector: {}

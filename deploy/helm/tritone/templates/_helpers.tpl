@@ -36,6 +36,34 @@ securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true
 {{ include "tritone.pod" . }}
 serviceAccountName: {{ .Values.serviceAccountName | default "default" | quote }}
 tolerations: {{ toJson .Values.tolerations }}
+{{- with .Values.runtimeClassName }}
+runtimeClassName: {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{/* These are such a pod's labels. It takes (list $ COMPONENT), and our own labels win. */}}
+{{- define "tritone.podLabels" -}}
+{{- $labels := include "tritone.labels" . | fromYaml }}
+{{- range $name, $value := (first .).Values.podLabels }}
+{{- $_ := merge $labels (dict $name (toString $value)) }}
+{{- end }}
+{{- toJson $labels }}
+{{- end }}
+
+{{/* These are the user's own entries of such a pod's list `env`. */}}
+{{- define "tritone.extraEnv" -}}
+{{- range .Values.env }}
+  - {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{/* These are the flags in `args` that change which engines a replica needs, as a list's tail. */}}
+{{- define "tritone.engineArgs" -}}
+{{- $previous := "" }}
+{{- range .Values.args | toStrings }}
+{{- if or (regexMatch "^--(slots|runtime)(=|$)" .) (has $previous (list "--slots" "--runtime")) }}, {{ quote . }}{{ end }}
+{{- $previous = . }}
+{{- end }}
 {{- end }}
 
 {{- define "tritone.image" -}}
@@ -83,6 +111,7 @@ envFrom: [{ secretRef: { name: {{ quote . }} } }]
 env:
   - { name: TRITONE_HOME, value: /node }
   - { name: TRITONE_CACHE_GB, value: {{ quote .Values.nodeCache.sizeGB }} }
+  {{- include "tritone.extraEnv" . }}
   {{- if .Values.clusterCache.origin }}
   - { name: TRITONE_CLUSTER_CACHE, value: "http://{{ include "tritone.name" (list . "cache") }}:8080" }
   {{- end }}

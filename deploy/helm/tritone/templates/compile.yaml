@@ -1,6 +1,6 @@
 {{- /* These Jobs are hooks, which run one at a time and before any replica starts. So each
-replica finds its engines compiled. */}}
-{{- if and .Values.compile (contains "://" .Values.model) }}
+replica finds its engines compiled. A web server takes no push, so its model gets no Job. */}}
+{{- if and .Values.compile (contains "://" .Values.model) (not (regexMatch "^(?i)https?://" .Values.model)) }}
 {{- range $i, $gpu := .Values.gpus }}
 {{- $me := list $ (printf "compile-%d" $i) }}
 ---
@@ -14,7 +14,7 @@ spec:
   backoffLimit: 1
   template:
     metadata:
-      labels: {{ include "tritone.labels" $me }}
+      labels: {{ include "tritone.podLabels" $me }}
     spec:
       {{- include "tritone.modelPod" $ | nindent 6 }}
       restartPolicy: Never
@@ -25,9 +25,13 @@ spec:
           command:
             - bash
             - -c
-            - tritone build "$1" --runtime tensorrt --slots "$2" && tritone push "$1" "$1"
+            - tritone build --runtime tensorrt "$@" && tritone push "$1" "$1"
             - compile
-          args: [{{ quote $.Values.model }}, {{ quote $.Values.slots }}]
+          args: [{{ quote $.Values.model }}, "--slots={{ $.Values.slots }}"{{ include "tritone.engineArgs" $ }}]
+          {{- if $.Values.env }}
+          env:
+          {{- include "tritone.extraEnv" $ | indent 10 }}
+          {{- end }}
           {{- with $.Values.secrets.compile | default $.Values.secrets.storage }}
           envFrom: [{ secretRef: { name: {{ quote . }} } }]
           {{- end }}

@@ -11,7 +11,7 @@ spec:
   selector: { matchLabels: {{ include "tritone.labels" $me }} }
   template:
     metadata:
-      labels: {{ include "tritone.labels" $me }}
+      labels: {{ include "tritone.podLabels" $me }}
       annotations: { slots: {{ quote $.Values.slots }} } # The engines depend on the slots, so a change must restart this pod.
     spec:
       {{- include "tritone.modelPod" $ | nindent 6 }}

@@ -15,7 +15,7 @@ spec:
   selector: { matchLabels: {{ include "tritone.labels" $me }} }
   template:
     metadata:
-      labels: {{ include "tritone.labels" $me }}
+      labels: {{ include "tritone.podLabels" $me }}
       annotations: {{- include "tritone.scrape" 8002 | nindent 8 }}
     spec:
       {{- include "tritone.modelPod" . | nindent 6 }}
