@@ -153,11 +153,13 @@ def _open_store(root: str, writes: bool) -> Any:
         "read_timeout": "5m" if writes else "15s",  # it also runs while a part is being sent
         "timeout": "1h",
     }
-    if root.startswith("http"):
+    retry_config: Any = {"max_retries": TRIES - 1 if writes else 0}
+    if root.lower().startswith(("http://", "https://")):
         # A proxy could otherwise answer with the manifest that a name used to have.
         client_options["default_headers"] = {"Cache-Control": "no-cache"}
+        # For a cloud's own host name, `from_url` would pick a store that looks for credentials.
+        return store.HTTPStore(root, client_options=client_options, retry_config=retry_config)
 
-    retry_config: Any = {"max_retries": TRIES - 1 if writes else 0}
     return store.from_url(root, client_options=client_options, retry_config=retry_config)
 
 
