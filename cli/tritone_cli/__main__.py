@@ -1,70 +1,62 @@
-"""Runs a command, and turns the failures that a user can put right into one line."""
+"""The command's first moments. It imports nothing heavy until Ctrl-C is safe."""
 
 import os
 import signal
 import sys
+from types import FrameType
 
-from tritone import TritoneError
-from tritone_backend.bundles.manifest import BundleError
-from tritone_backend.launcher.binary import LaunchError
-from tritone_loadtest.errors import MeasurementError
-from tritone_serve.config import ConfigError
+_INTERRUPTED = 130  # A shell reports this status for a process that SIGINT has ended.
 
-from .errors import UsageError
-from .extras import hint_for_module
-from .parser import COMMANDS, build_parser
 
-_EXPECTED_ERRORS = (
-    BundleError,
-    ConfigError,
-    LaunchError,
-    MeasurementError,
-    OSError,
-    TritoneError,
-    UsageError,
-)
+class _Interrupt:
+    """A signal handler that raises KeyboardInterrupt, and remembers that it did."""
 
-# A shell reports these statuses for a process that SIGINT or SIGPIPE has ended.
-_INTERRUPTED = 130
-_BROKEN_PIPE = 141
+    has_come = False
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        self.has_come = True
+        raise KeyboardInterrupt
 
 
 def main() -> int:
-    args = build_parser().parse_args()
-    _interrupt_on_signals()
-
+    interrupt = _Interrupt()
     try:
-        COMMANDS[args.command].run(args)
+        _handle_signals(interrupt)
+        _replace_closed_streams()
+
+        from .dispatch import run_command
+
+        return run_command()
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except BrokenPipeError:
-        _discard_standard_output()
-        return _BROKEN_PIPE
-    except ModuleNotFoundError as error:
-        module = error.name or ""
-        print(f"tritone: this needs {module}: {hint_for_module(module)}", file=sys.stderr)
-        return 1
-    except _EXPECTED_ERRORS as error:
-        print(f"tritone: {error}", file=sys.stderr)
-        return 1
-    return 0
+    except Exception:
+        if interrupt.has_come:  # A library that was being imported has made it another error.
+            return _INTERRUPTED
+        raise
 
 
-def _interrupt_on_signals() -> None:
-    """Has SIGTERM and SIGHUP raise KeyboardInterrupt, so that they clean up as Ctrl-C does."""
+def _handle_signals(interrupt: _Interrupt) -> None:
+    """SIGTERM and SIGHUP then clean up as Ctrl-C does."""
     for name in ("SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)  # Windows has no SIGHUP.
         if number is not None and signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+            signal.signal(number, interrupt)
 
     # A shell starts its background jobs with SIGINT ignored.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGINT, interrupt)
 
 
-def _discard_standard_output() -> None:
-    """Python flushes standard output as it exits, which would fail on the broken pipe again."""
-    nowhere = os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, sys.stdout.fileno())
+def _replace_closed_streams() -> None:
+    """Otherwise the next file to be opened would take a closed stream's descriptor.
+
+    And with no standard error, Python prints errors to standard output, which may carry audio.
+    `sys.__stdin__` and `sys.__stdout__` stay None, for the commands that need those streams.
+    """
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_RDWR)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode, errors="backslashreplace"))
 
 
 if __name__ == "__main__":

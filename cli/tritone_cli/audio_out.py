@@ -33,6 +33,8 @@ def choose_output(target: str | None) -> Output:
         return _find_speakers()
 
     if target == "-":
+        if sys.__stdout__ is None:
+            raise UsageError(f"standard output is closed: redirect it, or {_USE_A_FILE}")
         if sys.stdout.isatty():
             raise UsageError(f"standard output is a terminal: redirect it, or {_USE_A_FILE}")
         return partial(_stream_wav, sys.stdout.buffer)

@@ -29,6 +29,8 @@ def given_text(args: Namespace) -> Iterable[str]:
     if args.file:
         return read_file(args.file)
     if args.text == "-":
+        if sys.__stdin__ is None:
+            raise UsageError("standard input is closed, so - has no text to read")
         return read_stdin()
     return args.text
 

@@ -1,8 +1,11 @@
 """`tritone say`, and the bundles that `tritone build` saves for it."""
 
 import platform
+import signal
 import subprocess
 import wave
+from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 import pytest
@@ -49,7 +52,7 @@ def test_say_reads_standard_input_and_writes_a_wav_of_unknown_length(server, exp
 @pytest.mark.timeout(120)
 def test_say_speaks_before_standard_input_has_ended(server, client):
     command = [TRITONE, "say", "-", "-o", "-", "--url", server.address()]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as say:
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE) as say:
         say.stdin.write(f"{TEXT} {TEXT} ".encode())
         say.stdin.flush()
         assert say.stdout.read(WAV_HEADER_BYTES + 1000).startswith(b"RIFF")
@@ -76,3 +79,34 @@ def test_build_saves_a_bundle_that_speaks_from_anywhere(tritone_here, tmp_path, 
     spoken = tritone("say", TEXT, "--seed", 1, "--local", "--model", moved, "-o", "-")
 
     assert decibels(expected, samples_of_stream(spoken.stdout)) > 40
+
+
+@pytest.mark.parametrize(
+    ("arguments", "closed", "message"),
+    [
+        ("Hello. -o -", ">&-", "standard output is closed"),
+        ("- -o -", "<&-", "standard input is closed"),
+        ("Hello. -o - --speed 9", "2>&-", None),
+    ],
+)
+def test_a_closed_stream_gives_one_line_or_silence(server, arguments, closed, message):
+    script = f'exec "$0" say {arguments} --url {server.address()} {closed}'
+    result = subprocess.run(["sh", "-c", script, TRITONE], capture_output=True, text=True)
+
+    assert result.returncode == 1
+    assert result.stdout == ""
+    if message:
+        (line,) = result.stderr.splitlines()
+        assert message in line
+
+
+@pytest.mark.parametrize("library", ["_multiarray_umath", "cygrpc"])
+def test_ctrl_c_while_libraries_load_is_silent(server, library):
+    command = [TRITONE, "say", "-", "-o", "-", "--url", server.address()]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE) as say:
+        while library not in Path(f"/proc/{say.pid}/maps").read_text():
+            assert say.poll() is None
+        say.send_signal(signal.SIGINT)
+
+        assert say.stderr.read() == b""
+        assert say.wait() == 130
