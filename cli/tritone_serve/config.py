@@ -1,6 +1,6 @@
 """What the supervisor is asked to run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -35,7 +35,7 @@ class AccessConfig:
     host: str
     triton_host: str | None  # None chooses one that opens no way round the keys.
     gateway_port: int | None  # None is the default port, or a free one if that is in use.
-    keys: Sequence[str] = field(repr=False)
+    keys: Mapping[str, str] = field(repr=False)  # Each has its label.
     no_auth: bool  # Whether anyone may call a gateway that is on a public address.
     allowed_origins: Sequence[str]
     max_connections: int

@@ -16,7 +16,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 
-from tritone import AsyncClient
 from tritone_backend.launcher.binary import LaunchError
 from tritone_backend.launcher.process_group import process_group
 from tritone_backend.logs import log_as_json
@@ -108,16 +107,17 @@ def spawn_gateway(listening: socket.socket, hung_after_s: float) -> Iterator[Gat
 def _run_gateway() -> None:
     """The gateway's side. Only its process pays for these imports."""
     from tritone_gateway.app import application
+    from tritone_gateway.backend import BalancerBackend, TritonBackend
     from tritone_gateway.server import Server
 
     listening = socket.socket(fileno=int(sys.argv[1]))
     config = GatewayConfig.from_json(sys.stdin.read())
     log_as_json()
 
-    triton = AsyncClient(config.triton_address, retries=0)
+    triton = TritonBackend(config.triton_address, retries=0)
     balancer = None
     if config.balancer_address:
-        balancer = AsyncClient(config.balancer_address)
+        balancer = BalancerBackend(config.balancer_address)
 
     app = application(triton, config.model_name, config.rules, balancer)
     Server(app, config.drain_timeout_s, _send_heartbeat).run([listening])

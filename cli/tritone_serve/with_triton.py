@@ -4,11 +4,14 @@ import os
 import secrets
 import signal
 import socket
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
 
 from tritone.wire import CONTROL_KEY
+from tritone_backend.launcher.binary import is_from_wheel
 from tritone_backend.launcher.ports import address
 from tritone_backend.launcher.server import launch
 from tritone_backend.launcher.watch import Watch
@@ -28,6 +31,16 @@ _LEAST_GATEWAY_GRACE_S = 1
 # noticed the drain.
 _BALANCER_NOTICES_S = 2
 
+_OLD_TRITON_WARNING = (
+    "tritone: Triton's ports listen on {host}, and this is Triton 2.51, from a wheel. It has "
+    "published flaws that a caller can use, which release 25.07 mended. Keep those ports to "
+    "callers that you trust, or run the container: see deploy/README.md"
+)
+
+
+class _StoppedWhileRestarting(BaseException):
+    """SIGTERM came while a part was loading. Like KeyboardInterrupt, it can come at any line."""
+
 
 class Supervisor:
     """The owner of Triton and the gateway: it keeps both running, and drains both on SIGTERM."""
@@ -46,37 +59,45 @@ class Supervisor:
         self._unused_gateway: GatewayProcess | None = first_gateway
         self._ports = config.triton_ports
         self._drain_deadline: float | None = None  # SIGTERM sets it.
+        self._parts: list[Supervised[Any]] = []
         self._startup = Startup(config)
 
     def run(self) -> None:
-        self._protect_control_calls()
+        if not is_local(self._exposure.triton_host):
+            self._go_public()
         with (
             closing(Supervised("triton", self._start_triton)) as triton,
             closing(Supervised("gateway", self._start_gateway)) as gateway,
         ):
+            self._parts = [triton, gateway]
             signal.signal(signal.SIGTERM, self._on_sigterm)
             addresses = [f"{protocol} {self._address(protocol)}" for protocol in self._ports]
             self._startup.announce(self._listening, addresses)
 
-            keep_running([triton, gateway], until=lambda: self._drain_deadline is not None)
+            with suppress(_StoppedWhileRestarting):
+                keep_running(self._parts, until=lambda: self._drain_deadline is not None)
 
             assert self._drain_deadline is not None
             self._drain_triton(triton, self._drain_deadline)
             self._drain_gateway(gateway, self._drain_deadline)
             log("stopped", in_time=time.monotonic() < self._drain_deadline)
 
-    def _protect_control_calls(self) -> None:
+    def _go_public(self) -> None:
         """With no control key, any caller of a public Triton could drain it."""
-        is_public = not is_local(self._exposure.triton_host)
-        if is_public and not os.environ.get(CONTROL_KEY):
+        if not os.environ.get(CONTROL_KEY):
             os.environ[CONTROL_KEY] = secrets.token_hex()
+        if is_from_wheel():
+            print(_OLD_TRITON_WARNING.format(host=self._exposure.triton_host), file=sys.stderr)
 
     @contextmanager
     def _start_triton(self) -> Iterator[Watch]:
-        with (
-            launch(self._startup.settings, self._exposure.triton_host, self._ports) as server,
-            closing(Watch(server, self._config.hung_after_s)) as watch,
-        ):
+        triton = launch(
+            self._startup.settings,
+            self._exposure.triton_host,
+            self._ports,
+            allowed_origins=self._exposure.rules.origins,
+        )
+        with triton as server, closing(Watch(server, self._config.hung_after_s)) as watch:
             self._ports = server.ports  # A restart must take the ports that callers now know.
             server.follow(pass_on)
             self._startup.end_phase("load", server.loaded_at)
@@ -104,8 +125,13 @@ class Supervisor:
             yield gateway
 
     def _on_sigterm(self, *_: object) -> None:
-        if self._drain_deadline is None:
-            self._drain_deadline = time.monotonic() + self._config.drain_timeout_s
+        if self._drain_deadline is not None:
+            return
+        self._drain_deadline = time.monotonic() + self._config.drain_timeout_s
+
+        # A part that is loading has no callers to wait for, and may go on for minutes.
+        if any(part.is_restarting for part in self._parts):
+            raise _StoppedWhileRestarting
 
     def _drain_triton(self, triton: Supervised[Watch], deadline: float) -> None:
         earliest_end = time.monotonic()

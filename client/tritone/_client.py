@@ -1,6 +1,7 @@
 """The sync and async clients."""
 
 import os
+import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -10,6 +11,7 @@ import grpc
 from tritonclient.grpc import service_pb2_grpc
 
 from . import wire
+from ._context import StreamContext
 from ._messages import (
     error_from_message,
     new_sequence_id,
@@ -26,6 +28,12 @@ from ._stream_async import AsyncStream, Text
 from ._utterance import Attempt, Utterance
 from ._voices import Clip, Voice, clip_bytes
 from .errors import InvalidError, StreamTimeoutError, UnavailableError
+
+# A server that has vanished with no reset is given up once it has acknowledged nothing for this
+# long, and the next call connects afresh. gRPC does that only while it also sends pings, and
+# a stock Triton drops a client that pings more often than every five minutes.
+_UNACKNOWLEDGED_MS = 20_000
+_PING_MS = 310_000
 
 
 class _BaseClient:
@@ -63,6 +71,7 @@ class _BaseClient:
         self._credentials = credentials
         self._timeout_s = timeout_s
         self._retries = retries
+        self._context = StreamContext(connection=secrets.token_hex(8))
         self._channel_options = _channel_options(url, connect_timeout_s)
 
         headers = metadata or {}
@@ -79,8 +88,8 @@ class _BaseClient:
     def _stub(self) -> Any:
         return service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
 
-    def _new_utterance(self, options: dict[str, Any]) -> Utterance:
-        return Utterance(self._url, self._model, options, self._retries)
+    def _new_utterance(self, options: dict[str, Any], context: StreamContext) -> Utterance:
+        return Utterance(self._url, self._model, options, context, self._retries)
 
     def _call_speech(self, attempt: Attempt, requests: Iterator[Any] | None = None) -> Any:
         """Opens the call of one attempt. An async stream gives no requests, and writes its own."""
@@ -137,7 +146,8 @@ class Client(_BaseClient):
 
         The options include `voice`, `seed` and `temperature`. docs/protocol.md lists them all.
         """
-        return Stream(self._call_speech, self._new_utterance(options), text, self._timeout_s)
+        utterance = self._new_utterance(options, self._context)
+        return Stream(self._call_speech, utterance, text, self._timeout_s)
 
     def speak(self, text: Iterable[Fragment], **options: Any) -> Speech:
         """Speaks as `stream` does, and waits for all of the audio."""
@@ -211,7 +221,11 @@ class AsyncClient(_BaseClient):
     _grpc = grpc.aio
 
     def stream(self, text: Text, **options: Any) -> AsyncStream:
-        return AsyncStream(self._call_speech, self._new_utterance(options), text, self._timeout_s)
+        return self._stream(text, options, self._context)
+
+    def _stream(self, text: Text, options: dict[str, Any], context: StreamContext) -> AsyncStream:
+        utterance = self._new_utterance(options, context)
+        return AsyncStream(self._call_speech, utterance, text, self._timeout_s)
 
     async def speak(self, text: Text, **options: Any) -> Speech:
         async with self.stream(text, **options) as stream:
@@ -264,6 +278,8 @@ def _channel_options(url: str, connect_timeout_s: float) -> list[tuple[str, int]
         ("grpc.initial_reconnect_backoff_ms", 200),
         ("grpc.max_reconnect_backoff_ms", 2000),
         ("grpc.enable_http_proxy", int(not is_local)),
+        ("grpc.keepalive_time_ms", _PING_MS),
+        ("grpc.keepalive_timeout_ms", _UNACKNOWLEDGED_MS),
     ]
 
 

@@ -53,6 +53,7 @@ class Chunk:
         words: The words that start in this chunk.
         flushed: Whether the audio of one `FLUSH` ends with this chunk.
         reason: On the last chunk, why the stream ended: "complete", "cancelled" or "runaway".
+        paused: Whether every word so far has been spoken to its end, with no `FLUSH` asking for it.
     """
 
     audio: NDArray[np.int16]
@@ -60,6 +61,7 @@ class Chunk:
     words: list[Word]
     flushed: bool = False
     reason: str | None = None
+    paused: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +88,7 @@ def make_chunk(audio: NDArray[np.int16], sample_rate: int, events: list[dict[str
     """Reads a response. Unknown events and keys are skipped, as a newer server may add some."""
     words = []
     flushed = False
+    paused = False
     reason = None
     for event in events:
         if event["type"] == wire.WORD:
@@ -93,9 +96,11 @@ def make_chunk(audio: NDArray[np.int16], sample_rate: int, events: list[dict[str
             words.append(word)
         elif event["type"] == wire.FLUSHED:
             flushed = True
+        elif event["type"] == wire.PAUSE:
+            paused = True
         elif event["type"] == wire.END:
             reason = event["reason"]
-    return Chunk(audio, sample_rate, words, flushed, reason)
+    return Chunk(audio, sample_rate, words, flushed, reason, paused)
 
 
 def count_marks(events: list[dict[str, Any]]) -> int:

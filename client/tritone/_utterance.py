@@ -5,13 +5,14 @@ import json
 import random
 import secrets
 from collections import defaultdict, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import grpc
 import numpy as np
 
 from . import wire
+from ._context import StreamContext
 from ._messages import (
     Tensors,
     new_sequence_id,
@@ -74,13 +75,16 @@ class Utterance:
     `read_response`, which returns chunks.
     """
 
-    def __init__(self, url: str, model: str, options: dict[str, Any], retries: int) -> None:
+    def __init__(
+        self, url: str, model: str, options: dict[str, Any], context: StreamContext, retries: int
+    ) -> None:
         self.attempt = Attempt()
         self.unanswered_marks = 0  # The caller has read past these, and the server is yet to know.
 
         self._url = url
         self._model = model
         self._options = _encode_options(options)
+        self._context = context
         self._retries = retries
         self._failures = 0
 
@@ -141,7 +145,17 @@ class Utterance:
         if is_first:
             request.id = _FIRST_REQUEST_ID
             request.parameters[wire.MARKS].bool_param = True
+            self._add_context(request)
         return request
+
+    def _add_context(self, request: Any) -> None:
+        """Only the first attempt says that it can retry, so a later one waits for room."""
+        context = replace(self._context, can_retry=self._retries > 0 and not self._failures)
+        for name, value in context.parameters().items():
+            if isinstance(value, bool):
+                request.parameters[name].bool_param = value
+            else:
+                request.parameters[name].string_param = value
 
     def _read_request(self, attempt: Attempt) -> Any:
         """Answers one mark. The request has an id so that the audio can move on to it."""
@@ -252,8 +266,10 @@ def _encode_fragment(fragment: object) -> Tensors:
 
 
 def _encode_options(options: dict[str, Any]) -> bytes:
+    """As short as JSON can be, so that the limit on its size is the same for every script."""
     try:
-        return json.dumps(options, default=_plain_number).encode()
+        text = json.dumps(options, default=_plain_number, ensure_ascii=False, separators=(",", ":"))
+        return text.encode(errors="backslashreplace")  # which is JSON's escape for a lone surrogate
     except (TypeError, ValueError) as error:
         raise InvalidError(f"the options cannot be written as JSON: {error}") from error
 

@@ -26,6 +26,8 @@ CONTROL_KEY = "TRITONE_CONTROL_KEY"
 # Types of event.
 WORD = "word"
 FLUSHED = "flushed"
+PAUSE = "pause"
+CUT = "cut"
 END = "end"
 
 # Reasons that an `end` event gives.

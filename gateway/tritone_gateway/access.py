@@ -1,5 +1,6 @@
 """Middleware that decides who may call, from where, and how much."""
 
+import asyncio
 import hashlib
 import hmac
 import time
@@ -13,8 +14,9 @@ from starlette.websockets import WebSocket
 from tritone import BusyError
 from tritone.wire import MAX_CLIP_BYTES
 
-from .errors import cause, error_response
-from .rules import MAX_BODY_BYTES, Rules, is_local
+from .errors import cause, refusal
+from .ledger import NO_KEY, visit_of
+from .rules import LEAST_BODY_BYTES_PER_S, MAX_BODY_BYTES, REQUEST_TIMEOUT_S, Rules, is_local
 
 _PUBLIC_PATHS = {"/", "/docs", "/openapi.json", "/health", "/ready", "/api/build_info"}
 
@@ -22,7 +24,8 @@ _PUBLIC_PATHS = {"/", "/docs", "/openapi.json", "/health", "/ready", "/api/build
 class Quota:
     """What one API key has in use: its open connections, and a token bucket of requests."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, label: str) -> None:
+        self.label = label
         self.connections = 0
         self._requests_per_minute = rules.max_requests
         self._requests_left = float(rules.max_requests)
@@ -53,26 +56,51 @@ class Access:
     def __init__(self, app: ASGIApp, rules: Rules) -> None:
         self._app = app
         self._rules = rules
-        self._quotas_by_digest = {_digest(key): Quota(rules) for key in rules.keys}
-        self._keyless_quota = Quota(rules)
+        self._quotas_by_digest = {
+            _digest(key): Quota(rules, label) for key, label in rules.keys.items()
+        }
+        self._keyless_quota = Quota(rules, NO_KEY)
+        self._allowed_hosts = {_host_name(origin) for origin in rules.origins} - {""}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or _is_public(scope):
+        if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
 
+        connection = HTTPConnection(scope)
         try:
-            quota = self._admit(HTTPConnection(scope))
+            self._check_host(connection)
+            quota = None if _is_public(scope) else self._admit(connection)
         except HTTPException as error:
             await _refuse(error, scope, receive, send)
+            return
+
+        if quota is None:
+            await self._app(scope, receive, send)
             return
 
         scope["quota"] = quota
         quota.connections += 1
         try:
-            await self._app(scope, _limit_body(scope, receive), send)
+            await self._app(scope, _LimitedBody(scope, receive), send)
         finally:
             quota.connections -= 1
+
+    def _check_host(self, connection: HTTPConnection) -> None:
+        """A site can point its own name at this machine (DNS rebinding), and so read from it.
+
+        Its reads carry no origin. With no key to stop them, a local server trusts only local names.
+        """
+        rules = self._rules
+        if rules.keys or not rules.only_local or "*" in rules.origins:
+            return
+        if "via" in connection.headers:  # A proxy can send this header, and a page cannot.
+            return
+
+        host = _host_name("//" + connection.headers.get("host", "localhost"))
+        if not is_local(host) and host not in self._allowed_hosts:
+            message = "with no key, this server answers only to local names and --allow-origin's"
+            raise HTTPException(403, message)
 
     def _admit(self, connection: HTTPConnection) -> Quota:
         if not self._allows_origin(connection):
@@ -80,6 +108,7 @@ class Access:
             raise HTTPException(403, message)
 
         quota = self._authenticate(connection)
+        visit_of(connection).key_label = quota.label
         limit = self._rules.max_connections
         if quota.connections >= limit:
             raise HTTPException(429, f"this key has its limit of {limit:,} connections open")
@@ -104,8 +133,7 @@ class Access:
         if site.netloc != connection.headers.get("host"):
             return False
 
-        # A site can point its own name at this machine (DNS rebinding), and so look like our own
-        # page. With no key to stop that, a local server trusts only a local name.
+        # By DNS rebinding, another site can look like our own page.
         if rules.only_local and not rules.keys:
             return is_local(site.hostname or "")
         return True
@@ -127,6 +155,13 @@ class Access:
         if not matches:
             raise HTTPException(401, "the API key is not known")
         return matches[0]
+
+
+def _host_name(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        return ""
 
 
 def _is_public(scope: Scope) -> bool:
@@ -154,25 +189,41 @@ def _digest(key: str) -> bytes:
 
 
 async def _refuse(error: HTTPException, scope: Scope, receive: Receive, send: Send) -> None:
-    response = error_response(error.status_code, error.detail)
+    response = refusal(HTTPConnection(scope), error.status_code, error.detail)
     if scope["type"] == "websocket":
         await WebSocket(scope, receive, send).send_denial_response(response)
     else:
         await response(scope, receive, send)
 
 
-def _limit_body(scope: Scope, receive: Receive) -> Receive:
-    """Wraps `receive` to refuse a body that is too large. Only a PUT carries a voice's clip."""
-    max_bytes = MAX_CLIP_BYTES if scope.get("method") == "PUT" else MAX_BODY_BYTES
-    received_bytes = 0
+class _LimitedBody:
+    """An HTTP request's `receive`, which refuses a body that is too large or too slow."""
 
-    async def receive_within_limit() -> Message:
-        nonlocal received_bytes
-        message = await receive()
-        received_bytes += len(message.get("body", b""))
-        if received_bytes > max_bytes:
-            megabytes = max_bytes // 10**6
+    def __init__(self, scope: Scope, receive: Receive) -> None:
+        self._receive = receive
+        # Only a PUT carries a voice's clip.
+        self._max_bytes = MAX_CLIP_BYTES if scope.get("method") == "PUT" else MAX_BODY_BYTES
+        self._began_at = time.monotonic()
+        self._received_bytes = 0
+        self._is_whole = scope["type"] != "http"
+
+    async def __call__(self) -> Message:
+        if self._is_whole:
+            return await self._receive()
+
+        message = await self._receive_in_time()
+        self._is_whole = not message.get("more_body")
+        self._received_bytes += len(message.get("body", b""))
+        if self._received_bytes > self._max_bytes:
+            megabytes = self._max_bytes // 10**6
             raise HTTPException(413, f"the body is larger than the limit of {megabytes} MB")
         return message
 
-    return receive_within_limit
+    async def _receive_in_time(self) -> Message:
+        allowed_s = REQUEST_TIMEOUT_S + self._received_bytes / LEAST_BODY_BYTES_PER_S
+        left_s = self._began_at + allowed_s - time.monotonic()
+        try:
+            async with asyncio.timeout(min(left_s, REQUEST_TIMEOUT_S)):
+                return await self._receive()
+        except TimeoutError:
+            raise HTTPException(408, "the body came too slowly") from None

@@ -14,7 +14,8 @@ from tritone import TritoneError
 from . import dialects, errors
 from .access import Access
 from .backend import SpeechBackend
-from .routes import health, page, voices
+from .ledger import Metrics, Visits
+from .routes import health, metrics, page, voices
 from .rules import Rules
 from .speaker import Speaker
 
@@ -47,15 +48,23 @@ def application(
         },
     )
 
-    for router in dialects.routers():
+    dialects_by_path: dict[str, str] = {}
+    for name, router in dialects.routers().items():
         app.include_router(router)
+        dialects_by_path |= {getattr(route, "path", ""): name for route in router.routes}
     app.include_router(voices.router)
     app.include_router(health.router)
+    app.include_router(metrics.router)
     page.add_routes(app)
 
     # The middleware that is added last runs first, so a refusal gets its CORS headers too.
     app.add_middleware(Access, rules=rules)
     app.add_middleware(
-        CORSMiddleware, allow_origins=rules.origins, allow_methods=["*"], allow_headers=["*"]
+        CORSMiddleware,
+        allow_origins=rules.origins,
+        allow_methods=["*"],
+        allow_headers=["*"],
+        expose_headers=["x-request-id"],
     )
+    app.add_middleware(Visits, dialects_by_path=dialects_by_path, metrics=Metrics())
     return app

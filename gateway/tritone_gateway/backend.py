@@ -4,19 +4,23 @@ from collections.abc import AsyncIterable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
-from tritone import Chunk, Voice
+from tritone import AsyncClient, Chunk, Voice
+from tritone._context import StreamContext
 from tritone._speech import Fragment
+
+Text = str | AsyncIterable[Fragment]
+Chunks = AbstractAsyncContextManager[AsyncIterable[Chunk]]
+
+_BALANCER_PING_MS = 5000
 
 
 class SpeechBackend(Protocol):
-    """A source of speech: an `AsyncClient` of Triton, or the engine in the gateway's own process.
+    """A source of speech: a `TritonBackend`, or the engine in the gateway's own process.
 
     Each method reports a failure by raising a `TritoneError`.
     """
 
-    def stream(
-        self, text: str | AsyncIterable[Fragment], **options: Any
-    ) -> AbstractAsyncContextManager[AsyncIterable[Chunk]]:
+    def relay(self, text: Text, options: dict[str, Any], context: StreamContext) -> Chunks:
         """Speaks the text. The last chunk has a `reason`, and leaving the block cancels."""
 
     async def voices(self) -> list[Voice]:
@@ -37,3 +41,25 @@ class SpeechBackend(Protocol):
 
     async def close(self) -> None:
         """Releases the backend when the gateway stops."""
+
+
+class TritonBackend(AsyncClient):
+    """A client of Triton that speaks on behalf of the gateway's own callers."""
+
+    def relay(self, text: Text, options: dict[str, Any], context: StreamContext) -> Chunks:
+        return self._stream(text, options, context)
+
+
+class BalancerBackend(TritonBackend):
+    """A client that pings, and so soon leaves a balancer that has vanished with no reset."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        pings = {
+            "grpc.keepalive_time_ms": _BALANCER_PING_MS,
+            "grpc.keepalive_timeout_ms": _BALANCER_PING_MS,
+            "grpc.http2.ping_timeout_ms": _BALANCER_PING_MS,
+            "grpc.keepalive_permit_without_calls": 1,
+            "grpc.http2.max_pings_without_data": 0,
+        }
+        self._channel_options = list((dict(self._channel_options) | pings).items())

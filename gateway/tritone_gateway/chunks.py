@@ -23,6 +23,7 @@ class EncodedChunk:
     stop_s: float
     words: list[Word]  # These are the words that start in this chunk.
     flushed: bool
+    paused: bool
     reason: str | None  # Only the last chunk has one.
 
     @property
@@ -55,6 +56,7 @@ class ChunkEncoder:
             stop_s=round(stop_s, 3),
             words=chunk.words,
             flushed=chunk.flushed,
+            paused=chunk.paused,
             reason=chunk.reason,
         )
 
@@ -68,7 +70,7 @@ class WordSpan(NamedTuple):
 
 
 class WordSpans:
-    """A tracker of where words end: at the next word's start, at a flush, or with the turn."""
+    """A tracker of where words end: at the next word's start, at a pause, or with the turn."""
 
     def __init__(self) -> None:
         self._open_words: list[Word] = []
@@ -79,7 +81,7 @@ class WordSpans:
         spans = [_span(word, following.start_s) for word, following in pairwise(words)]
         self._open_words = words[-1:]
 
-        if self._open_words and (chunk.flushed or chunk.reason):
+        if self._open_words and (chunk.flushed or chunk.paused or chunk.reason):
             spans.append(_span(self._open_words.pop(), chunk.stop_s))
         return spans
 

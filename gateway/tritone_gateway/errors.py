@@ -1,13 +1,13 @@
 """HTTP errors, in one shape that OpenAI's clients and Nari's can both read."""
 
-import secrets
-
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import JSONResponse, Response
 
 from tritone import TritoneError
+
+from .ledger import visit_of
 
 _STATUS_BY_KIND = {
     "invalid": 400,
@@ -15,6 +15,11 @@ _STATUS_BY_KIND = {
     "busy": 429,
     "internal": 500,
     "unavailable": 503,
+}
+_KIND_BY_STATUS = {
+    401: "key",
+    403: "origin",
+    **{status: kind for kind, status in _STATUS_BY_KIND.items()},
 }
 _OPENAI_TYPE_BY_STATUS = {
     401: "authentication_error",
@@ -24,10 +29,6 @@ _OPENAI_TYPE_BY_STATUS = {
 }
 _WORTH_RETRYING = (429, 503)
 _MAX_FIELD_CHARS = 200  # A field's path can hold a key of the caller's, of any length.
-
-
-def request_id() -> str:
-    return secrets.token_hex(12)
 
 
 def cause(error: TritoneError) -> str:
@@ -48,9 +49,11 @@ def error_response(status: int, message: str) -> Response:
         "detail": message,
     }
 
-    headers = {"x-request-id": request_id()}
+    headers = {}
     if status in _WORTH_RETRYING:
         headers["retry-after"] = "1"
+    if status == _STATUS_BY_KIND["timeout"]:
+        headers["connection"] = "close"
     return JSONResponse(body, status, headers)
 
 
@@ -58,15 +61,21 @@ def tritone_error_response(error: TritoneError) -> Response:
     return error_response(_STATUS_BY_KIND[error.kind], cause(error))
 
 
+def refusal(connection: HTTPConnection, status: int, message: str) -> Response:
+    """The answer to a request that never became a turn. It is logged and counted."""
+    visit_of(connection).note_refusal(_KIND_BY_STATUS.get(status, "invalid"), status)
+    return error_response(status, message)
+
+
 async def on_tritone_error(request: Request, error: TritoneError) -> Response:
-    return tritone_error_response(error)
+    return refusal(request, _STATUS_BY_KIND[error.kind], cause(error))
 
 
 async def on_http_error(request: Request, error: HTTPException) -> Response:
-    return error_response(error.status_code, error.detail)
+    return refusal(request, error.status_code, error.detail)
 
 
 async def on_invalid_request(request: Request, error: RequestValidationError) -> Response:
     first = error.errors()[0]
     field = ".".join(str(step) for step in first["loc"])
-    return error_response(400, f"{field[:_MAX_FIELD_CHARS]}: {first['msg']}")
+    return refusal(request, 400, f"{field[:_MAX_FIELD_CHARS]}: {first['msg']}")

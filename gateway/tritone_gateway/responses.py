@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
@@ -10,7 +11,8 @@ from starlette.types import Receive, Scope, Send
 from tritone import TritoneError, wire
 
 from .chunks import EncodedChunk
-from .errors import request_id, tritone_error_response
+from .errors import tritone_error_response
+from .ledger import visit_of
 from .speaker import speaker_of
 from .turn import Replies, Turn, run_turn
 
@@ -37,7 +39,6 @@ class SpeechResponse(Response):
         self.media_type = media_type or turn.audio_format.media_type
         self.background = None
         headers = {
-            "x-request-id": request_id(),
             "cache-control": "no-store",
             "x-accel-buffering": "no",  # This tells nginx to pass each chunk on at once.
         }
@@ -46,10 +47,12 @@ class SpeechResponse(Response):
         self._render = render
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        speaker = speaker_of(HTTPConnection(scope))
+        connection = HTTPConnection(scope)
+        visit = visit_of(connection)
+        turn = replace(self._turn, request_id=visit.id)
         replies = _HttpReplies(self.raw_headers, self._render, scope, receive, send)
         tasks = [
-            asyncio.create_task(run_turn(speaker, self._turn, replies)),
+            asyncio.create_task(run_turn(speaker_of(connection), visit, turn, replies)),
             asyncio.create_task(_wait_for_disconnect(receive)),
         ]
         try:

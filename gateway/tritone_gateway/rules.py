@@ -1,10 +1,15 @@
 """The access rules as plain values, so that the supervisor can hold them without FastAPI."""
 
 import ipaddress
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 MAX_BODY_BYTES = 1_000_000  # This limits a WebSocket message too.
+
+# A caller has this long to send a header, and as long for a body, plus a second for every so many
+# bytes of it that have come.
+REQUEST_TIMEOUT_S = 20
+LEAST_BODY_BYTES_PER_S = 10_000
 
 
 @dataclass(frozen=True)
@@ -12,14 +17,15 @@ class Rules:
     """Who may call the gateway, and how much.
 
     Attributes:
-        keys: The API keys. With none, anyone may call, and all callers share one set of limits.
+        keys: The API keys, each with its label. With none, anyone may call, and all callers share
+            one set of limits.
         origins: The other sites whose pages may call.
         max_connections: How many connections each key may have open at once.
         max_requests: How many requests each key may make in a minute. Each turn on a socket counts.
         only_local: Whether the gateway listens on this machine alone.
     """
 
-    keys: Sequence[str] = field(repr=False)
+    keys: Mapping[str, str] = field(repr=False)
     origins: Sequence[str]
     max_connections: int
     max_requests: int

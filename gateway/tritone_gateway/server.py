@@ -8,6 +8,7 @@ from types import FrameType
 import uvicorn
 from fastapi import FastAPI
 
+from .connections import IdleConnections, PatientWebSocket
 from .rules import MAX_BODY_BYTES
 from .speaker import Speaker
 
@@ -34,14 +35,19 @@ class Server(uvicorn.Server):
             log_config=None,
             log_level="warning",
             access_log=False,  # A URL can hold an API key.
+            ws=PatientWebSocket,
             ws_max_size=MAX_BODY_BYTES,
             ws_ping_interval=_PING_INTERVAL_S,
+            # A ping waits behind all the audio that a listener has yet to play, so a late answer
+            # means nothing. TCP notices a peer that has gone, because it acknowledges no ping.
+            ws_ping_timeout=None,
             ws_per_message_deflate=False,  # Compressing audio would only cost time.
         )
         super().__init__(config)
         self._app = app
         self._drain_s = drain_s
         self._beat = beat
+        self._idle_connections = IdleConnections()
         self._drain_deadline: float | None = None
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -56,6 +62,7 @@ class Server(uvicorn.Server):
         """Returns whether the server should stop."""
         if counter % _TICKS_PER_BEAT == 0:
             self._beat()
+            self._idle_connections.close_overdue(self.server_state.connections)
 
         if self._drain_deadline is not None:
             speaker: Speaker = self._app.state.speaker

@@ -5,20 +5,24 @@ import json
 import reprlib
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 from starlette.status import WS_1000_NORMAL_CLOSURE, WS_1011_INTERNAL_ERROR
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from tritone import BusyError, InvalidError
+from tritone import BusyError, InvalidError, wire
 
 from .access import quota_of
+from .ledger import visit_of
 from .messages import Id, Json
 from .speaker import speaker_of
 from .text_feed import TextFeed
 from .turn import Replies, Turn, run_turn
 
 MAX_OPEN_TURNS = 64  # This is for one socket.
+MAX_TURNS_IN_LINE = 1000  # This is for a socket whose turns run in order.
+_MAX_OPEN_CHARS = MAX_OPEN_TURNS * wire.MAX_TEXT_CHARS
 
 
 class _OpenTurn(NamedTuple):
@@ -31,11 +35,18 @@ class _OpenTurn(NamedTuple):
 class Socket:
     """A WebSocket and its open turns. `async with` accepts it, and at the end stops those turns.
 
-    Each turn has an id. A dialect with one turn at a time uses None.
+    Each turn has an id. A dialect with one turn at a time uses None. Turns are spoken side by side,
+    unless the socket keeps them `in_order`.
     """
 
-    def __init__(self, websocket: WebSocket, subprotocol: str | None = None) -> None:
+    def __init__(
+        self, websocket: WebSocket, subprotocol: str | None = None, *, in_order: bool = False
+    ) -> None:
         self.speaker = speaker_of(websocket)
+        self.visit = visit_of(websocket)
+        self._line = asyncio.Lock() if in_order else None
+        self._max_turns = MAX_TURNS_IN_LINE if in_order else MAX_OPEN_TURNS
+        self._turns_started = 0
         self._websocket = websocket
         self._subprotocol = subprotocol
         self._open_turns: dict[Id, _OpenTurn] = {}
@@ -74,10 +85,14 @@ class Socket:
         """Speaks a turn in the background. It counts as a request against the key's quota."""
         if turn_id in self._open_turns:
             raise InvalidError(f"the id {reprlib.repr(turn_id)} is in use on this socket")
-        if len(self._open_turns) >= MAX_OPEN_TURNS:
-            raise BusyError(f"this socket has its limit of {MAX_OPEN_TURNS} turns open")
+        if len(self._open_turns) >= self._max_turns:
+            raise BusyError(f"this socket has its limit of {self._max_turns:,} turns open")
+        if sum(waiting.turn.chars for waiting in self._open_turns.values()) > _MAX_OPEN_CHARS:
+            raise BusyError(f"this socket's open turns have over {_MAX_OPEN_CHARS:,} characters")
         quota_of(self._websocket).spend_request()
 
+        self._turns_started += 1
+        turn = replace(turn, request_id=f"{self.visit.id}-{self._turns_started}")
         task = asyncio.create_task(self._run(turn, replies, turn_id))
         self._open_turns[turn_id] = _OpenTurn(turn, task)
 
@@ -102,15 +117,18 @@ class Socket:
         return True
 
     async def stop_all_turns(self) -> bool:
-        """Cancels every turn. Returns False if none was open."""
-        turn_ids = list(self._open_turns)
-        for turn_id in turn_ids:
-            await self.stop_turn(turn_id)
-        return bool(turn_ids)
+        """Cancels all turns at once, so none in line starts. Returns False if none was open."""
+        tasks = [open_turn.task for open_turn in self._open_turns.values()]
+        self._open_turns.clear()
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks)
+        return bool(tasks)
 
     async def _run(self, turn: Turn, replies: Replies, turn_id: Id) -> None:
         try:
-            await run_turn(self.speaker, turn, replies)
+            await run_turn(self.speaker, self.visit, turn, replies, self._line)
         except Exception:
             # The caller has been told nothing of this fault, and would otherwise wait for ever.
             await self.close(WS_1011_INTERNAL_ERROR)

@@ -1,15 +1,18 @@
 """The one object through which every route reaches the backend."""
 
 import asyncio
+import math
 import re
 import time
 from collections.abc import AsyncIterable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from starlette.requests import HTTPConnection
 
-from tritone import BusyError, Chunk, InvalidError, TritoneError, UnavailableError, Voice
+from tritone import BusyError, Chunk, TritoneError, UnavailableError
+from tritone._context import StreamContext
 
 from .backend import SpeechBackend
 from .text_feed import TextFeed
@@ -23,15 +26,18 @@ _FOREIGN_VOICE = re.compile(
     """,
     re.VERBOSE,
 )
-_VOICES_MAX_AGE_S = 2.0
+_STATUS_MAX_AGE_S = 0.1
 _STATUS_TIMEOUT_S = 2
 
-# Python would take options with these names for the arguments of `SpeechBackend.stream` itself.
-_RESERVED_OPTIONS = ("self", "text")
+Status = dict[str, Any]
+
+
+class _ForeignVoice(str):
+    """A name that stands for the default voice, unless the engine has a voice of that name."""
 
 
 class Speaker:
-    """The gateway's view of its backend: its voices, its health, and the turns that are open on it.
+    """The gateway's view of its backend: its health, and the turns that are open on it.
 
     With a `balancer`, speech goes through that, and all else still goes to `backend`.
     """
@@ -46,40 +52,42 @@ class Speaker:
 
         self._speech_backend = balancer or backend
         self._refused_options: list[str] | None = None  # It is None until the first status.
-        self._casefolded_voices: set[str] = set()
-        self._voices_listed_at = 0.0
-        self._refreshing = asyncio.create_task(self._refresh())
+        self._status_came_at = -math.inf
+        self._status = asyncio.create_task(self._ask_status())
 
     async def start(self) -> None:
-        """Waits for the first look at the backend's voices and options."""
-        await self._refreshing
+        """Waits for the first look at the backend's options."""
+        with suppress(TritoneError):
+            await self.status()
 
-    async def status(self) -> dict[str, Any]:
-        """Raises unless speech can be made now. A full server does not raise: it is not failing."""
+    async def status(self) -> Status:
+        """Raises unless speech can be made now. A full server does not raise: it is not failing.
+
+        All who ask share one call, which goes on if they leave: Triton can crash on a cancel.
+        """
         self._refuse_if_draining()
-        try:
-            status = await asyncio.wait_for(self.backend.status(), _STATUS_TIMEOUT_S)
-        except TimeoutError:
-            message = f"the engine has not answered for {_STATUS_TIMEOUT_S} s"
-            raise UnavailableError(message) from None
-        self._refused_options = status["refuses"]
-        return status
+        call = self._latest_status()
+        await asyncio.wait([call], timeout=_STATUS_TIMEOUT_S)
+        if not call.done():
+            raise UnavailableError(f"the engine has not answered for {_STATUS_TIMEOUT_S} s")
 
-    async def voices(self) -> list[Voice]:
-        voices = await self.backend.voices()
-        self._casefolded_voices = {voice.name.casefold() for voice in voices}
-        self._voices_listed_at = time.monotonic()
-        return voices
+        answer = call.result()
+        if isinstance(answer, TritoneError):
+            raise answer.with_traceback(None)
+        return answer
 
     def stream(
-        self, text: str | TextFeed, options: dict[str, Any]
+        self, text: str | TextFeed, options: dict[str, Any], context: StreamContext
     ) -> AbstractAsyncContextManager[AsyncIterable[Chunk]]:
         """Opens a stream on the backend. Leaving its block cancels the speech."""
-        for name in _RESERVED_OPTIONS:
-            if name in options:
-                raise InvalidError(f"unknown option {name!r}")
         self._refuse_if_draining()
-        return self._speech_backend.stream(text, **options)
+
+        options = dict(options)
+        if isinstance(options.get("voice"), _ForeignVoice):
+            # Only the engine knows its voices: one can be added by gRPC, or on another replica.
+            name = options.pop("voice").encode(errors="replace").decode()
+            context = replace(context, voice_if_known=name)
+        return self._speech_backend.relay(text, options, context)
 
     @contextmanager
     def counting_turn(self) -> Iterator[None]:
@@ -96,36 +104,39 @@ class Speaker:
         One of that service's own voices becomes our default. A hint is dropped if it is None, or if
         the model does not take it.
         """
-        self._refresh_if_stale()
+        if self._refused_options is None:
+            self._latest_status()  # for later requests: this one does not wait
 
         options = {}
         for name, value in hints.items():
             if value is not None and name not in (self._refused_options or ()):
                 options[name] = value
-        if voice and not self._is_foreign(voice):
+
+        if isinstance(voice, str) and _FOREIGN_VOICE.fullmatch(voice):
+            options["voice"] = _ForeignVoice(voice)
+        elif voice:
             options["voice"] = voice
         return options
-
-    def _is_foreign(self, voice: Any) -> bool:
-        if not isinstance(voice, str) or voice.casefold() in self._casefolded_voices:
-            return False
-        return _FOREIGN_VOICE.fullmatch(voice) is not None
 
     def _refuse_if_draining(self) -> None:
         if self.draining:
             raise BusyError("the server is draining")
 
-    def _refresh_if_stale(self) -> None:
-        """Lists the voices again for later requests. The present one does not wait for that."""
-        age_s = time.monotonic() - self._voices_listed_at
-        if age_s > _VOICES_MAX_AGE_S and self._refreshing.done():
-            self._refreshing = asyncio.create_task(self._refresh())
+    def _latest_status(self) -> asyncio.Task[Status | TritoneError]:
+        is_old = time.monotonic() - self._status_came_at > _STATUS_MAX_AGE_S
+        if self._status.done() and is_old:
+            self._status = asyncio.create_task(self._ask_status())
+        return self._status
 
-    async def _refresh(self) -> None:
-        with suppress(TritoneError):
-            await self.voices()
-            if self._refused_options is None:
-                await self.status()
+    async def _ask_status(self) -> Status | TritoneError:
+        try:
+            status = await self.backend.status()
+        except TritoneError as error:
+            return error
+        finally:
+            self._status_came_at = time.monotonic()
+        self._refused_options = status["refuses"]
+        return status
 
 
 def speaker_of(connection: HTTPConnection) -> Speaker:

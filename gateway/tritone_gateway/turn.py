@@ -2,13 +2,16 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 
 from tritone import InternalError, TritoneError, wire
+from tritone._context import StreamContext
 
 from .audio import AudioFormat
 from .chunks import ChunkEncoder, EncodedChunk
+from .ledger import Visit
 from .speaker import Speaker
 from .text_feed import TextFeed
 
@@ -23,12 +26,21 @@ class Turn:
         audio_format: How the caller wants the audio.
         never_empty: Whether text with nothing to say gets a short silence. Some clients take an
             answer with no audio for a failure.
+        gives_way: Whether it is cut short when its text has stopped, and a later turn on its socket
+            finds no room. Some clients abandon a turn without a word.
+        request_id: Its name in the log. The transport fills this in.
     """
 
     text: str | TextFeed
     options: dict[str, Any]
     audio_format: AudioFormat
     never_empty: bool = False
+    gives_way: bool = False
+    request_id: str = ""
+
+    @property
+    def chars(self) -> int:
+        return len(self.text) if isinstance(self.text, str) else self.text.chars
 
 
 class Replies(ABC):
@@ -61,23 +73,42 @@ class Replies(ABC):
         """The caller has stopped the turn, or has gone away."""
 
 
-async def run_turn(speaker: Speaker, turn: Turn, replies: Replies) -> None:
-    """Speaks a turn to its end. Cancelling the task that runs it cancels the speech."""
-    with speaker.counting_turn():
+async def run_turn(
+    speaker: Speaker, visit: Visit, turn: Turn, replies: Replies, line: asyncio.Lock | None = None
+) -> None:
+    """Speaks a turn to its end. Cancelling the task that runs it cancels the speech.
+
+    Turns that are given the same `line` are spoken one after another.
+    """
+    context = StreamContext(turn.request_id, visit.key_label, visit.id, turn.gives_way)
+    outcome = InternalError.kind
+    audio_s = 0.0
+
+    async with AsyncExitStack() as stack:
+        stack.enter_context(speaker.counting_turn())
+        stack.callback(lambda: visit.note_turn(turn.request_id, outcome, turn.chars, audio_s))
         try:
             await replies.on_start(turn)
-            async with speaker.stream(turn.text, turn.options) as chunks:
+            if line is not None:
+                await stack.enter_async_context(line)
+
+            async with speaker.stream(turn.text, turn.options, context) as chunks:
                 encoder = ChunkEncoder(turn.audio_format, turn.never_empty)
                 async for chunk in chunks:
-                    await replies.on_chunk(encoder.encode(chunk))
+                    encoded = encoder.encode(chunk)
+                    await replies.on_chunk(encoded)
+                    audio_s = encoded.stop_s
         except TritoneError as error:
+            outcome = error.kind
             await replies.on_error(error)
             return
         except asyncio.CancelledError:
+            outcome = wire.CANCELLED
             await replies.on_cancel()
             raise
 
-        if chunk.reason == wire.COMPLETE:
+        outcome = str(chunk.reason)
+        if outcome == wire.COMPLETE:
             await replies.on_complete()
         else:
-            await replies.on_cut_short(str(chunk.reason))
+            await replies.on_cut_short(outcome)

@@ -94,7 +94,9 @@ class Listener:
 
         if not output.final:
             return
-        if output.error:
+        if isinstance(output.error, BusyError):
+            self.outcome = REFUSED
+        elif output.error:
             self.outcome = str(output.error)
         else:
             self.outcome = output.events[-1]["reason"]

@@ -15,6 +15,7 @@ MAX_SLOTS = 1024
 MAX_LOAD = 1000
 MAX_IDLE_TIMEOUT_S = 3600
 MAX_WAIT_S = 86_400
+MAX_ADMISSION_WAIT_S = 30
 STALL_TIMEOUT_S = 20.0  # unless one is set, or the model is slow
 
 _MAX_CODEC_CORES = 8
@@ -50,6 +51,15 @@ class Settings:
 
     no_inline_stages: bool = False  # keeps the stages as Triton models, whatever the profile
 
+    # How long a newcomer to a full server waits for room. Behind a balancer, a caller that can
+    # try another replica is refused at once.
+    admission_wait_s: float = 0.5
+    behind_balancer: bool = False
+
+    # The most audio for a stream whose caller answers no marks, all of which Triton may have to
+    # hold. The longest text takes about 6,700 s.
+    max_unmarked_s: float = 7500.0
+
     def __post_init__(self) -> None:
         self._check_ranges()
         self._check_choices()
@@ -65,6 +75,10 @@ class Settings:
             )
         if not 0 <= self.stall_timeout_s <= MAX_WAIT_S:
             raise ValueError(f"the stall timeout must be from 0 to {MAX_WAIT_S:,} s")
+        if not 0 <= self.admission_wait_s <= MAX_ADMISSION_WAIT_S:
+            raise ValueError(f"the admission wait must be from 0 to {MAX_ADMISSION_WAIT_S} s")
+        if not 1 <= self.max_unmarked_s <= MAX_WAIT_S:
+            raise ValueError(f"the most unmarked audio must be from 1 to {MAX_WAIT_S:,} s")
         if not 0 <= self.max_load <= MAX_LOAD:
             raise ValueError(f"the most load must be from 0 to {MAX_LOAD}, not {self.max_load:g}")
 

@@ -11,6 +11,12 @@ from .bundles.manifest import Bundle
 # The most positions that one call prefills, so that listeners get turns during a long prompt.
 PREFILL_CHUNK = 32
 
+FETCH_VOICES = "fetch_voices"
+"""An operation of the stages that have state, which any thread may call while others run.
+
+It starts to read the files of one row's `voices`, and answers at once whether they are `fetched`.
+"""
+
 Arrays = dict[str, NDArray[Any]]
 """Arrays by name. Each is int64 or float32, and has a row for each stream."""
 

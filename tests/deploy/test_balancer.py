@@ -213,6 +213,19 @@ def test_a_busy_retry_reaches_the_other_though_it_looks_busier(fleet, caller, st
         fleet.balancer.wait_for_calls(1)
 
 
+def test_one_connection_may_have_over_a_hundred_calls_open(fleet, stack):
+    """With no request, a call holds no slot. Nothing else on the connection must wait for it."""
+    channel = grpc.insecure_channel(fleet.balancer.grpc, [("grpc.enable_http_proxy", 0)])
+    triton = service_pb2_grpc.GRPCInferenceServiceStub(stack.enter_context(channel))
+    is_over = threading.Event()
+    calls = [triton.ModelStreamInfer(iter(is_over.wait, True)) for _ in range(120)]
+    try:
+        assert triton.ModelReady(service_pb2.ModelReadyRequest(name="tts"), timeout=20).ready
+    finally:
+        is_over.set()
+    assert not any(list(call) for call in calls)
+
+
 def test_a_load_test_with_retries_gets_past_a_full_replica(fleet, caller, stack, tmp_path):
     fill_the_one_that_looks_idle(fleet, caller, stack)
 

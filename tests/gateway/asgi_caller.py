@@ -18,7 +18,7 @@ TIMEOUT_S = 30
 def calling(backend, is_idle):
     """Runs the application on a backend. `is_idle` tells whether that has all its slots back."""
     # With a limit of one connection, a connection that is not given back fails the next call.
-    rules = Rules(keys=[], origins=[], max_connections=1, max_requests=10**9, only_local=True)
+    rules = Rules(keys={}, origins=[], max_connections=1, max_requests=10**9, only_local=True)
     app = application(backend, "builtin", rules)
     with asyncio.Runner() as runner:
         lifespan = app.router.lifespan_context(app)

@@ -61,7 +61,7 @@ def test_an_option_with_the_name_of_a_python_parameter_is_unknown(app, name):
     error = talk(app, NATIVE, {"type": "start", name: 1})[-1]
 
     assert error["kind"] == "invalid"
-    assert error["message"] == f"unknown option '{name}'"
+    assert error["message"].startswith(f"unknown option '{name}'; the options are")
 
 
 def test_a_response_that_is_cancelled_before_it_begins_still_ends(app):

@@ -121,12 +121,13 @@ def create_response(connection, text, context_id):
     connection.response.create(response=response)
 
 
-def test_realtime_speaks_in_parallel_and_cancels(sdk, recogniser):
+def test_realtime_speaks_the_next_response_once_the_one_before_is_cancelled(sdk, recogniser):
     websocket_url = str(sdk.base_url).replace("http", "ws")
     realtime = sdk.with_options(websocket_base_url=websocket_url).realtime
     response_ids = {}
     statuses = {}
     short_audio = b""
+    has_cancelled = False
 
     with realtime.connect(model="any") as connection:
         create_response(connection, LONG_TEXT, "long")
@@ -137,13 +138,16 @@ def test_realtime_speaks_in_parallel_and_cancels(sdk, recogniser):
                 response_ids[event.response.metadata["context_id"]] = event.response.id
             elif event.type == "response.output_audio.delta":
                 if event.response_id == response_ids.get("short"):
+                    assert "long" in statuses
                     short_audio += base64.b64decode(event.delta)
+                elif not has_cancelled:
+                    has_cancelled = True
+                    connection.response.cancel(response_id=response_ids["long"])
             elif event.type == "response.done":
                 statuses[event.response.metadata["context_id"]] = event.response.status
-                connection.response.cancel(response_id=response_ids["long"])
 
         assert statuses == {"short": "completed", "long": "cancelled"}
-        # The second cancel came after the long response had ended.
+        connection.response.cancel(response_id=response_ids["long"])
         assert connection.recv().error.code == "response_cancel_not_active"
 
     assert_understood(recogniser, short_audio, 24_000)

@@ -27,7 +27,7 @@ class RunawayBackend:
         self.open_streams = 0
 
     @asynccontextmanager
-    async def stream(self, text, **options):
+    async def relay(self, text, options, context):
         self.open_streams += 1
         try:
             yield self._chunks()

@@ -14,14 +14,16 @@ from tritone_backend.stages import Stages
 class Caller:
     """One stream of a `Rig`, and all that it was sent."""
 
-    def __init__(self, rig, options, backpressure):
+    def __init__(self, rig, options, backpressure, context):
         self.rig = rig
         self.outputs = []
         self.sent_at = []  # the rig's time at each output
         self.frames = []  # those that the codec decoded for it
 
         checked = rig.engine.check({"seed": 1, **options})
-        self.stream = rig.engine.open(checked, self._receive, backpressure=backpressure)
+        self.stream = rig.engine.open(
+            checked, self._receive, context=context, backpressure=backpressure
+        )
 
     def _receive(self, output):
         self.outputs.append(output)
@@ -59,13 +61,14 @@ class Rig:
     """An engine with no threads. A test runs its loops, and moves `now`.
 
     `calls` keeps the inputs of each stage's calls. `faults` maps a stage's name to a function of a
-    call's inputs and outputs, which returns the outputs that the engine is to see.
+    call's inputs and outputs, which returns the outputs that the engine is to see. A full rig
+    refuses at once, unless it is given an `admission_wait_s`.
     """
 
     def __init__(self, bundle, slots=4, policy=None, faults=None, stages=None, **settings):
         self.bundle = bundle
         self.now = 0.0
-        self.callers = {}  # the latest in each slot
+        self._opened = []
         self.calls = defaultdict(list)
         self._faults = faults or {}
 
@@ -75,8 +78,13 @@ class Rig:
             frame=self._watched("frame", stages.frame),
             codec=self._watched("codec", stages.codec),
         )
-        settings = Settings(slots=slots, **settings)
+        settings = Settings(slots=slots, **{"admission_wait_s": 0} | settings)
         self.engine = Engine(bundle, watched, settings, policy, clock=lambda: self.now)
+
+    @property
+    def callers(self):
+        """The latest in each slot."""
+        return {caller.stream.slot: caller for caller in self._opened}
 
     def _watched(self, name, stage):
         def call(operation, arrays):
@@ -96,9 +104,9 @@ class Rig:
             decoded = len(codes) - self.bundle.lookahead_frames
             self.callers[slot].frames += codes[:decoded].tolist()
 
-    def open(self, backpressure=False, **options):
-        caller = Caller(self, options, backpressure)
-        self.callers[caller.stream.slot] = caller
+    def open(self, backpressure=False, context=None, **options):
+        caller = Caller(self, options, backpressure, context)
+        self._opened.append(caller)
         return caller
 
     def turn(self):

@@ -9,9 +9,11 @@ import signal
 import subprocess
 from contextlib import contextmanager
 from dataclasses import dataclass
+from socket import create_connection
 
 import av
 import numpy as np
+import psutil
 from websockets.sync.client import connect
 
 from helpers.support import TRITONE
@@ -24,7 +26,8 @@ FREE_PORTS = ["--grpc-port=0", "--http-port=0", "--metrics-port=0", "--gateway-p
 
 # With --local there is no Triton, so the line gives only the gateway's address.
 READY_LINE = re.compile(
-    r"ready: (?:grpc (?P<grpc>\S+),.*metrics (?P<metrics>\S+), )?gateway (?P<url>\S+)"
+    r"ready: (?:grpc (?P<grpc>\S+), http (?P<http>\S+), metrics (?P<metrics>\S+), )?"
+    r"gateway (?P<url>\S+)"
 )
 
 
@@ -36,6 +39,7 @@ class Gateway:
     grpc: str | None
     process: subprocess.Popen
     metrics: str | None = None
+    triton_http: str | None = None
 
     def socket(self, path, **settings):
         """Opens a WebSocket. It sends the key, unless it is given other headers."""
@@ -56,9 +60,30 @@ def serving(*flags, keys=f"{KEY},{OTHER_KEY}", **settings):
             line = process.stdout.readline()
             ready = READY_LINE.search(line)
             assert ready, f"the server did not start, and printed {line!r}"
-            yield Gateway(ready["url"], ready["grpc"], process, ready["metrics"])
+            yield Gateway(ready["url"], ready["grpc"], process, ready["metrics"], ready["http"])
         finally:
             process.send_signal(signal.SIGINT)
+
+
+def log_entries(log):
+    """The whole lines of a server's log file."""
+    *whole_lines, _unfinished = log.read_text().split("\n")
+    return [json.loads(line) for line in whole_lines]
+
+
+def find_process(running, name):
+    """The process of the gateway, of Triton itself, or of one of Triton's models."""
+    telltales = {"gateway": "gateway_process", "triton": "--model-repository"}
+    telltale = telltales.get(name, f"/models/{name}/")
+
+    descendants = psutil.Process(running.process.pid).children(recursive=True)
+    (found,) = [process for process in descendants if telltale in " ".join(process.cmdline())]
+    return found
+
+
+def connect_to_gateway(running):
+    host, port = running.url.removeprefix("http://").split(":")
+    return create_connection((host, port))
 
 
 def send(socket, *messages):

@@ -78,6 +78,7 @@ class ToyGeneration:
 
     continues = False
     overran = False
+    speaks_one_passage = False
     silent_frames = 0
     muted_frames = 0
     joins = ()

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import signal
-import socket
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,7 +17,7 @@ import pytest
 import tritonclient.grpc as grpcclient
 from websockets.exceptions import ConnectionClosed
 
-from helpers.serving import send, serving, until
+from helpers.serving import connect_to_gateway, find_process, log_entries, send, serving, until
 from helpers.support import SENTENCE, hold_slot, same_speech, wait_until
 from tritone import (
     AsyncClient,
@@ -87,26 +86,6 @@ def is_ready(running):
 
 def ask_gateway_to_speak(running):
     return httpx.post(f"{running.url}/v1/audio/speech", json={"input": "Hi."}, timeout=60)
-
-
-def connect_to_gateway(running):
-    host, port = running.url.removeprefix("http://").split(":")
-    return socket.create_connection((host, port))
-
-
-def find_process(running, name):
-    """The process of the gateway, of Triton itself, or of one of Triton's models."""
-    telltales = {"gateway": "gateway_process", "triton": "--model-repository"}
-    telltale = telltales.get(name, f"/models/{name}/")
-
-    descendants = psutil.Process(running.process.pid).children(recursive=True)
-    (found,) = [process for process in descendants if telltale in " ".join(process.cmdline())]
-    return found
-
-
-def log_entries(log):
-    *whole_lines, _unfinished = log.read_text().split("\n")
-    return [json.loads(line) for line in whole_lines]
 
 
 def supervisor_entries(log):
@@ -258,7 +237,7 @@ def test_a_caller_of_the_gateway_that_stops_reading_is_dropped(running):
     body = json.dumps({"input": LONG, "response_format": "pcm", "sample_rate": 48_000})
     request_lines = [
         "POST /v1/audio/speech HTTP/1.1",
-        "host: a",
+        "host: localhost",
         "content-type: application/json",
         f"content-length: {len(body)}",
         "",

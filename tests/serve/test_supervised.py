@@ -93,6 +93,14 @@ def test_a_restart_that_works_forgets_the_failures_before_it(clock):
     assert part.starts == pytest.approx([0, 10, 11, 13, 17, 25, 40, 41], abs=0.6)
 
 
+def test_a_part_that_keeps_dying_is_started_ever_more_slowly_until_it_has_lived_a_while(clock):
+    part = FaultyPart(clock, dies_at=[0] * 7 + [50])
+
+    supervise_for_a_minute(clock, part)
+
+    assert part.starts == pytest.approx([0, 0, 0, 1, 3, 7, 15, 23, 50], abs=1.3)
+
+
 def test_a_first_start_that_fails_is_not_tried_again(clock):
     part = FaultyPart(clock, dies_at=[], cannot_start=lambda now: True)
 

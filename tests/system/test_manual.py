@@ -8,9 +8,9 @@ import pytest
 from starlette.testclient import TestClient
 
 from helpers.support import ROOT
-from tritone import AsyncClient
 from tritone_gateway import dialects
 from tritone_gateway.app import application
+from tritone_gateway.backend import TritonBackend
 from tritone_gateway.rules import Rules
 
 PAGES = [ROOT / "README.md", ROOT / "deploy" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -72,8 +72,8 @@ def test_the_example_dialect_speaks_and_names_a_mistake(server, client, tmp_path
     (tmp_path / "plain.py").write_text(program, "utf-8")
     monkeypatch.setattr(dialects, "__path__", [*dialects.__path__, str(tmp_path)])
     monkeypatch.setattr(dialects, "DIALECTS", [*dialects.DIALECTS, "plain"])
-    rules = Rules(keys=[], origins=[], max_connections=1, max_requests=10, only_local=False)
-    app = application(AsyncClient(server.address()), "builtin", rules)
+    rules = Rules(keys={}, origins=[], max_connections=1, max_requests=10, only_local=False)
+    app = application(TritonBackend(server.address()), "builtin", rules)
 
     with TestClient(app) as gateway, gateway.websocket_connect("/v1/plain") as socket:
         socket.send_json({"type": "say", "text": "Hello."})

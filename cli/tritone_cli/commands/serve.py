@@ -1,14 +1,13 @@
 """`tritone serve`: turns its flags into a config for the supervisor, `tritone_serve`."""
 
-import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from tritone_backend.settings import Settings
 from tritone_cli import extras, flags
+from tritone_cli.api_keys import api_keys
 from tritone_cli.errors import UsageError, check_seconds
 from tritone_cli.model import model_config, settings_from_flags
-from tritone_cli.text_in import read_file
 from tritone_serve.config import (
     DEFAULT_GATEWAY_PORT,
     DEFAULT_TRITON_PORTS,
@@ -63,6 +62,21 @@ def _add_capacity_flags(group: flags.Parser) -> None:
         help="admit streams until their work takes this share of real time "
         "(default: the profile's)",
     )
+    group.add_argument(
+        "--admission-wait",
+        type=float,
+        default=Settings.admission_wait_s,
+        metavar="SECONDS",
+        help="let a newcomer to a full server wait this long for room (default: %(default)g)",
+    )
+    group.add_argument(
+        "--max-unmarked",
+        type=float,
+        default=Settings.max_unmarked_s,
+        metavar="SECONDS",
+        help="the most audio for a gRPC stream that answers no marks, all of which Triton may have "
+        "to hold (default: %(default)g)",
+    )
 
 
 def _add_address_flags(group: flags.Parser) -> None:
@@ -99,7 +113,8 @@ def _add_access_flags(group: flags.Parser) -> None:
         "--api-key-file",
         type=Path,
         metavar="F",
-        help="accept the key on each line of this file, as well as those in TRITONE_API_KEYS",
+        help="accept the key on each line of this file, as well as those in TRITONE_API_KEYS. "
+        "A comment after a key is its label in the log and the metrics",
     )
     group.add_argument(
         "--no-auth",
@@ -188,28 +203,16 @@ def run(args: Namespace) -> None:
 
 
 def access_config(args: Namespace) -> AccessConfig:
-    keys = os.environ.get("TRITONE_API_KEYS", "").replace(",", " ").split()
-    if args.api_key_file:
-        keys += _read_keys(args.api_key_file)
-
     return AccessConfig(
         host=args.host,
         triton_host=args.triton_host,
         gateway_port=args.gateway_port,
-        keys=keys,
+        keys=api_keys(args.api_key_file),
         no_auth=args.no_auth,
         allowed_origins=args.allow_origin,
         max_connections=args.max_connections,
         max_requests_per_minute=args.max_requests,
     )
-
-
-def _read_keys(path: Path) -> list[str]:
-    lines = [line.strip() for line in read_file(path).splitlines()]
-    keys = [line for line in lines if line and not line.startswith("#")]
-    if not keys:
-        raise UsageError(f"{path} holds no key: write one on each line")
-    return keys
 
 
 def _check(args: Namespace) -> None:
@@ -236,6 +239,9 @@ def _settings(args: Namespace) -> Settings:
         device=args.device,
         float32=args.float32,
         max_load=args.max_load,
+        admission_wait_s=args.admission_wait,
+        behind_balancer=bool(args.balancer),
+        max_unmarked_s=args.max_unmarked,
         idle_timeout_s=args.idle_timeout,
         max_queued_s=args.max_queued,
         read_timeout_s=args.read_timeout,

@@ -19,5 +19,5 @@ DIALECTS = [
 ]
 
 
-def routers() -> list[APIRouter]:
-    return [import_module(f"{__name__}.{name}").router for name in DIALECTS]
+def routers() -> dict[str, APIRouter]:
+    return {name: import_module(f"{__name__}.{name}").router for name in DIALECTS}

@@ -5,17 +5,18 @@ Its audio is at 48 kHz by default, and each message of text holds whole words.
 
 import json
 import re
+from collections import deque
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, WebSocket, status
 from pydantic import BaseModel, Field
 
-from tritone import FLUSH, InvalidError, TritoneError
-from tritone.wire import MAX_TEXT_CHARS
+from tritone import BusyError, InvalidError, TritoneError
+from tritone.wire import CANCELLED, MAX_TEXT_CHARS
 from tritone_gateway.audio import AudioFormat
 from tritone_gateway.chunks import EncodedChunk, WordSpans
-from tritone_gateway.errors import request_id
 from tritone_gateway.messages import (
     DEFAULT_IF_INVALID,
     CheckedLater,
@@ -26,7 +27,7 @@ from tritone_gateway.messages import (
     unexpected,
 )
 from tritone_gateway.responses import SpeechResponse
-from tritone_gateway.sockets import Socket
+from tritone_gateway.sockets import MAX_OPEN_TURNS, Socket
 from tritone_gateway.speaker import Speaker, speaker_of
 from tritone_gateway.text_feed import TextFeed
 from tritone_gateway.turn import Replies, Turn
@@ -41,7 +42,7 @@ _CLOSE_CODES = {
 }
 
 # Pipecat sends nothing when its listener interrupts. So a turn on a shared socket ends by itself
-# after this long with no text.
+# after this long with no text, and sooner if the socket's next turn needs its room.
 _ABANDONED_AFTER_S = 10
 
 
@@ -97,40 +98,57 @@ async def post(body: PostRequest, request: Request) -> SpeechResponse:
 @router.websocket("/api/speech/tts")
 async def stream(websocket: WebSocket) -> None:
     async with Socket(websocket) as socket:
+        session = _Session(socket)
         async for frame in socket.frames():
-            turn_id = None
-            try:
-                fields = parse_json(frame)
-                turn_id = Envelope.read(fields).client_req_id
-                _handle(socket, turn_id, fields)
-            except TritoneError as error:
-                replies = _Replies(socket, turn_id, closes_socket=turn_id is None)
-                await replies.on_error(error)
+            await session.handle(frame)
 
 
-def _handle(socket: Socket, turn_id: Id, fields: Json) -> None:
-    """Acts on one message. Those for a turn that has ended or failed are dropped."""
-    feed = socket.feed_of(turn_id)
-    match fields["type"]:
-        case "setup":
-            _start(socket, turn_id, Setup.read(fields))
-        case "text":
-            if feed is not None:
-                _write(feed, Text.read(fields).text)
-            elif turn_id is None:
-                raise InvalidError("a setup must come before the text")
-        case "end_of_stream":
-            if feed is not None:
-                feed.end()
-        case _:
-            raise unexpected(fields)
+class _Session:
+    """The incoming messages of one socket."""
 
+    def __init__(self, socket: Socket) -> None:
+        self._socket = socket
+        self._gave_way: deque[Id] = deque(maxlen=MAX_OPEN_TURNS)
 
-def _start(socket: Socket, turn_id: Id, setup: Setup) -> None:
-    idle_timeout_s = None if setup.close_ws_on_eos else _ABANDONED_AFTER_S
-    turn = _make_turn(socket.speaker, setup, TextFeed(idle_timeout_s))
-    replies = _Replies(socket, turn_id, closes_socket=setup.close_ws_on_eos)
-    socket.start_turn(turn, replies, turn_id)
+    async def handle(self, frame: str | bytes) -> None:
+        turn_id = None
+        try:
+            fields = parse_json(frame)
+            turn_id = Envelope.read(fields).client_req_id
+            self._act(turn_id, fields)
+        except TritoneError as error:
+            self._socket.visit.note_bad_message(error.kind)
+            replies = _Replies(self._socket, turn_id, turn_id is None, self._gave_way)
+            await replies.on_error(error)
+
+    def _act(self, turn_id: Id, fields: Json) -> None:
+        """Messages for a turn that has ended or failed are dropped."""
+        if turn_id in self._gave_way:
+            self._gave_way.remove(turn_id)
+            if fields["type"] != "setup":  # So it had not been abandoned after all.
+                raise BusyError("this request was ended to make room for a later one on its socket")
+
+        feed = self._socket.feed_of(turn_id)
+        match fields["type"]:
+            case "setup":
+                self._start(turn_id, Setup.read(fields))
+            case "text":
+                if feed is not None:
+                    _write(feed, Text.read(fields).text)
+                elif turn_id is None:
+                    raise InvalidError("a setup must come before the text")
+            case "end_of_stream":
+                if feed is not None:
+                    feed.end()
+            case _:
+                raise unexpected(fields)
+
+    def _start(self, turn_id: Id, setup: Setup) -> None:
+        is_shared = not setup.close_ws_on_eos
+        feed = TextFeed(_ABANDONED_AFTER_S if is_shared else None)
+        turn = replace(_make_turn(self._socket.speaker, setup, feed), gives_way=is_shared)
+        replies = _Replies(self._socket, turn_id, setup.close_ws_on_eos, self._gave_way)
+        self._socket.start_turn(turn, replies, turn_id)
 
 
 def _make_turn(speaker: Speaker, settings: Setup | PostRequest, feed: TextFeed) -> Turn:
@@ -163,11 +181,11 @@ def _temperature(config: Any) -> Any:
 
 
 def _write(feed: TextFeed, text: str) -> None:
-    """Writes whole words, so a space follows them. The tag `<flush>` is a flush."""
+    """The tag `<flush>` is a flush."""
     for index, words in enumerate(text.split("<flush>")):
         if index > 0:
-            feed.write(FLUSH)
-        feed.write(f"{words} " if words else "")
+            feed.flush()
+        feed.write_words(words)
 
 
 def _chunk_messages(chunk: EncodedChunk, spans: WordSpans) -> list[Json]:
@@ -191,8 +209,12 @@ def _render_lines(chunk: EncodedChunk, spans: WordSpans) -> bytes:
 class _Replies(Replies):
     """The outgoing messages of one turn on a socket."""
 
-    def __init__(self, socket: Socket, turn_id: Id, closes_socket: bool) -> None:
+    def __init__(
+        self, socket: Socket, turn_id: Id, closes_socket: bool, gave_way: deque[Id]
+    ) -> None:
+        """`gave_way` is the session's list of the turns that have given way to later ones."""
         self._socket = socket
+        self._gave_way = gave_way
         self._turn_id = turn_id
         self._closes_socket = closes_socket
         self._spans = WordSpans()
@@ -201,7 +223,7 @@ class _Replies(Replies):
         sample_rate = turn.audio_format.sample_rate
         ready = {
             "type": "ready",
-            "request_id": request_id(),
+            "request_id": turn.request_id,
             "model_name": self._socket.speaker.model,
             "sample_rate": sample_rate,
             "frame_size": sample_rate * _FRAME_MS // 1000,
@@ -218,6 +240,13 @@ class _Replies(Replies):
         await self._send({"type": "end_of_stream"})
         if self._closes_socket:
             await self._socket.close()
+
+    async def on_cut_short(self, reason: str) -> None:
+        if reason == CANCELLED and not self._closes_socket:
+            self._gave_way.append(self._turn_id)
+            await self.on_complete()
+        else:
+            await super().on_cut_short(reason)
 
     async def on_error(self, error: TritoneError) -> None:
         code = _CLOSE_CODES.get(error.kind, status.WS_1011_INTERNAL_ERROR)

@@ -10,7 +10,7 @@ import numpy as np
 from fastapi import APIRouter, Request, WebSocket, status
 from pydantic import BaseModel, Field
 
-from tritone import FLUSH, InvalidError, TritoneError
+from tritone import InvalidError, TritoneError
 from tritone.wire import MAX_TEXT_CHARS
 from tritone_gateway.audio import AudioFormat
 from tritone_gateway.chunks import EncodedChunk, WordSpans
@@ -80,6 +80,7 @@ async def stream(websocket: WebSocket) -> None:
             async for frame in socket.frames():
                 _handle(feed, _parse(frame))
         except TritoneError as error:
+            socket.visit.note_bad_message(error.kind)
             await _fail(socket, error)
 
 
@@ -90,7 +91,7 @@ def _start(socket: Socket, format_name: str, voice: str | None) -> TextFeed:
 
     # The answer to this flush shows that the stream has a slot, and is sent on as `Ready`.
     feed = TextFeed()
-    feed.write(FLUSH)
+    feed.flush()
 
     options = socket.speaker.translate_options(voice)
     turn = Turn(feed, options, AudioFormat.of(socket_format.encoding))
@@ -113,7 +114,7 @@ def _parse(frame: str | bytes) -> Any:
 def _handle(feed: TextFeed, fields: Any) -> None:
     match fields:
         case {"type": "Text"}:
-            feed.write(f"{Text.read(fields).text} ")
+            feed.write_words(Text.read(fields).text)
         case {"type": "Eos"}:
             feed.end()
         case _:

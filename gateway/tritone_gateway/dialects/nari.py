@@ -13,7 +13,7 @@ from pydantic import Field
 from tritone import InvalidError, TritoneError
 from tritone_gateway.audio import AudioFormat
 from tritone_gateway.chunks import EncodedChunk
-from tritone_gateway.errors import cause, request_id
+from tritone_gateway.errors import cause
 from tritone_gateway.messages import CheckedLater, Json, Message, parse_json, unexpected
 from tritone_gateway.sockets import Socket
 from tritone_gateway.text_feed import TextFeed
@@ -67,6 +67,7 @@ async def stream(websocket: WebSocket) -> None:
             async for frame in socket.frames():
                 await session.handle(parse_json(frame))
         except TritoneError as error:
+            socket.visit.note_bad_message(error.kind)
             await replies.on_error(error)
 
 
@@ -75,7 +76,7 @@ class _Replies(Replies):
 
     def __init__(self, socket: Socket) -> None:
         self._socket = socket
-        self._request_id = request_id()
+        self._request_id = socket.visit.id
         self._audio_chunks = 0
 
     async def on_start(self, turn: Turn) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, WebSocket
 from pydantic import ConfigDict
 
-from tritone import FLUSH, InvalidError, TritoneError, Word, wire
+from tritone import InvalidError, TritoneError, Word, wire
 from tritone_gateway.audio import AudioFormat
 from tritone_gateway.chunks import EncodedChunk
 from tritone_gateway.errors import cause
@@ -110,7 +110,7 @@ class _NativeTurn(Replies):
                 self._write(Text.read(fields))
             case "flush", _State.TAKING_TEXT:
                 self._flush_ids.append(Flush.read(fields).flush_id)
-                self._feed.write(FLUSH)
+                self._feed.flush()
             case "end", _State.TAKING_TEXT:
                 self._feed.end()
                 self.state = _State.TEXT_ENDED
@@ -118,8 +118,7 @@ class _NativeTurn(Replies):
                 raise unexpected(fields)
 
     def _write(self, message: Text) -> None:
-        self._feed.write(message.text)
-        self._text += message.text
+        self._text += self._feed.write(message.text)
         if len(self._text) > wire.MAX_TEXT_CHARS:
             raise InvalidError(wire.TOO_LONG)
 
@@ -133,7 +132,12 @@ class _NativeTurn(Replies):
 
     async def on_start(self, turn: Turn) -> None:
         audio_format = turn.audio_format
-        await self._send("started", format=audio_format.name, sample_rate=audio_format.sample_rate)
+        await self._send(
+            "started",
+            format=audio_format.name,
+            sample_rate=audio_format.sample_rate,
+            request_id=turn.request_id,
+        )
 
     async def on_chunk(self, chunk: EncodedChunk) -> None:
         if chunk.words:
@@ -196,6 +200,7 @@ class _Session:
             else:
                 await turn.handle(fields)
         except TritoneError as error:
+            self._socket.visit.note_bad_message(error.kind)
             await self._socket.stop_turn(envelope.id)
             await turn.on_error(error)
 
@@ -215,5 +220,6 @@ class _Session:
 
     async def _refuse(self, turn_id: Id, error: InvalidError) -> None:
         """Answers a message that belongs to no turn."""
+        self._socket.visit.note_bad_message(error.kind)
         reply = {"type": "error", "id": turn_id, "kind": error.kind, "message": cause(error)}
         await self._socket.send(reply)

@@ -1,4 +1,8 @@
-"""The part of OpenAI's Realtime WebSocket that speaks a given text. Each response is one turn."""
+"""The part of OpenAI's Realtime WebSocket that speaks a given text.
+
+Each response is one turn. A client asks for a whole answer's sentences at once, so they are spoken
+in order.
+"""
 
 import asyncio
 import math
@@ -10,7 +14,8 @@ from pydantic import AfterValidator, AliasChoices, AliasPath, Field, ValidationI
 from tritone import InvalidError, TritoneError
 from tritone_gateway.audio import AudioFormat
 from tritone_gateway.chunks import EncodedChunk
-from tritone_gateway.errors import cause, request_id
+from tritone_gateway.errors import cause
+from tritone_gateway.ledger import new_id
 from tritone_gateway.messages import (
     DEFAULT_IF_INVALID,
     CheckedLater,
@@ -108,7 +113,7 @@ class AudioSettings(Message):
 
 @router.websocket("/v1/realtime")
 async def realtime(websocket: WebSocket) -> None:
-    async with Socket(websocket) as socket:
+    async with Socket(websocket, in_order=True) as socket:
         description = {"type": "realtime", "model": socket.speaker.model}
         await _send_event(socket, "session.created", session=description)
 
@@ -138,6 +143,7 @@ class _Session:
                 case _:
                     raise unexpected(fields)
         except TritoneError as error:
+            self._socket.visit.note_bad_message(error.kind)
             details = _error_details(error)
             details["event_id"] = Envelope.read(fields).event_id
             await _send_event(self._socket, "error", error=details)
@@ -186,7 +192,7 @@ class _Response(Replies):
     """The outgoing events of one response."""
 
     def __init__(self, socket: Socket, metadata: Any) -> None:
-        self.id = f"resp_{request_id()}"
+        self.id = f"resp_{new_id()}"
         self._socket = socket
         self._metadata = metadata
 
@@ -228,4 +234,4 @@ def _error_details(error: TritoneError) -> Json:
 
 
 async def _send_event(socket: Socket, event: str, **fields: Any) -> None:
-    await socket.send({"type": event, "event_id": f"event_{request_id()}", **fields})
+    await socket.send({"type": event, "event_id": f"event_{new_id()}", **fields})

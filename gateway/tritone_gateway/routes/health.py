@@ -1,9 +1,10 @@
 """The routes for an orchestrator's liveness and readiness checks. Their paths are Nari's."""
 
-from fastapi import APIRouter, HTTPException, Request
+from fastapi import APIRouter, Request
+from starlette.responses import JSONResponse, Response
 
 from tritone import TritoneError
-from tritone_gateway.errors import cause
+from tritone_gateway.errors import cause, error_response
 from tritone_gateway.messages import Json
 from tritone_gateway.speaker import speaker_of
 
@@ -16,9 +17,9 @@ async def health() -> Json:
 
 
 @router.get("/ready", summary="Whether speech can be made now, and the hash of the bundle")
-async def ready(request: Request) -> Json:
+async def ready(request: Request) -> Response:
     try:
         status = await speaker_of(request).status()
     except TritoneError as error:
-        raise HTTPException(503, cause(error)) from None
-    return {"status": "ready", "bundle": status["bundle"]}
+        return error_response(503, cause(error))  # It is asked too often to be logged.
+    return JSONResponse({"status": "ready", "bundle": status["bundle"]})

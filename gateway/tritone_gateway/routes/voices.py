@@ -12,7 +12,7 @@ Listing = dict[str, list[Voice]]
 
 @router.get("/v1/voices", summary="List the voices. The default comes first")
 async def voices(request: Request) -> Listing:
-    return {"voices": await speaker_of(request).voices()}
+    return {"voices": await speaker_of(request).backend.voices()}
 
 
 @router.put(

@@ -36,45 +36,49 @@ class Admission:
         self.draining = False  # set and cleared by an operator
         self.stopping = False
 
-    def check(
-        self, *, speed: float, open_speeds: Sequence[float], slots: int, slow_stage: str | None
-    ) -> None:
-        """Raises RefusedError unless a stream of this speed can join those that are open.
-
-        A stream that is waiting for text counts as open, because it may speak at any moment.
-        `slow_stage` is `Health.slow`.
-        """
-        open_streams = len(open_speeds)
+    def check_running(self, slow_stage: str | None) -> None:
+        """Raises RefusedError for what no short wait would mend. `slow_stage` is `Health.slow`."""
         if self.draining:
             raise RefusedError("the server is draining", Refusal.DRAINING)
         if self.stopping:
             raise RefusedError("the server is stopping", Refusal.DRAINING)
         if slow_stage:
             raise RefusedError(slow_stage, Refusal.LOAD)
-        if open_streams == slots:
+
+    def check_slots(self, open_streams: int, slots: int) -> None:
+        if open_streams >= slots:
             raise RefusedError(f"all {slots} slots are in use", Refusal.SLOTS)
-        if not self.has_room(sum(open_speeds), speed):
-            message = f"this machine cannot keep more than {open_streams} streams real-time now"
+
+    def check_load(self, speed: float, speaking_speeds: Sequence[float]) -> None:
+        """Raises RefusedError unless a stream of this speed can join those that are speaking."""
+        fastest = max(speed, *speaking_speeds, 0)
+        if not self.has_room(sum(speaking_speeds), speed, fastest):
+            count = len(speaking_speeds)
+            message = f"this machine cannot keep more than {count} streams real-time now"
             raise RefusedError(message, Refusal.LOAD)
 
-    def has_room(self, open_streams: float, speed: float = 1) -> bool:
+    def has_room(self, speaking: float, speed: float = 1, fastest: float = 1) -> bool:
         """Whether one more stream could be kept real-time, at the costs measured lately.
 
-        A stream at speed 2 takes the capacity of two, and counts as two in `open_streams`.
+        A stream at speed 2 needs twice the frames, so it counts as two in `speaking`. Streams share
+        their steps, so the `fastest` of them sets how many are needed.
         """
-        if not open_streams:
+        if not speaking:
             return True  # otherwise the costs could never be measured again
 
         policy = self._policy
-        codec_s = (open_streams + speed) * self._costs.codec_frame_s / policy.codec_workers
+        costs = self._costs
+        frames = speaking + speed
+        codec_s = frames * costs.codec_frame_s / policy.codec_workers
+        steps_s = fastest * costs.step_s + frames * costs.prompt_frame_s
         if policy.shares_a_device:
-            busy_s = codec_s + self._costs.step_s
+            busy_s = codec_s + steps_s
         else:
-            busy_s = max(codec_s, self._costs.step_s)
+            busy_s = max(codec_s, steps_s)
         return busy_s <= policy.max_load * self._frame_s
 
     def capacity(self, *, open_streams: int, slots: int) -> int:
-        """How many streams would be open when the first was refused, at the costs of late."""
+        """How many streams could speak at once, at the costs of late, or are open if more."""
 
         def is_full(streams: int) -> bool:
             return not self.has_room(streams)

@@ -11,7 +11,6 @@ they call those three methods by hand, with a clock of their own.
 """
 
 import logging
-import math
 import secrets
 import threading
 import time
@@ -22,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tritone import InternalError, InvalidError, StreamTimeoutError, TritoneError, wire
+from tritone._context import StreamContext
 from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.families.registry import load_driver
 from tritone_backend.logs import log
@@ -32,16 +32,19 @@ from tritone_backend.voices.catalog import REMOVED, Voices
 
 from .admission import Admission, RefusedError
 from .costs import Costs
+from .flow_control import FlowControl
 from .health import Health
 from .policy import Policy
 from .scheduler import ChunkBatch, Scheduler
+from .seating import Seating
 from .sink import Sink
 from .stream import Stream, StreamState
+from .voice_loader import VoiceLoader
 
 _TICK_S = 0.02  # how often the streams' timers run when there is no work
 _YIELD_S = 0.0005  # lets other threads have the lock while a long text is being read
 _SEND_S = 0.002  # about how long a chunk takes to reach a caller on this machine
-_WATCH_S = 0.25  # how often `watch` runs
+_WATCH_S = 0.05  # how often `watch` runs
 _IDLE_AFTER_S = 1.0  # the engine is idle once it has sent no audio for this long
 _MAX_HEADROOM_S = 10.0
 _MAX_LOGGED_STREAMS = 20
@@ -51,7 +54,8 @@ class Load(NamedTuple):
     """How busy an engine is. The fields are named as their metrics are."""
 
     slots_in_use: int
-    capacity: int  # streams that would be admitted, at the costs measured lately
+    capacity: int  # streams that could speak at once, at the costs measured lately
+    waiting: int  # streams that wait for room
     headroom_seconds: float  # until a listener who has more speech to come runs dry
 
 
@@ -73,6 +77,7 @@ class Engine:
 
         self.voices = Voices(bundle)
         self._driver = load_driver(self.voices)
+        self.voice_loader = VoiceLoader(self.voices, self._driver, stages)
 
         self._costs = Costs()
         self._scheduler = Scheduler(bundle.frame_s, self._policy, self._costs)
@@ -80,7 +85,8 @@ class Engine:
         self.health = Health(stages, self._costs, settings.stall_timeout_s, clock)
 
         self._lock = threading.Condition()
-        self._streams: dict[int, Stream] = {}  # by slot
+        self._seating = Seating(self.admission, settings)
+        self._streams = self._seating.seated
         self._probe_stream: Stream | None = None
         # The slots that a codec call is using. Such a call can outlast its stream, and the slot's
         # next stream must then wait for it.
@@ -110,51 +116,64 @@ class Engine:
         sink: Sink,
         *,
         name: str = "",
+        context: StreamContext | None = None,
+        on_admitted: Callable[[], None] = lambda: None,
         backpressure: bool = False,
         probe: bool = False,
     ) -> Stream:
-        """Admits a stream, or raises InvalidError or RefusedError. Later outcomes go to `sink`.
+        """Opens a stream, or raises InvalidError or RefusedError. Later outcomes go to `sink`.
+
+        On a full engine the stream takes text while it waits for room, and its refusal may come
+        later. `on_admitted` is called once it has a slot, under the same rules as `sink`.
 
         With `backpressure`, the stream gets only so far ahead of calls to `acknowledge_mark`.
         A `probe` is the server's own test of itself: it gives way to any caller, is not logged,
         and does not count toward the costs.
         """
-        name = name or secrets.token_hex(8)
-        max_queued_s = self._settings.max_queued_s if backpressure else math.inf
         self._driver.check(options)
+        if backpressure:
+            flow = FlowControl(max_queued_s=self._settings.max_queued_s)
+        else:
+            flow = FlowControl(max_audio_s=self._settings.max_unmarked_s)
 
+        stream = Stream(
+            name=name or secrets.token_hex(8),
+            options=options,
+            context=context or StreamContext(),
+            sink=sink,
+            on_admitted=on_admitted,
+            bundle=self._bundle,
+            driver=self._driver,
+            flow=flow,
+            now=self._clock(),
+        )
         with self._lock:
-            try:
-                self._check_admission(options)
-            except RefusedError as refusal:
-                if not probe:
-                    log("stream refused", stream=name, reason=refusal.reason)
-                raise
-
-            if self._probe_stream:
-                self.finish(self._probe_stream, wire.CANCELLED)
-
-            stream = Stream(
-                name=name,
-                slot=self._lowest_free_slot(),
-                options=options,
-                sink=sink,
-                bundle=self._bundle,
-                driver=self._driver,
-                max_queued_s=max_queued_s,
-                now=self._clock(),
-            )
-            self._streams[stream.slot] = stream
-            self._probe_stream = stream if probe else None
+            self._stop_probe()
+            if probe:
+                self._admit_probe(stream)
+            else:
+                self._admit(stream)
             self._lock.notify_all()  # the step loop must run this stream's timers
-            return stream
+        return stream
+
+    def wait_for_admission(self, stream: Stream) -> bool:
+        """Blocks until the stream has a slot, or has ended without one. Returns which it was."""
+        with self._lock:
+            self._lock.wait_for(lambda: stream.has_slot or stream.state is StreamState.FINISHED)
+            return stream.has_slot
 
     def write(self, stream: Stream, text: str, *, flush: bool = False, end: bool = False) -> None:
         """Adds a fragment of text. It is ignored once the text or the stream has ended."""
         with self._lock, self._failure_ends([stream]):
             if stream.state is StreamState.FINISHED or stream.text.ended:
                 return
-            stream.write(text, self._clock(), flush=flush, end=end)
+
+            now = self._clock()
+            releases_held_text = (flush or end) and not stream.text.is_blank
+            if text.strip() or releases_held_text:
+                self._wake(stream, now)
+            stream.write(text, now, flush=flush, end=end)
+            self._share_room()
             self._lock.notify_all()
 
     def acknowledge_mark(self, stream: Stream) -> None:
@@ -164,17 +183,24 @@ class Engine:
             self._lock.notify_all()
 
     def finish(self, stream: Stream, outcome: str | TritoneError) -> None:
-        """The one place where a stream ends, with a reason or an error. It ends only once."""
+        """Ends a stream with a reason or an error, and gives its room to whoever waits."""
         with self._lock:
-            if stream.state is StreamState.FINISHED:
-                return
-            del self._streams[stream.slot]
+            self._end(stream, outcome)
+            self._share_room()
 
-            if stream is not self._probe_stream:
-                reason = outcome.kind if isinstance(outcome, TritoneError) else outcome
-                log("stream ended", stream=stream.name, reason=reason, **stream.log_fields())
-            stream.send_ending(outcome)
-            self._lock.notify_all()
+    def _end(self, stream: Stream, outcome: str | TritoneError) -> None:
+        """The one place where a stream ends. It ends only once."""
+        if stream.state is StreamState.FINISHED:
+            return
+        self._seating.remove(stream)
+
+        if isinstance(outcome, RefusedError):
+            _log_refusal(stream, outcome)
+        elif stream is not self._probe_stream:
+            reason = outcome.kind if isinstance(outcome, TritoneError) else outcome
+            log("stream ended", **stream.log_names(), reason=reason, **stream.log_fields())
+        stream.send_ending(outcome)
+        self._lock.notify_all()
 
     # The step loop
 
@@ -207,8 +233,9 @@ class Engine:
 
             with self._lock:
                 took_s = self._clock() - began_at
-                if not call.is_prompt and self._shows_the_cost(streams, took_s):
-                    self._costs.note_step(took_s)
+                if self._shows_the_cost(streams, took_s):
+                    note = self._costs.note_prompt if call.is_prompt else self._costs.note_step
+                    note(took_s)
 
                 self._finish_failed_rows(streams, outputs)
                 self._driver.advance(generations, outputs)
@@ -223,16 +250,20 @@ class Engine:
 
         for stream in list(self._streams.values()):
             try:
-                stream.flush_if_held_too_long(now)
-                if not stream.needs_prepare:
-                    continue
-                if stream.prepare(now, decoding=stream.slot in self._decoding_slots):
-                    more_to_prepare = True
+                if stream.text.held_too_long(now):
+                    self._wake(stream, now)
+                    stream.flush_held_text()
+                    self._share_room()
+                if stream.needs_prepare:
+                    decoding = stream.slot in self._decoding_slots
+                    more_to_prepare |= stream.prepare(now, decoding=decoding)
             except Exception as error:
                 self._fail([stream], error)
 
             if stream.state is not speaking:
                 self._finish_if_over(stream, now)
+                # Its end may have let in another, which this loop's copy does not have.
+                more_to_prepare |= stream.state is StreamState.FINISHED
         return more_to_prepare
 
     def _finish_if_over(self, stream: Stream, now: float) -> None:
@@ -269,7 +300,7 @@ class Engine:
                     self._wait_for_work(_TICK_S)
                 return False
 
-            runs_alone = self._scheduler.runs_alone(batch, len(streams))
+            runs_alone = self._scheduler.runs_alone(batch, _count_speaking(streams))
             inputs = _pop_codec_inputs(batch)
             slots = [stream.slot for stream in batch.streams]
             self._decoding_slots.update(slots)
@@ -308,7 +339,7 @@ class Engine:
     # The watchdog's loop
 
     def watch(self, wait: bool = False) -> None:
-        """Ends every stream if a stage has hung, and lets the costs recover while idle.
+        """Ends every stream if a stage has hung, times the waits for room, and lets costs recover.
 
         With `wait`, it then sleeps until it is due again.
         """
@@ -316,9 +347,10 @@ class Engine:
         if hung:
             self._finish_all(InternalError(hung))
 
-        if self._clock() - self.health.last_audio_at > _IDLE_AFTER_S:
-            with self._lock:
+        with self._lock:
+            if self._clock() - self.health.last_audio_at > _IDLE_AFTER_S:
                 self._costs.note_idle(_WATCH_S)
+            self._share_room()
 
         if wait:
             self._closed.wait(_WATCH_S)
@@ -382,25 +414,46 @@ class Engine:
 
             slots = self._settings.slots
             capacity = self.admission.capacity(open_streams=len(callers), slots=slots)
-            return Load(len(callers), capacity, max(headroom_s, 0))
+            return Load(len(callers), capacity, len(self._seating.waiting), max(headroom_s, 0))
 
     def _callers(self) -> list[Stream]:
         return [stream for stream in self._streams.values() if stream is not self._probe_stream]
 
-    def _check_admission(self, options: Options) -> None:
-        self.admission.check(
-            speed=options.speed,
-            open_speeds=[stream.options.speed for stream in self._callers()],
-            slots=self._settings.slots,
-            slow_stage=self.health.slow,
-        )
+    def _admit(self, stream: Stream) -> None:
+        """Gives a newcomer a slot or a place in line, or raises RefusedError."""
+        now = self._clock()
+        try:
+            self.admission.check_running(self.health.slow)
+            self._seating.arrive(stream, now)
+            for dismissed, outcome in self._seating.share_room(now):
+                if dismissed is stream and isinstance(outcome, RefusedError):
+                    raise outcome
+                self._end(dismissed, outcome)
+        except RefusedError as refusal:
+            self._seating.remove(stream)
+            _log_refusal(stream, refusal)
+            raise
 
-    def _lowest_free_slot(self) -> int:
-        """A stage's cost follows the highest row in use, so low slots are the cheapest."""
-        slot = 0
-        while slot in self._streams:
-            slot += 1
-        return slot
+    def _admit_probe(self, stream: Stream) -> None:
+        self.admission.check_running(self.health.slow)
+        self._seating.seat_probe(stream, self._clock())
+        self._probe_stream = stream
+
+    def _stop_probe(self) -> None:
+        if self._probe_stream:
+            self._end(self._probe_stream, wire.CANCELLED)
+
+    def _wake(self, stream: Stream, now: float) -> None:
+        if stream is not self._probe_stream:
+            self._stop_probe()
+        self._seating.wake(stream, now)
+
+    def _share_room(self) -> None:
+        if not self._seating.waiting:
+            return
+        for stream, outcome in self._seating.share_room(self._clock()):
+            self._end(stream, outcome)
+        self._lock.notify_all()
 
     def _shows_the_cost(self, streams: list[Stream], took_s: float) -> bool:
         """Whether a call's time says what speech costs. A probe's small calls and a hang do not."""
@@ -442,8 +495,8 @@ class Engine:
 
     def _finish_all(self, error: TritoneError) -> None:
         with self._lock:
-            for stream in list(self._streams.values()):
-                self.finish(stream, error)
+            for stream in [*self._seating.waiting, *self._streams.values()]:
+                self._end(stream, error)
             self._lock.notify_all()
 
 
@@ -466,7 +519,15 @@ def _pop_codec_inputs(batch: ChunkBatch[Stream]) -> Arrays:
     return inputs
 
 
+def _count_speaking(streams: list[Stream]) -> int:
+    return sum(stream.state is StreamState.SPEAKING for stream in streams)
+
+
 def _flagged(streams: list[Stream], outputs: Arrays, flag: str) -> list[Stream]:
     if flag not in outputs:
         return []
     return [streams[row] for row in np.flatnonzero(outputs[flag])]
+
+
+def _log_refusal(stream: Stream, refusal: RefusedError) -> None:
+    log("stream refused", **stream.log_names(), reason=refusal.reason)

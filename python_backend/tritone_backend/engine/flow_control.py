@@ -6,14 +6,20 @@ each one as it gets there. Too many unacknowledged marks pause the stream.
 
 import math
 
+from tritone import InvalidError
+
 MAX_UNREAD_MARKS = 8
 
 
 class FlowControl:
     """The count of one stream's marks that its reader has not reached."""
 
-    def __init__(self, max_queued_s: float) -> None:
-        """With an infinite `max_queued_s`, the stream sends no marks and never pauses."""
+    def __init__(self, max_queued_s: float = math.inf, max_audio_s: float = math.inf) -> None:
+        """With an infinite `max_queued_s`, the stream sends no marks and never pauses.
+
+        Nothing then says how much of its audio is unread, so `max_audio_s` limits all of it.
+        """
+        self._max_audio_s = max_audio_s
         self._interval_s = max_queued_s / MAX_UNREAD_MARKS
         self._next_mark_s = self._interval_s
         self.unread_marks = 0
@@ -24,6 +30,12 @@ class FlowControl:
 
     def add_marks(self, sent_s: float, now: float) -> int:
         """Returns how many marks to send, now that the stream has sent this much audio in all."""
+        if sent_s > self._max_audio_s:
+            raise InvalidError(
+                f"the speech is longer than the limit of {self._max_audio_s:,g} s for a caller "
+                "that answers no marks: split the text, or ask for marks"
+            )
+
         count = 0
         while sent_s >= self._next_mark_s:
             self._next_mark_s += self._interval_s

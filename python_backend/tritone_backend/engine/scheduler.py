@@ -123,12 +123,12 @@ class Scheduler:
                 return ChunkBatch(sorted(batch, key=_BY_SLOT), shape.frames)
         return None
 
-    def runs_alone(self, batch: ChunkBatch[W], open_streams: int) -> bool:
+    def runs_alone(self, batch: ChunkBatch[W], speaking_streams: int) -> bool:
         """Whether the steps should leave the cores to this chunk, until it has reached its caller.
 
         They do for a lone stream's first chunk, if there will still be time to make its second.
         """
-        is_lone_first_chunk = open_streams == 1 and batch.streams[0].deadline is None
+        is_lone_first_chunk = speaking_streams == 1 and batch.streams[0].deadline is None
         is_quick = 0 < self._costs.frame_s < _QUICK_FRAME_SHARE * self._frame_s
         return self._policy.first_chunk_runs_alone and is_lone_first_chunk and is_quick
 

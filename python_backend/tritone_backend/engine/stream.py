@@ -6,6 +6,8 @@ A generation is one pass of the model. It starts from the voice's state and spea
 text, or one passage of it. A stream runs one generation after another until its text is spoken.
 """
 
+import math
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
 
@@ -13,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tritone import TritoneError, wire
+from tritone._context import StreamContext
 from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.families.protocols import Driver, Generation
 from tritone_backend.options import Options
@@ -24,10 +27,16 @@ from .scheduler import Work
 from .sink import Output, Samples, Sink
 from .text_queue import TextQueue
 
+_NO_SLOT = -1
+
+# A stream is silent once it has had no text, and its listener nothing to play, for this long.
+_SILENT_AFTER_S = 1.0
+
 
 class StreamState(Enum):
-    """Where a stream stands. It moves among the first three until it reaches one of the others."""
+    """Where a stream stands. It moves among the first four until it reaches one of the others."""
 
+    WAITING_FOR_ROOM = auto()  # it needs a slot or a share of the machine: see `seating.py`
     SPEAKING = auto()  # it has text to read, a step to take, or frames to decode
     WAITING_FOR_TEXT = auto()  # it is frozen, because padding would change the speech
     WAITING_FOR_READER = auto()  # it is paused by backpressure
@@ -40,33 +49,37 @@ _WAITING_FOR_CALLER = (StreamState.WAITING_FOR_TEXT, StreamState.WAITING_FOR_REA
 
 
 class Stream(Work):
-    """An utterance that holds a slot. Only the engine changes it, with its lock held."""
+    """An open utterance. Only the engine changes it, with its lock held."""
 
     def __init__(
         self,
         *,
         name: str,
-        slot: int,
         options: Options,
+        context: StreamContext,
         sink: Sink,
+        on_admitted: Callable[[], None],
         bundle: Bundle,
         driver: Driver,
-        max_queued_s: float,
+        flow: FlowControl,
         now: float,
     ) -> None:
-        super().__init__(slot, arrived_at=now)
+        super().__init__(_NO_SLOT, arrived_at=now)
         self.name = name  # for the log
         self.options = options
+        self.context = context
         self._sink = sink
+        self._on_admitted = on_admitted
         self._bundle = bundle
         self._driver = driver
 
         self.text = TextQueue(options, driver.language)
-        self.flow = FlowControl(max_queued_s)
+        self.flow = flow
         self._audio = AudioOutput(bundle, options.speed)
         self._playback = Playback()
 
-        self.state = StreamState.SPEAKING
+        self.state = StreamState.WAITING_FOR_ROOM
+        self._asked_to_speak_at = -math.inf
         self.needs_prepare = True  # cleared while `prepare` would find nothing new
         self.active_at = now  # when it last got text, sent audio, or was read
         self._first_audio_s: float | None = None
@@ -75,11 +88,46 @@ class Stream(Work):
         self.popped_frames = 0  # of that generation, those that have gone to the codec
         self._previous_generation: Generation | None = None
         self._generations_spoken = 0
+        self._cut_passages = 0
+
+    # Its room on the machine
+
+    @property
+    def has_slot(self) -> bool:
+        return self.slot != _NO_SLOT
+
+    def take_slot(self, slot: int) -> None:
+        self.slot = slot
+        self._on_admitted()
+
+    def is_silent(self, now: float) -> bool:
+        """Whether it needs none of the machine's time, until its caller writes more."""
+        if self.state is StreamState.WAITING_FOR_ROOM or self.text.first_text_at == math.inf:
+            return True
+        if self.state is not StreamState.WAITING_FOR_TEXT:
+            return False
+        heard_until = max(self.deadline or -math.inf, self._asked_to_speak_at)
+        return now > heard_until + _SILENT_AFTER_S
+
+    def wait_for_room(self) -> None:
+        """Its listener has nothing to play, so it will start again as a newcomer does."""
+        self.state = StreamState.WAITING_FOR_ROOM
+        self.call = None
+        self.deadline = None
+
+    def take_room(self, now: float) -> None:
+        self.state = StreamState.WAITING_FOR_TEXT  # until `prepare` finds what it has
+        self.needs_prepare = True
+        self.arrived_at = now
+        self.active_at = now
+        self._asked_to_speak_at = now
 
     # What the caller does
 
     def write(self, text: str, now: float, *, flush: bool, end: bool) -> None:
         self.text.write(text, now, closes_segment=flush or end)
+        if text.strip():
+            self._asked_to_speak_at = now
         if flush:
             self.text.flush(acknowledge=True)
         if end:
@@ -94,10 +142,9 @@ class Stream(Work):
 
     # Before each model step
 
-    def flush_if_held_too_long(self, now: float) -> None:
-        if self.text.held_too_long(now):
-            self.text.flush(acknowledge=False)
-            self.needs_prepare = True
+    def flush_held_text(self) -> None:
+        self.text.flush(acknowledge=False)
+        self.needs_prepare = True
 
     def prepare(self, now: float, *, decoding: bool) -> bool:
         """Reads text, moves past a generation that is over, and updates `state` and `Work`.
@@ -105,6 +152,8 @@ class Stream(Work):
         `decoding` says that a codec call is using this stream's slot. Returns True if there is
         more to prepare, without waiting for a stage or for the caller.
         """
+        if self.state is StreamState.WAITING_FOR_ROOM:
+            return False
         if self.state in _WAITING_FOR_CALLER:
             self._playback.note_waiting_for_caller(now)
 
@@ -124,11 +173,12 @@ class Stream(Work):
             self._end_generation(generation, now)
             return True
 
-        if self.call or self.ready_frames or decoding or has_more_to_read:
-            self.state = StreamState.SPEAKING
-        else:
+        if not (self.call or self.ready_frames or decoding or has_more_to_read):
             self.state = StreamState.WAITING_FOR_TEXT
+            self.needs_prepare = False
+            return False
 
+        self.state = StreamState.SPEAKING
         # While its frames wait for the codec, only new text, a step or a chunk changes a stream.
         # At other times more can: a prefill's next call depends on what other streams have cached.
         self.needs_prepare = has_more_to_read or not self.ready_frames
@@ -153,7 +203,8 @@ class Stream(Work):
         self.ready_frames = ready_frames if ready_frames > 0 else 0
 
     def _end_generation(self, generation: Generation, now: float) -> None:
-        if self.popped_frames:
+        has_spoken = self.popped_frames > 0
+        if has_spoken:
             # A last step may make no frame. Then the last chunk was not known to be the last.
             self._send(self._audio.drain(), generation, now, last=True)
             self._generations_spoken += 1
@@ -163,14 +214,25 @@ class Stream(Work):
         self.popped_frames = 0
 
         if generation.overran:
-            self.state = StreamState.RUNAWAY
-            return
+            self._cut_passages += 1
+            if not generation.speaks_one_passage:
+                self.state = StreamState.RUNAWAY
+                return
+            self._sink(Output(events=[{"type": wire.CUT, "at_s": round(self._playback.sent_s, 3)}]))
 
+        is_flushed = False
         if not generation.continues:
-            segment = self.text.segments.popleft()
-            if segment.acknowledge:
-                self._sink(Output(events=[{"type": wire.FLUSHED}]))
-        self.state = StreamState.SPEAKING if self.text.segments else StreamState.COMPLETE
+            is_flushed = self.text.segments.popleft().acknowledge
+
+        if is_flushed:
+            self._sink(Output(events=[{"type": wire.FLUSHED}]))
+        elif has_spoken and not self.text.ended:
+            self._sink(Output(events=[{"type": wire.PAUSE}]))
+
+        if self.text.segments:
+            self.state = StreamState.SPEAKING
+        else:
+            self.state = StreamState.RUNAWAY if self._cut_passages else StreamState.COMPLETE
 
     # Around each codec call
 
@@ -205,7 +267,7 @@ class Stream(Work):
             return
 
         first_audio_s = None
-        if self.deadline is None:
+        if self._first_audio_s is None:
             first_audio_s = max(now - self.text.first_text_at, 0)
             self._first_audio_s = first_audio_s
 
@@ -233,13 +295,26 @@ class Stream(Work):
         else:
             self._sink(Output(final=True, events=[{"type": wire.END, "reason": outcome}]))
 
+    def log_names(self) -> dict[str, Any]:
+        return log_names(self.name, self.context)
+
     def log_fields(self) -> dict[str, Any]:
         first_audio_ms = None
         if self._first_audio_s is not None:
             first_audio_ms = round(1000 * self._first_audio_s, 1)
-        return {
+        fields = {
             "chars": self.text.chars,
             "audio_s": round(self._playback.sent_s, 2),
             "first_audio_ms": first_audio_ms,
             "underruns": self._playback.underruns,
         }
+        if self._cut_passages:
+            fields["cut_passages"] = self._cut_passages
+        return fields
+
+
+def log_names(name: str, context: StreamContext) -> dict[str, Any]:
+    """The fields by which a stream's lines are found in the log."""
+    if context.request_id:
+        return {"stream": name, "request_id": context.request_id}
+    return {"stream": name}

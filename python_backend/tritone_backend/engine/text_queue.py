@@ -31,7 +31,7 @@ class TextQueue:
         self.chars = 0
         self.ended = False  # whether the caller has said that no more text will come
         self.first_text_at = math.inf
-        self._last_text_at = math.inf
+        self.last_text_at = math.inf
         self.segments = deque([self._new_segment()])
 
     def write(self, text: str, now: float, *, closes_segment: bool) -> None:
@@ -48,7 +48,7 @@ class TextQueue:
 
         if text.strip():
             self.first_text_at = min(self.first_text_at, now)
-            self._last_text_at = now
+            self.last_text_at = now
 
     def flush(self, *, acknowledge: bool) -> None:
         """Closes the segment that is being written, and starts another."""
@@ -65,11 +65,16 @@ class TextQueue:
         self.segments[-1].words.closed = True
         self.ended = True
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether nothing but spaces has been written since the last flush."""
+        return self.segments[-1].words.blank
+
     def held_too_long(self, now: float) -> bool:
         """Whether to flush, because the caller has gone quiet and the model holds words back."""
         if self.ended:
             return False
-        if now - self._last_text_at < self._options.max_hold_ms / 1000:
+        if now - self.last_text_at < self._options.max_hold_ms / 1000:
             return False
 
         words = self.segments[-1].words

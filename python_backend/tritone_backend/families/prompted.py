@@ -34,6 +34,7 @@ _LETTERS_PER_WIDE_CHARACTER = 3
 class PromptedGeneration(ABC):
     """A generation that speaks one passage. A subclass says what the model reads and makes."""
 
+    speaks_one_passage = True
     silent_frames = 0
     muted_frames = 0
     joins: tuple[Call, ...] = ()

@@ -45,6 +45,9 @@ class Generation(Protocol):
     overran: bool
     """Whether it is done because it ran far too long for its text."""
 
+    speaks_one_passage: bool
+    """Whether the next generation can take up the text after this one has overrun."""
+
     silent_frames: int
     """How many of its first frames the model is known to leave without speech."""
 
@@ -75,7 +78,11 @@ class Driver(Protocol):
     """The language in which numbers and the like are read when a caller names none."""
 
     def check(self, options: Options) -> None:
-        """Raises InvalidError for an option that this model cannot honour."""
+        """Raises InvalidError for an option that this model cannot honour.
+
+        It runs on its caller's thread. So it also reads any file that `begin` will need, since
+        every stream waits while that runs.
+        """
 
     def begin(self, options: Options, random: np.random.Generator, before: Any) -> Generation:
         """A new generation. `before` is the stream's previous one, or None.

@@ -51,6 +51,10 @@ def find_triton(scratch: Path) -> TritonBinary:
     return TritonBinary(command, environment)
 
 
+def is_from_wheel() -> bool:
+    return shutil.which("tritonserver") is None
+
+
 def check_triton() -> None:
     """Raises LaunchError if no Triton can run here."""
     with tempfile.TemporaryDirectory(prefix="tritone-") as scratch:

@@ -1,12 +1,22 @@
 """The flags and the environment that `tritonserver` is started with."""
 
+import json
 import os
+import secrets
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tritone_backend.settings import Settings
 
 from .ports import bracket_ipv6
+
+# Variables that our models read, beside the settings.
+STAGE_KEY = "TRITONE_STAGE_KEY"
+ALLOWED_ORIGINS = "TRITONE_ALLOWED_ORIGINS"
+
+# We use none of these, and Triton 2.51 has published flaws in them.
+_CLOSED_APIS = "shared-memory,model-repository,logging,trace"
 
 _PROTOCOLS = "grpc", "http", "metrics"
 _PING_MS = 20_000  # A caller that has vanished is dropped after twice this time.
@@ -24,6 +34,22 @@ def server_flags(repository: Path, shared_memory_prefix: str) -> list[str]:
         f"--grpc-keepalive-time={_PING_MS}",
         f"--grpc-keepalive-timeout={_PING_MS}",
         "--grpc-http2-max-pings-without-data=0",
+        # A gateway pings its balancer, which may pass that on.
+        "--grpc-keepalive-permit-without-calls=true",
+        "--grpc-http2-min-recv-ping-interval-without-data=1000",
+        *_door_flags(),
+    ]
+
+
+def _door_flags() -> list[str]:
+    """Triton can close an API only by asking for a header, so it asks for one that nobody has."""
+    closed = f"{_CLOSED_APIS}:closed-by-tritone={secrets.token_hex()}"
+    return [
+        f"--grpc-restricted-protocol={closed}",
+        f"--http-restricted-api={closed}",
+        # `triton/origins.py` reads these.
+        "--http-header-forward-pattern=^(origin|host)$",
+        "--grpc-header-forward-pattern=^(origin|user-agent)$",
     ]
 
 
@@ -42,7 +68,7 @@ def port_flags(host: str, ports: dict[str, int]) -> list[str]:
     return flags
 
 
-def models_environment(settings: Settings) -> dict[str, str]:
+def models_environment(settings: Settings, allowed_origins: Sequence[str] = ()) -> dict[str, str]:
     """The variables that carry the settings to our models inside Triton.
 
     Triton takes a CUDA context on every GPU that it sees. So it is shown only the chosen GPU, which
@@ -56,6 +82,8 @@ def models_environment(settings: Settings) -> dict[str, str]:
     environment = settings.environment()
     environment[_VISIBLE_GPUS] = visible_gpu
     environment["OPENBLAS_NUM_THREADS"] = "1"
+    environment[STAGE_KEY] = secrets.token_hex()
+    environment[ALLOWED_ORIGINS] = json.dumps(list(allowed_origins))
     return environment
 
 

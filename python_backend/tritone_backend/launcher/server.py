@@ -9,11 +9,11 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tritone import Client, TritoneError
+from tritone import BusyError, Client, TritoneError
 from tritone.wire import MODEL, VOICES_MODEL
 from tritone_backend.logs import is_ours
 from tritone_backend.runtimes.hardware import choose
@@ -79,8 +79,10 @@ class Server:
     def warm_up(self) -> None:
         """Speaks once, which also gives admission control its first measurement."""
         try:
-            with Client(self.address()) as client:
+            with Client(self.address(), retries=0) as client:
                 client.speak(WARM_UP, seed=0)
+        except BusyError:
+            return  # Callers have got in first, and their speech does the same.
         except TritoneError as error:
             raise self._failure(f"Triton started, but could not speak: {error}") from error
 
@@ -111,11 +113,13 @@ def launch(
     *,
     warm_up: bool = True,
     voices: bool = True,
+    allowed_origins: Sequence[str] = (),
 ) -> Iterator[Server]:
     """Runs a server that is ready to speak, until the block ends.
 
     `ports` may name grpc, http and metrics, and port 0 takes a free one. Without `voices` the
-    server lacks the model of that name, and starts sooner.
+    server lacks the model of that name, and starts sooner. The web pages of `allowed_origins` may
+    call that model.
     """
     try:
         settings = choose(settings)
@@ -132,7 +136,7 @@ def launch(
         _copy_models(repository, stages=not settings.inline, voices=voices)
         command += server_flags(repository, shared_memory_prefix)
         command += port_flags(host, ports)
-        environment |= models_environment(settings)
+        environment |= models_environment(settings, allowed_origins)
 
         if settings.runtime == "tensorrt":
             _precompile(environment)

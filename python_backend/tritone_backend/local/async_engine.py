@@ -2,14 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 from tritone import Chunk, Speech, Voice, wire
+from tritone._context import StreamContext
 from tritone._speech import Fragment, join_chunks
 from tritone_backend.engine.probe import Probe
 from tritone_backend.engine.sink import Output
 from tritone_backend.engine.stream import Stream
+from tritone_backend.options import Options
 
 from .engine import LocalEngine
 from .streams import read_output, write_fragment
@@ -23,9 +25,14 @@ class AsyncLocalEngine:
         self._engine = local._engine
         self.probe = Probe(self._engine)
 
-    @asynccontextmanager
-    async def stream(
+    def stream(
         self, text: str | AsyncIterable[Fragment], **options: Any
+    ) -> AbstractAsyncContextManager[AsyncIterator[Chunk]]:
+        return self.relay(text, options, StreamContext())
+
+    @asynccontextmanager
+    async def relay(
+        self, text: str | AsyncIterable[Fragment], options: dict[str, Any], context: StreamContext
     ) -> AsyncIterator[AsyncIterator[Chunk]]:
         loop = asyncio.get_running_loop()
         inbox = asyncio.Queue[Output]()
@@ -33,13 +40,20 @@ class AsyncLocalEngine:
         def sink(output: Output) -> None:
             loop.call_soon_threadsafe(inbox.put_nowait, output)
 
-        stream = self._engine.open(self._engine.check(options), sink, backpressure=True)
+        checked = await self._load(options, context.voice_if_known)
+        stream = self._engine.open(checked, sink, context=context, backpressure=True)
         writing = asyncio.create_task(self._write_all(stream, text))
         try:
             yield self._read_all(stream, inbox)
         finally:
             writing.cancel()
             self._engine.finish(stream, wire.CANCELLED)
+
+    async def _load(self, values: dict[str, Any], voice_if_known: str) -> Options:
+        loader = self._engine.voice_loader
+        if loader.needs_disk(values, voice_if_known):
+            return await asyncio.to_thread(loader.load, values, voice_if_known)
+        return loader.load(values, voice_if_known)
 
     async def _write_all(self, stream: Stream, text: str | AsyncIterable[Fragment]) -> None:
         if isinstance(text, str):

@@ -18,13 +18,20 @@ class LocalStream:
     def __init__(self, engine: Engine, text: Iterable[Fragment], options: dict[str, Any]) -> None:
         self._engine = engine
         self._inbox: queue.SimpleQueue[Output | Exception] = queue.SimpleQueue()
-        self._stream = engine.open(engine.check(options), self._inbox.put, backpressure=True)
+        checked = engine.voice_loader.load(options)
+        self._stream = engine.open(checked, self._inbox.put, backpressure=True)
         self._done = False
 
         if isinstance(text, str):
             engine.write(self._stream, text, end=True)
-        else:
+        self._raise_if_refused()
+        if not isinstance(text, str):
             threading.Thread(target=self._write_all, args=[text], daemon=True).start()
+
+    def _raise_if_refused(self) -> None:
+        """On a full engine this waits for room."""
+        if not self._engine.wait_for_admission(self._stream):
+            next(self)
 
     def _write_all(self, fragments: Iterable[Fragment]) -> None:
         """Runs in a thread of its own, since the caller's iterator may block."""

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.families.registry import voice_starts
-from tritone_backend.stages import Arrays
+from tritone_backend.stages import FETCH_VOICES, Arrays
 from tritone_backend.voices.catalog import NO_VOICE, VoiceRemovedError
+from tritone_backend.voices.starts import StartStates
 
 from .kept import KeptStates, Saved
 
@@ -57,6 +58,7 @@ class PooledStage(ABC):
         self.name = name
         self.slots = slots
         self._starts = voice_starts(bundle, name)
+        self._start_states = StartStates(self._starts)
         # Several codec workers can start rows at once, and they share the kept states.
         self._start_lock = threading.Lock()
 
@@ -98,6 +100,11 @@ class PooledStage(ABC):
             self._start_from_voices(0, (voice_key, NO_VOICE))
 
     def __call__(self, operation: str, arrays: Arrays) -> Arrays:
+        if operation == FETCH_VOICES:
+            voice_keys = tuple(arrays["voices"][0].tolist())
+            fetched = voice_keys in self._kept or self._start_states.fetch(voice_keys)
+            return {"fetched": np.array([fetched], np.int64)}
+
         if operation in self._frame_operations:
             operation = "step"
         run = self._decode if self.name == "codec" else partial(self.run, operation)
@@ -199,7 +206,7 @@ class PooledStage(ABC):
             return
 
         self.restore(slot, None)
-        start = self._starts.state_for(voice_keys)
+        start = self._start_states.take(voice_keys)
         for name, values in start.arrays.items():
             self.write(slot, name, values)
         for call in start.prefill:

@@ -15,7 +15,7 @@ from tritone_backend.engine.admission import Refusal, RefusedError
 from tritone_backend.engine.engine import Load
 from tritone_backend.engine.sink import Output
 from tritone_backend.settings import Settings
-from tritone_backend.stages import Arrays, Stage
+from tritone_backend.stages import FETCH_VOICES, Arrays, Stage
 
 _COUNTERS = {
     "streams_total": "Streams admitted",
@@ -29,7 +29,8 @@ _GAUGES = {
     "cuda_graphs": "Those of them that run as a CUDA graph. The others are several times slower",
     "slots": "The most streams at once",
     "slots_in_use": "Open streams",
-    "capacity": "Streams that would be admitted, at the costs measured lately",
+    "capacity": "Streams that could speak at once, at the costs measured lately",
+    "waiting": "Streams that wait for room",
     "headroom_seconds": "Until the nearest underrun, up to 10",
     "ready": "0 while the server drains, or cannot speak",
     "start_time_seconds": "When the model was loaded",
@@ -44,7 +45,7 @@ _BUCKETS = {
     "stage_seconds": [0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 1.0, 5.0],
 }
 
-_REFUSAL_REASONS = [*(refusal.value for refusal in Refusal), "invalid"]
+_REFUSAL_REASONS = [*(refusal.value for refusal in Refusal), "invalid", wire.CANCELLED]
 _ENDING_REASONS = [wire.COMPLETE, wire.CANCELLED, wire.RUNAWAY, "invalid", "timeout", "internal"]
 
 _STAGE_PUBLISHING_S = 0.25
@@ -57,7 +58,8 @@ def timed(stage: Stage, timer: Timer) -> Stage:
     def call(operation: str, arrays: Arrays) -> Arrays:
         began_at = time.monotonic()
         outputs = stage(operation, arrays)
-        timer(time.monotonic() - began_at)
+        if operation != FETCH_VOICES:
+            timer(time.monotonic() - began_at)
         return outputs
 
     return call

@@ -1,12 +1,13 @@
 """A stage call as three Triton tensors, so that one config.pbtxt suits every family.
 
-    OP       JSON: the operation, and each array's name, kind and shape
+    OP       the stage key, and then JSON: the operation, and each array's name, kind and shape
     INTS     the values of the int64 arrays, one after another
     FLOATS   the values of the float32 arrays, one after another
 
 The format is private to our models.
 """
 
+import hmac
 import json
 import math
 from typing import Any
@@ -20,9 +21,9 @@ INPUT_NAMES = ["OP", "INTS", "FLOATS"]
 OUTPUT_NAMES = ["OP_OUT", "INTS_OUT", "FLOATS_OUT"]
 
 
-def pack(operation: str, arrays: Arrays) -> list[NDArray[Any]]:
+def pack(key: bytes, operation: str, arrays: Arrays) -> list[NDArray[Any]]:
     layout = [(name, array.dtype.kind, array.shape) for name, array in arrays.items()]
-    header = json.dumps([operation, layout]).encode()
+    header = key + json.dumps([operation, layout]).encode()
     return [
         np.frombuffer(header, np.uint8),
         _join(arrays, "i", np.int64),
@@ -31,10 +32,14 @@ def pack(operation: str, arrays: Arrays) -> list[NDArray[Any]]:
 
 
 def unpack(
-    header: NDArray[np.uint8], ints: NDArray[np.int64], floats: NDArray[np.float32]
+    key: bytes, header: NDArray[np.uint8], ints: NDArray[np.int64], floats: NDArray[np.float32]
 ) -> tuple[str, Arrays]:
     """Returns the operation, and arrays that are views of the tensors."""
-    operation, layout = json.loads(header.tobytes())
+    header_bytes = header.tobytes()
+    if not hmac.compare_digest(header_bytes[: len(key)], key):
+        raise PermissionError("this model is private: only the tts model may call it")
+
+    operation, layout = json.loads(header_bytes[len(key) :])
     unread: Arrays = {"i": ints, "f": floats}
 
     arrays = {}

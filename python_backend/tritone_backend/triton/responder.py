@@ -96,7 +96,7 @@ class Responder:
                 output = Output(final=True, error=exchange.send_error)
 
         if not exchange.is_command:
-            self._metrics.note_output(output, admitted=exchange.stream is not None)
+            self._metrics.note_output(output, admitted=exchange.was_admitted)
 
         try:
             sender.send(self._response(output), flags=_FINAL if output.final else 0)

@@ -5,7 +5,9 @@ on. And a stream that fails or times out leaves its sequence open.
 """
 
 import codecs
+import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,10 +32,32 @@ class Exchange:
     sequence: SequenceId
     sender: Any  # of the request that its responses answer; None after the final one
     is_command: bool = False
-    stream: Stream | None = None  # None unless the engine admitted it
+    stream: Stream | None = None  # None until the engine has opened it, if it does
+    was_admitted: bool = False  # whether that stream got a slot
     send_error: TritoneError | None = None  # why one of its chunks could not be sent
     active_at: float = field(default_factory=time.monotonic)  # its last request, or its ending
     decoder: codecs.IncrementalDecoder = field(default_factory=_Utf8Decoder)
+
+    # What its later requests have asked for while its voice is being read. None once that is over.
+    _backlog: list[Callable[[Stream], None]] | None = field(default_factory=list)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def when_open(self, action: Callable[[Stream], None]) -> None:
+        """Acts on the stream, now or once it has opened. If it is refused, nothing is done."""
+        with self._lock:
+            if self._backlog is not None:
+                self._backlog.append(action)
+            elif self.stream:
+                action(self.stream)
+
+    def opened(self, stream: Stream | None) -> None:
+        """None says that it was refused."""
+        with self._lock:
+            self.stream = stream
+            if stream:
+                for action in self._backlog or ():
+                    action(stream)
+            self._backlog = None
 
 
 class Sequences:
@@ -62,7 +86,9 @@ class Sequences:
         if not request.ends:
             if request.sequence not in self.open:
                 # It has no utterance, but Triton keeps a place for it that must be released.
-                self.open[request.sequence] = Exchange(request.sequence, sender=None)
+                placeholder = Exchange(request.sequence, sender=None)
+                placeholder.opened(None)
+                self.open[request.sequence] = placeholder
             return
 
         # A read that is a whole sequence by itself may overtake its utterance's last fragments.

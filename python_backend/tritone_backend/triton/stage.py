@@ -13,6 +13,7 @@ from tritone_backend.stages import Arrays, Stage, Stages
 from .loading import load
 from .metrics import StageMetrics, timed
 from .packing import INPUT_NAMES, OUTPUT_NAMES, pack, unpack
+from .stage_key import stage_key
 
 
 class StageModel:
@@ -21,18 +22,23 @@ class StageModel:
     stage: str
 
     def initialize(self, args: dict[str, str]) -> None:
-        bundle, settings, prefix = load(args, stateful=self.stage != "depth")
+        self._bundle, self._settings, prefix = load(args, stateful=self.stage != "depth")
+        self._key = stage_key().encode()
         self._metrics = StageMetrics(prefix + MODEL)
         log_as_json()
 
-        if self.stage == "depth" and "depth" not in bundle.speaking_stages:
-            # One repository serves every bundle, and its `frame` ensemble needs this model to load.
-            self._run: Stage = _pass_through
-            return
+        # With these settings `tts` holds the stages itself. Its own config.pbtxt can still say
+        # otherwise, and then this stage is loaded by its first call.
+        self._run: Stage | None = None if self._settings.inline else self._load()
 
-        stage = load_stage(bundle, self.stage, settings)
+    def _load(self) -> Stage:
+        if self.stage == "depth" and "depth" not in self._bundle.speaking_stages:
+            # One repository serves every bundle, and its `frame` ensemble needs this model to load.
+            return _pass_through
+
+        stage = load_stage(self._bundle, self.stage, self._settings)
         self._metrics.set_graph_counts(self.stage, stage.graph_counts())
-        self._run = timed(stage, self._metrics.stage_timer(self.stage))
+        return timed(stage, self._metrics.stage_timer(self.stage))
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self._answer(request) for request in requests]
@@ -43,9 +49,10 @@ class StageModel:
     def _answer(self, request: Any) -> Any:
         try:
             packed = [pb.get_input_tensor_by_name(request, name).as_numpy() for name in INPUT_NAMES]
-            operation, inputs = unpack(*packed)
+            operation, inputs = unpack(self._key, *packed)
+            self._run = self._run or self._load()
             outputs = self._run(operation, inputs)
-            return pb.InferenceResponse(_tensors(OUTPUT_NAMES, operation, outputs))
+            return pb.InferenceResponse(_tensors(OUTPUT_NAMES, self._key, operation, outputs))
         except Exception as error:
             return pb.InferenceResponse(error=pb.TritonError(f"{self.stage} failed: {error!r}"))
 
@@ -60,11 +67,13 @@ def remote_stages(bundle: Bundle, prefix: str) -> Stages:
 
 
 def _remote_stage(model_name: str) -> Stage:
+    key = stage_key().encode()
+
     def call(operation: str, inputs: Arrays) -> Arrays:
         request = pb.InferenceRequest(
             model_name=model_name,
             requested_output_names=OUTPUT_NAMES,
-            inputs=_tensors(INPUT_NAMES, operation, inputs),
+            inputs=_tensors(INPUT_NAMES, key, operation, inputs),
         )
         response = request.exec()
         if response.has_error():
@@ -74,14 +83,14 @@ def _remote_stage(model_name: str) -> Stage:
         packed = []
         for name in OUTPUT_NAMES:
             packed.append(pb.get_output_tensor_by_name(response, name).as_numpy().copy())
-        _, outputs = unpack(*packed)
+        _, outputs = unpack(key, *packed)
         return outputs
 
     return call
 
 
-def _tensors(names: list[str], operation: str, arrays: Arrays) -> list[Any]:
-    packed = pack(operation, arrays)
+def _tensors(names: list[str], key: bytes, operation: str, arrays: Arrays) -> list[Any]:
+    packed = pack(key, operation, arrays)
     return [pb.Tensor(name, values) for name, values in zip(names, packed, strict=True)]
 
 

@@ -2,16 +2,16 @@
 
 import gc
 import time
+from functools import partial
 from typing import Any
 
-from tritone import InvalidError, wire
+from tritone import InvalidError, TritoneError, wire
 from tritone_backend.bundles.manifest import Bundle
-from tritone_backend.engine.admission import RefusedError
 from tritone_backend.engine.engine import Engine
 from tritone_backend.engine.probe import Probe
 from tritone_backend.engine.profiles import policy
 from tritone_backend.engine.sink import Output
-from tritone_backend.logs import flush, log, log_as_json
+from tritone_backend.logs import flush, log_as_json
 from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
 from tritone_backend.stages import Stage, Stages
@@ -19,13 +19,12 @@ from tritone_backend.stages import Stage, Stages
 from .commands import Commands
 from .loading import load
 from .metrics import EngineMetrics, timed
+from .opener import Opener
 from .requests import as_tritone_error
 from .responder import Responder
 from .sequences import Exchange, Sequences
 from .stage import remote_stages
 from .tts_request import RequestKind, TtsRequest
-
-_MAX_STREAM_NAME_CHARS = 64
 
 
 class TtsModel:
@@ -47,6 +46,7 @@ class TtsModel:
         self._sequences = Sequences(args["model_name"])
         self._commands = Commands(self._engine, self._probe, self._sequences)
         self._responder = Responder(self._engine, self._sequences, self._metrics, self._housekeep)
+        self._opener = Opener(self._engine, self._responder, self._metrics)
 
         # Otherwise each full garbage collection walks every imported module, while streams wait.
         gc.freeze()
@@ -69,6 +69,7 @@ class TtsModel:
             self._sequences.note_flags(request)
 
     def finalize(self) -> None:
+        self._opener.close()
         self._engine.close()
         self._responder.close()
         self._metrics.close()
@@ -84,28 +85,10 @@ class TtsModel:
     def _on_start(self, request: TtsRequest) -> None:
         """Opens a stream. The request stays open too, because the audio comes as its responses."""
         previous = self._sequences.open.get(request.sequence)
-        if previous and previous.stream:
+        if previous:
             why = "a second START came on this sequence before its END"
-            self._engine.finish(previous.stream, InvalidError(why))
-
-        exchange = self._sequences.begin(request)
-        name = str(request.sequence)[:_MAX_STREAM_NAME_CHARS]
-        sink = self._responder.sink(exchange)
-        try:
-            values = request.options()
-            fragment = request.fragment(exchange.decoder)
-            options = self._engine.check(values)
-            backpressure = request.asks_for_marks()
-            exchange.stream = self._engine.open(options, sink, name=name, backpressure=backpressure)
-        except Exception as error:
-            refusal = as_tritone_error(error)
-            if not isinstance(refusal, RefusedError):  # the engine has logged those
-                log("stream refused", stream=name, reason=refusal.kind)
-            sink(Output(final=True, error=refusal))
-            return
-
-        self._metrics.note_admission()
-        self._engine.write(exchange.stream, fragment.text, flush=fragment.flush, end=fragment.end)
+            self._finish(previous, InvalidError(why))
+        self._opener.open(self._sequences.begin(request), request)
 
     def _on_fragment(self, request: TtsRequest) -> None:
         exchange = self._sequences.open.get(request.sequence)
@@ -115,22 +98,21 @@ class TtsModel:
         request.close()
 
     def _write(self, exchange: Exchange, request: TtsRequest) -> None:
-        stream = exchange.stream
-        if stream is None:
-            return  # it was refused, and its caller has been told
-
         try:
             if request.options():
                 raise InvalidError("OPTIONS belongs on a sequence's first request only")
-            fragment = request.fragment(exchange.decoder)
-            self._engine.write(stream, fragment.text, flush=fragment.flush, end=fragment.end)
+            text, flush, end = request.fragment(exchange.decoder)
         except Exception as error:
-            self._engine.finish(stream, as_tritone_error(error))
+            self._finish(exchange, as_tritone_error(error))
+            return
+        exchange.when_open(partial(self._engine.write, text=text, flush=flush, end=end))
+
+    def _finish(self, exchange: Exchange, outcome: str | TritoneError) -> None:
+        exchange.when_open(partial(self._engine.finish, outcome=outcome))
 
     def _on_cancel(self, request: TtsRequest) -> None:
         for exchange in self._sequences.speaking_on(request.sequence):
-            if exchange.stream:
-                self._engine.finish(exchange.stream, wire.CANCELLED)
+            self._finish(exchange, wire.CANCELLED)
         request.close()
 
     def _on_read(self, request: TtsRequest) -> None:

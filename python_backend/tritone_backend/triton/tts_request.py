@@ -4,11 +4,13 @@ import codecs
 import json
 import reprlib
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import triton_python_backend_utils as pb
 
 from tritone import InvalidError, TritoneError, wire
+from tritone._context import StreamContext
 from tritone_backend.options import parse_json
 
 from .requests import read_input
@@ -41,6 +43,14 @@ class Fragment(NamedTuple):
     end: bool
 
 
+class Start(NamedTuple):
+    """What an utterance's first request brings."""
+
+    values: dict[str, Any]  # its options, which have yet to be checked
+    fragment: Fragment
+    asks_for_marks: bool
+
+
 class TtsRequest:
     """One of Triton's requests, read in the protocol's terms."""
 
@@ -58,6 +68,11 @@ class TtsRequest:
         except TritoneError:
             self.control = ""  # `fragment` raises the error again, where a stream can be told
         self.kind = self._classify()
+
+        # It is read now, because another thread may need it once Triton has freed the request.
+        self.context = StreamContext()
+        if self.kind is RequestKind.START:
+            self.context = StreamContext.from_parameters(self._parameters)
 
     def _classify(self) -> RequestKind:
         # After a sequence's END, Triton accepts only a START on its id. So a cancel or a read may
@@ -79,9 +94,16 @@ class TtsRequest:
     def options(self) -> dict[str, Any]:
         return parse_json(read_input(self._request, wire.OPTIONS))
 
-    def asks_for_marks(self) -> bool:
-        parameters = json.loads(self._request.parameters())
-        return parameters.get(wire.MARKS) is True
+    def start(self, decoder: codecs.IncrementalDecoder) -> Start:
+        asks_for_marks = self._parameters.get(wire.MARKS) is True
+        return Start(self.options(), self.fragment(decoder), asks_for_marks)
+
+    @cached_property
+    def _parameters(self) -> dict[str, Any]:
+        try:
+            return json.loads(self._request.parameters())
+        except ValueError:  # A caller can put bytes there that are not text.
+            return {}
 
     def text_bytes(self) -> bytes:
         return read_input(self._request, wire.TEXT)

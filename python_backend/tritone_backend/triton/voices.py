@@ -13,6 +13,7 @@ from tritone import InvalidError, wire
 from tritone_backend.voices.catalog import Voices
 
 from .loading import load
+from .origins import check_origin
 from .requests import as_tritone_error, read_input
 
 _NICENESS = 10  # cloning takes seconds of a core, and must not take them from speech
@@ -31,6 +32,7 @@ class VoicesModel:
     def _answer(self, request: Any) -> Any:
         """Every action is answered with the listing after it."""
         try:
+            check_origin(request)
             self._act(request)
             listing = json.dumps([asdict(voice) for voice in self._voices.listing()])
             tensor = pb.Tensor(wire.VOICES, np.array([listing.encode()], object))

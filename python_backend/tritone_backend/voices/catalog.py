@@ -1,13 +1,11 @@
 """The voices that one model can speak in."""
 
-from safetensors.numpy import load_file
-
 from tritone import InvalidError, Voice
 from tritone_backend.bundles.manifest import VOICE_FILE, Bundle
 from tritone_backend.stages import Arrays
 
 from .names import DEFAULT_VOICE, find_name, names_like, unknown_voice
-from .store import Store
+from .store import Store, read_tensors
 
 NO_VOICE = -1
 """Stands in place of a key where a generation has no second voice."""
@@ -30,6 +28,7 @@ class Voices:
         self.bundle = bundle
         self.store = Store(bundle.config.get("weights_sha256", ""))
         self._preset_names = [*bundle.voices, DEFAULT_VOICE]
+        self._checked_keys: dict[str, int] = {}  # of stored voices, by name
         self._stored_names_by_key: dict[int | None, str] = {}
 
     def listing(self) -> list[Voice]:
@@ -61,12 +60,19 @@ class Voices:
         if key is None:
             raise self._unknown(name)
         self.store.checked(name)
+        self._checked_keys[name] = key
         return key
+
+    def checked_key(self, name: str) -> int:
+        """What `key` last said. For a voice of checked options, this does not touch the disk."""
+        if name in self._checked_keys:
+            return self._checked_keys[name]
+        return self.key(name)
 
     def tensors(self, key: int) -> Arrays:
         """Reads the voice's file. Raises VoiceRemovedError if it has gone."""
         if 0 <= key < len(self.bundle.voices):
-            return load_file(self.bundle.folder / VOICE_FILE.format(key))
+            return read_tensors(self.bundle.folder / VOICE_FILE.format(key))
 
         if key not in self._stored_names_by_key:
             self._stored_names_by_key = {self.store.key(name): name for name in self.store.names()}
@@ -75,7 +81,7 @@ class Voices:
         if name is None or self.store.key(name) != key:
             raise VoiceRemovedError(REMOVED)
         try:
-            return load_file(self.store.path(name))
+            return read_tensors(self.store.path(name))
         except FileNotFoundError:
             raise VoiceRemovedError(REMOVED) from None
 

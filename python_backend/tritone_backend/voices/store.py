@@ -1,14 +1,15 @@
 """The voices that users have cloned, as files on disk."""
 
 import hashlib
+import json
 import os
 import re
 import reprlib
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
 
 from tritone import BusyError, InvalidError
 from tritone_backend.bundles.manifest import VOICE_FILE
@@ -39,7 +40,7 @@ class Store:
     def __init__(self, weights_sha256: str) -> None:
         self.folder = _root_folder() / (weights_sha256[:16] or "none")
         self._weights_sha256 = weights_sha256
-        # The key that each voice had when its hash was last verified.
+        # The key that each voice had when it was last found to be good.
         self._verified_keys: dict[str, int | None] = {}
 
     def names(self) -> list[str]:
@@ -72,7 +73,19 @@ class Store:
 
     def checked(self, name: str) -> Path:
         """The voice's file. Raises InvalidError unless it is undamaged and fits these weights."""
-        metadata = self._read_metadata(name)
+        key = self.key(name)
+        if key is None or self._verified_keys.get(name) != key:
+            self._verify(name, self.path(name).read_bytes())
+            self._verified_keys[name] = key
+        return self.path(name)
+
+    def _verify(self, name: str, content: bytes) -> None:
+        try:
+            tensors = load(content)
+        except SafetensorError as error:
+            raise _damaged(name, str(error)) from None
+
+        metadata = _metadata(content)
         if metadata.get("format") != str(FORMAT):
             found = reprlib.repr(metadata.get("format"))
             raise InvalidError(
@@ -84,9 +97,8 @@ class Store:
             )
 
         # Older files have no hash.
-        if "sha256" in metadata:
-            self._verify_hash(name, metadata["sha256"])
-        return self.path(name)
+        if "sha256" in metadata and _tensors_sha256(tensors) != metadata["sha256"]:
+            raise _damaged(name, "its hash does not match")
 
     def check_room(self, name: str) -> None:
         """Raises InvalidError unless a voice of this name can be added."""
@@ -136,23 +148,16 @@ class Store:
         finally:
             partial.unlink(missing_ok=True)
 
-    def _read_metadata(self, name: str) -> dict[str, str]:
-        try:
-            with safe_open(self.path(name), "numpy") as file:
-                return file.metadata() or {}
-        except SafetensorError as error:
-            raise _damaged(name, str(error)) from None
 
-    def _verify_hash(self, name: str, sha256: str) -> None:
-        """Reads the whole file, unless it has not changed since it was last verified."""
-        key = self.key(name)
-        if self._verified_keys.get(name) == key:
-            return
+def read_tensors(path: Path) -> Arrays:
+    """safetensors' own `load_file` holds the interpreter's lock while it waits for the disk."""
+    return load(path.read_bytes())
 
-        tensors = load_file(self.path(name))
-        if _tensors_sha256(tensors) != sha256:
-            raise _damaged(name, "its hash does not match")
-        self._verified_keys[name] = key
+
+def _metadata(content: bytes) -> dict[str, str]:
+    """A safetensors file starts with the length of its header, which is JSON."""
+    header_bytes = int.from_bytes(content[:8], "little")
+    return json.loads(content[8 : 8 + header_bytes]).get("__metadata__") or {}
 
 
 def _root_folder() -> Path:

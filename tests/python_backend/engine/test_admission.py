@@ -57,7 +57,9 @@ def test_capacity_is_what_fits_but_at_least_what_is_open_and_at_most_the_slots(a
 def test_each_refusal_gives_its_reason(admission, costs):
     def reason(speed=1, slots=4, slow_stage=None):
         try:
-            admission.check(speed=speed, open_speeds=[1, 1], slots=slots, slow_stage=slow_stage)
+            admission.check_running(slow_stage)
+            admission.check_slots(2, slots)
+            admission.check_load(speed, [1, 1])
         except RefusedError as refusal:
             return refusal.reason
         return None
@@ -70,3 +72,28 @@ def test_each_refusal_gives_its_reason(admission, costs):
 
     admission.draining = True
     assert reason() is Refusal.DRAINING
+
+
+def test_a_fast_stream_needs_its_steps_more_often(admission, costs):
+    for _ in range(500):
+        costs.note_step(0.02)  # a quarter of real time, however many share it
+
+    admission.check_load(2, [1] * 10)
+    for speed, others in [(4, [1]), (1, [4])]:
+        with pytest.raises(RefusedError, match="real-time"):
+            admission.check_load(speed, others)
+
+
+def test_prompts_count_for_the_frames_that_they_lead_to(admission, costs):
+    for _ in range(50):
+        costs.note_prompt(0.1)
+        costs.note_chunk(0.001, frames=10)  # so a prompt costs each frame an eighth of real time
+
+    assert admission.capacity(open_streams=0, slots=32) == 5
+
+
+def test_a_voices_slow_first_use_shuts_nobody_out(admission, costs):
+    costs.note_chunk(0.01, frames=200)
+    costs.note_prompt(15)
+
+    assert admission.capacity(open_streams=0, slots=32) == 32

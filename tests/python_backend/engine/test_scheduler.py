@@ -164,6 +164,6 @@ def test_only_a_quick_models_steps_wait_for_a_lone_first_chunk(step_s, waits):
     first_chunk = ChunkBatch([newcomer(0)], frames=1)
     later_chunk = ChunkBatch([listener(0, buffered_s=0.05)], frames=1)
 
-    assert scheduler.runs_alone(first_chunk, open_streams=1) == waits
-    assert not scheduler.runs_alone(first_chunk, open_streams=2)
-    assert not scheduler.runs_alone(later_chunk, open_streams=1)
+    assert scheduler.runs_alone(first_chunk, speaking_streams=1) == waits
+    assert not scheduler.runs_alone(first_chunk, speaking_streams=2)
+    assert not scheduler.runs_alone(later_chunk, speaking_streams=1)

@@ -111,6 +111,22 @@ def test_qwen_that_never_ends_is_stopped(tiny_custom, text, max_s, new_rig):
     assert 0.8 * max_s < caller.speech.duration_s < max_s
 
 
+def test_a_passage_that_never_ends_is_cut_and_reported_and_the_rest_is_spoken(tiny_pocket, new_rig):
+    def without_an_end_to_the_first_passage(arrays, outputs):
+        passages_begun = sum(call["fresh"][0] for call in rig.calls["codec"])
+        if passages_begun > 1:
+            return outputs
+        return {**outputs, "ending": np.full_like(outputs["ending"], -1e9)}
+
+    rig = new_rig(tiny_pocket.bundle, faults={"frame": without_an_end_to_the_first_passage})
+    text = f"{SENTENCE} {SENTENCE}"
+    caller = rig.say(text)
+
+    assert [word.text for word in caller.speech.words] == text.split()
+    assert [event["type"] for event in caller.events].count("cut") == 1
+    assert caller.ending == "runaway"
+
+
 def test_int8_stays_close_to_float32(prompted):
     agreement = int8_error(prompted, SENTENCE)
     assert min(agreement.values()) > MIN_INT8_AGREEMENT[prompted.family]

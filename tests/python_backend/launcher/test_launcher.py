@@ -44,7 +44,7 @@ def test_inline_stages_speak_the_same_from_one_model_with_the_triton_on_path(
         triton.InferenceServerClient(server.address()) as stock_client,
     ):
         speech = inline.speak(SENTENCE, seed=3)
-        models = stock_client.get_model_repository_index().models
+        models = stock_client.get_inference_statistics().model_stats
 
     assert same_speech(speech, client.speak(SENTENCE, seed=3))
     assert [model.name for model in models] == ["tts", "voices"]

@@ -72,7 +72,7 @@ def test_rows_that_are_outside_the_pool_or_out_of_order_are_refused(bundle, rows
 
 def test_packing_keeps_names_shapes_and_values():
     arrays = temporal_step([0, 3])
-    operation, unpacked = unpack(*pack("prefill", arrays))
+    operation, unpacked = unpack(b"key", *pack(b"key", "prefill", arrays))
 
     assert operation == "prefill"
     assert list(unpacked) == list(arrays)

@@ -4,6 +4,7 @@ import json
 import locale
 import os
 from contextlib import ExitStack
+from pathlib import Path
 
 import psutil
 import pytest
@@ -20,6 +21,7 @@ from helpers.support import (
 )
 from tritone import BusyError, Client, InternalError, TritoneError, UnavailableError
 from tritone_backend.bundles.manifest import Bundle
+from tritone_backend.launcher.server import model_repository
 from tritone_backend.triton import loading
 from tritone_loadtest.soak.usage import scrape
 
@@ -226,3 +228,18 @@ def test_a_system_with_no_utf8_locale_keeps_the_one_that_it_has(monkeypatch):
     monkeypatch.setattr(loading, "_UTF8_LOCALES", ["absent.UTF-8"])
     loading.default_to_utf8()
     assert locale.setlocale(locale.LC_CTYPE) == before
+
+
+def test_where_tts_holds_the_stages_their_own_models_load_nothing(bundle, tmp_path):
+    variables = {"TRITONE_BUNDLE": str(bundle.folder), "TRITONE_PROFILE": "latency"}
+    with (
+        stock_triton(tmp_path, model_repository(), "--exit-timeout-secs=1", **variables) as started,
+        Client(started[1], retries=100) as client,
+    ):
+        assert client.speak("Hello.").reason == "complete"
+
+        holders = []
+        for stub in psutil.Process(started[0].pid).children():
+            if any("onnxruntime" in region.path for region in stub.memory_maps()):
+                holders.append(Path(stub.cmdline()[1]).parents[1].name)
+        assert holders == ["tts"]

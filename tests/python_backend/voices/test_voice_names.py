@@ -1,6 +1,5 @@
 """A voice's name matches in any letter case, by every way in."""
 
-import asyncio
 import shutil
 
 import numpy as np
@@ -10,11 +9,9 @@ from helpers.support import SENTENCE, same_frames, tritone
 from tritone import InvalidError
 from tritone_backend import LocalEngine
 from tritone_backend.bundles.manifest import BundleError
-from tritone_backend.local.async_engine import AsyncLocalEngine
 from tritone_backend.voices.catalog import Voices
 from tritone_backend.voices.cloning import add_voice
 from tritone_build.bundler import build
-from tritone_gateway.speaker import Speaker
 
 
 @pytest.fixture
@@ -97,13 +94,9 @@ def test_the_commands_take_any_case(tiny_pocket, tmp_path):
     assert tritone("build", "builtin", "--voice=Default").stderr == b""
 
 
-def test_the_gateway_does_not_take_our_voice_for_another_services(voices):
+def test_our_voice_is_not_taken_for_another_services(voices):
     """Both names are those of OpenAI's voices, and only the first is also ours."""
-
-    async def translations(engine):
-        speaker = Speaker(AsyncLocalEngine(engine), "model")
-        await speaker.start()
-        return [speaker.translate_options("nova"), speaker.translate_options("alloy")]
-
     with LocalEngine(voices.bundle) as engine:
-        assert asyncio.run(translations(engine)) == [{"voice": "nova"}, {}]
+        load = engine._engine.voice_loader.load
+        assert load({}, voice_if_known="nova").voice.casefold() == "nova"
+        assert load({}, voice_if_known="alloy").voice == "default"

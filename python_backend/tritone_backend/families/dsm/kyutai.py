@@ -109,6 +109,10 @@ class KyutaiDriver(DsmDriver):
         self._has_two_branches = self.config.branches == 2
         self._timeline = lru_cache(_CACHED_TIMELINES)(self._load_timeline)
 
+    def check(self, options: Options) -> None:
+        super().check(options)
+        self._timeline(self._voices.checked_key(options.voice))
+
     def begin(
         self, options: Options, random: np.random.Generator, before: KyutaiGeneration | None = None
     ) -> KyutaiGeneration:
@@ -160,7 +164,7 @@ class KyutaiDriver(DsmDriver):
 
     def _voice_keys(self, options: Options) -> list[int]:
         names = [options.voice, options.second_voice]
-        return [self._voices.key(name) if name else NO_VOICE for name in names]
+        return [self._voices.checked_key(name) if name else NO_VOICE for name in names]
 
     def _guidance(self, options: Options) -> float:
         if options.guidance is not None:

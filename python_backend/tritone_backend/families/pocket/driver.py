@@ -56,7 +56,7 @@ class PocketDriver(PromptedDriver):
         before: "PocketGeneration | None" = None,
     ) -> "PocketGeneration":
         if before is None:
-            voice_key = self._voices.key(options.voice)
+            voice_key = self._voices.checked_key(options.voice)
             previous_passage = None
         else:
             voice_key = before.voice_key

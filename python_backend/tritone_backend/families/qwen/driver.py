@@ -55,12 +55,13 @@ class QwenDriver(PromptedDriver):
             options.refuse("instruction")
         # Making a prompt checks the instruction and the language.
         opening_positions(self.config, self.tokenizer, options, voice={})
+        self._voice_tensors(self._voices.checked_key(options.voice))
 
     def begin(
         self, options: Options, random: np.random.Generator, before: "QwenGeneration | None" = None
     ) -> "QwenGeneration":
         if before is None:
-            voice_key = self._voices.key(options.voice)
+            voice_key = self._voices.checked_key(options.voice)
             previous_passage = None
         else:
             voice_key = before.voice_key

@@ -1,0 +1,78 @@
+"""Reads a stream's voices before the stream opens, so that a slow disk delays no other."""
+
+import threading
+import time
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from tritone_backend.families.protocols import Driver
+from tritone_backend.families.registry import has_fixed_voice
+from tritone_backend.options import Options
+from tritone_backend.stages import FETCH_VOICES, Stages
+from tritone_backend.voices.catalog import NO_VOICE, Voices
+from tritone_backend.voices.names import DEFAULT_VOICE, find_name
+
+_REMEMBERED = 8  # The stages keep at least this many voices.
+_POLL_S = 0.002
+
+VoiceKeys = tuple[int, int]
+
+
+class VoiceLoader:
+    """The way from a caller's values to options whose voices are in memory. It takes no lock."""
+
+    def __init__(self, voices: Voices, driver: Driver, stages: Stages) -> None:
+        self._voices = voices
+        self._driver = driver
+        self._stages = stages
+        self._has_files = not has_fixed_voice(voices.bundle)
+        self._loaded: deque[VoiceKeys] = deque(maxlen=_REMEMBERED)
+        self._loaded_lock = threading.Lock()
+
+    def needs_disk(self, values: dict[str, Any], voice_if_known: str = "") -> bool:
+        """Whether `load` may wait for a disk. If so, call it on a thread that can wait."""
+        presets = [*self._voices.bundle.voices, DEFAULT_VOICE]
+        voice = values.get("voice") or DEFAULT_VOICE
+        second_voice = values.get("second_voice")
+        if voice not in presets or second_voice not in (None, *presets):
+            return True
+        if not self._has_files:
+            return False
+        return bool(voice_if_known) or not self._is_loaded(self._keys(voice, second_voice))
+
+    def load(self, values: dict[str, Any], voice_if_known: str = "") -> Options:
+        """Checks the values as `Engine.check` does. `voice_if_known` replaces the default voice."""
+        if voice_if_known and self._is_known(voice_if_known):
+            values = {"voice": voice_if_known, **values}
+        options = Options.check(values, self._voices)
+        if not self._has_files:
+            return options
+
+        keys = self._keys(options.voice, options.second_voice)
+        if not self._is_loaded(keys):
+            self._driver.check(options)  # A driver reads what it needs of a voice here.
+            self._fetch_in_stages(keys)
+            with self._loaded_lock:
+                self._loaded.append(keys)
+        return options
+
+    def _is_known(self, name: str) -> bool:
+        stored = self._voices.store.names() if self._has_files else []
+        return find_name(name, self._voices.bundle.voices, stored) is not None
+
+    def _keys(self, voice: str, second_voice: str | None) -> VoiceKeys:
+        second_key = self._voices.checked_key(second_voice) if second_voice else NO_VOICE
+        return self._voices.checked_key(voice), second_key
+
+    def _is_loaded(self, keys: VoiceKeys) -> bool:
+        with self._loaded_lock:
+            return keys in self._loaded
+
+    def _fetch_in_stages(self, keys: VoiceKeys) -> None:
+        """A stage takes one call at a time, so it reads in the background, and is asked again."""
+        arrays = {"voices": np.array([keys])}
+        for stage in (self._stages.temporal, self._stages.codec):
+            while not stage(FETCH_VOICES, arrays)["fetched"][0]:
+                time.sleep(_POLL_S)

@@ -1,0 +1,76 @@
+"""Installs the oldest version of each requirement that pyproject.toml allows, and uses them all.
+
+That takes minutes, so this file runs only when it is named:
+
+    ./run test tests/cli/floors.py
+"""
+
+import re
+import subprocess
+import sys
+import tomllib
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+import httpx
+import pytest
+
+from helpers import serving as serving_module
+from helpers.serving import send, serving, until
+from helpers.support import ROOT, clip_samples
+
+EXTRAS = ["local", "locust"]
+
+
+def floors():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    requirements = list(project["dependencies"])
+    for extra in EXTRAS:
+        requirements += project["optional-dependencies"][extra]
+
+    lowest = [re.match(r"(.+?)>=([\d.]+)", requirement) for requirement in requirements]
+    return sorted({f"{match[1]}=={match[2]}" for match in lowest})
+
+
+@pytest.fixture(scope="module")
+def oldest(tmp_path_factory):
+    """The `tritone` command of an environment that has those versions."""
+    folder = tmp_path_factory.mktemp("floors")
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    pip_install = [folder / "bin" / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
+    subprocess.run([*pip_install, "-e", f"{ROOT}[server,locust]", *floors()], check=True)
+    return folder / "bin" / "tritone"
+
+
+def test_it_serves_and_takes_a_load_test(oldest, monkeypatch, tmp_path):
+    monkeypatch.setattr(serving_module, "TRITONE", oldest)
+    with serving(keys="") as gateway:
+        for audio_format in ("mp3", "opus", "wav"):
+            request = {"input": "It costs $1.50.", "response_format": audio_format}
+            httpx.post(f"{gateway.url}/v1/audio/speech", json=request).raise_for_status()
+        assert "tritone_gateway_requests_total" in httpx.get(f"{gateway.url}/metrics").text
+
+        with gateway.socket("/v1/stream") as socket:
+            send(socket, {"type": "start"}, {"type": "text", "text": "Hi."}, {"type": "end"})
+            assert until(socket, "done")[-1]["reason"] == "complete"
+        with gateway.socket("/api/tts_streaming?format=PcmMessagePack") as socket:
+            assert b"Ready" in socket.recv(30)
+
+        load = ["--rate=2", "--warm-up=0", "--duration=2", "-o", tmp_path / "report"]
+        subprocess.run([oldest, "loadtest", "--url", gateway.grpc, *load], check=True)
+
+
+def test_it_pushes_pulls_clones_and_speaks(oldest, tiny_pocket, tmp_path):
+    subprocess.run([oldest, "push", tiny_pocket.bundle.folder, tmp_path / "root"], check=True)
+    clip_samples(tmp_path / "clip.wav", 2)
+
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "root")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as web:
+        Thread(target=web.serve_forever, daemon=True).start()
+        model = f"--model=http://127.0.0.1:{web.server_port}"
+        say = ["say", "Hello.", "--local", model, "--voice", tmp_path / "clip.wav", "-o", "-"]
+        spoken = subprocess.run([oldest, *say], stdout=subprocess.PIPE, check=True)
+        web.shutdown()
+
+    assert spoken.stdout.startswith(b"RIFF")

@@ -1,0 +1,50 @@
+"""Who a real server lets in, and how much it will hold for them."""
+
+import json
+from contextlib import ExitStack
+
+import pytest
+
+from helpers.serving import serving
+from helpers.stock_caller import StockCaller
+from helpers.support import SENTENCE, hold_slot, wait_until
+from tritone import Client
+from tritone_loadtest.soak.usage import scrape
+
+
+def test_silent_streams_do_not_shut_a_caller_out_of_a_machine_that_fits_one_speaker(bundle):
+    with (
+        serving("--inline-stages", "--max-load=0.0001") as running,
+        Client(running.grpc, retries=0) as client,
+        ExitStack() as stack,
+    ):
+        for _ in range(24):
+            hold_slot(client, stack)
+
+        assert client.speak("Hello.").reason == "complete"
+
+
+def test_behind_a_balancer_a_first_try_is_refused_at_once_and_the_retry_waits(bundle):
+    flags = "--slots=1", "--inline-stages", "--admission-wait=30", "--balancer=127.0.0.1:1"
+    with serving(*flags) as replica, Client(replica.grpc, retries=1) as client:
+        with ExitStack() as stack:
+            hold_slot(client, stack)
+            newcomer = client.stream("Hi.")
+            wait_until(lambda: scrape(replica.metrics)["waiting"] == 1)
+            assert scrape(replica.metrics)["refusals_total.slots"] == 1
+
+        assert list(newcomer)[-1].reason == "complete"
+
+
+def test_a_caller_that_answers_no_marks_has_a_limit_on_its_audio(bundle):
+    with serving("--inline-stages", "--max-unmarked=10", keys="") as gateway:
+        caller = StockCaller(gateway.grpc)
+        options = json.dumps({"speed": 0.25}).encode()
+        caller.begin(end=True, TEXT=(SENTENCE * 5).encode(), OPTIONS=options)
+
+        heard_s = 0
+        with caller.client, pytest.raises(Exception, match=r"invalid: .* limit of 10 s"):
+            while True:
+                chunk, _ = caller.receive()
+                heard_s += len(chunk.audio) / chunk.sample_rate
+        assert 5 < heard_s <= 10
