@@ -20,30 +20,35 @@ from helpers import serving as serving_module
 from helpers.serving import send, serving, until
 from helpers.support import ROOT, clip_samples
 
-EXTRAS = ["local", "locust"]
 
-
-def floors():
+def floors(extra):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    requirements = list(project["dependencies"])
-    for extra in EXTRAS:
-        requirements += project["optional-dependencies"][extra]
-
+    requirements = project["dependencies"] + project["optional-dependencies"][extra]
     lowest = [re.match(r"(.+?)>=([\d.]+)", requirement) for requirement in requirements]
-    return sorted({f"{match[1]}=={match[2]}" for match in lowest})
+    return [f"{match[1]}=={match[2]}" for match in lowest]
+
+
+def install(extra, versions, folder):
+    """Returns the `tritone` command of a new environment."""
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    pip_install = [folder / "bin" / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
+    subprocess.run([*pip_install, "-e", f"{ROOT}[{extra}]", *versions], check=True)
+    return folder / "bin" / "tritone"
 
 
 @pytest.fixture(scope="module")
 def oldest(tmp_path_factory):
-    """The `tritone` command of an environment that has those versions."""
-    folder = tmp_path_factory.mktemp("floors")
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    pip_install = [folder / "bin" / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
-    subprocess.run([*pip_install, "-e", f"{ROOT}[server,locust]", *floors()], check=True)
-    return folder / "bin" / "tritone"
+    return install("server", floors("local"), tmp_path_factory.mktemp("server"))
 
 
-def test_it_serves_and_takes_a_load_test(oldest, monkeypatch, tmp_path):
+def test_the_load_tester_runs(server, tmp_path):
+    command = install("locust", floors("locust"), tmp_path / "env")
+    load = ["--rate=2", "--warm-up=0", "--duration=2", "--html", tmp_path / "load.html"]
+
+    subprocess.run([command, "loadtest", "--url", server.address(), *load], check=True)
+
+
+def test_it_serves(oldest, monkeypatch):
     monkeypatch.setattr(serving_module, "TRITONE", oldest)
     with serving(keys="") as gateway:
         for audio_format in ("mp3", "opus", "wav"):
@@ -56,9 +61,6 @@ def test_it_serves_and_takes_a_load_test(oldest, monkeypatch, tmp_path):
             assert until(socket, "done")[-1]["reason"] == "complete"
         with gateway.socket("/api/tts_streaming?format=PcmMessagePack") as socket:
             assert b"Ready" in socket.recv(30)
-
-        load = ["--rate=2", "--warm-up=0", "--duration=2", "-o", tmp_path / "report"]
-        subprocess.run([oldest, "loadtest", "--url", gateway.grpc, *load], check=True)
 
 
 def test_it_pushes_pulls_clones_and_speaks(oldest, tiny_pocket, tmp_path):

@@ -1,14 +1,15 @@
 """Who a real server lets in, and how much it will hold for them."""
 
 import json
+import shutil
 from contextlib import ExitStack
 
 import pytest
 
 from helpers.serving import serving
 from helpers.stock_caller import StockCaller
-from helpers.support import SENTENCE, hold_slot, wait_until
-from tritone import Client
+from helpers.support import SENTENCE, hold_slot, stock_triton, tritone, wait_until
+from tritone import BusyError, Client
 from tritone_loadtest.soak.usage import scrape
 
 
@@ -48,3 +49,53 @@ def test_a_caller_that_answers_no_marks_has_a_limit_on_its_audio(bundle):
                 chunk, _ = caller.receive()
                 heard_s += len(chunk.audio) / chunk.sample_rate
         assert 5 < heard_s <= 10
+
+
+# The real temporal stage, slowed so that a step takes over a third of a frame's duration.
+SLOW_TEMPORAL = """
+import time
+
+from tritone_backend.triton.stage import StageModel
+
+
+class TritonPythonModel(StageModel):
+    stage = "temporal"
+
+    def execute(self, requests):
+        time.sleep(0.03)
+        return super().execute(requests)
+"""
+
+
+def test_a_fast_stream_is_refused_by_a_model_whose_steps_could_not_keep_up(tmp_path):
+    models = tmp_path / "models"
+    tritone("build", "builtin", "--repository", models).check_returncode()
+    (models / "temporal" / "1" / "model.py").write_text(SLOW_TEMPORAL)
+
+    with (
+        stock_triton(tmp_path, models, "--exit-timeout-secs=1") as (_, url),
+        Client(url, retries=100) as patient,
+        Client(url, retries=0) as client,
+    ):
+        patient.speak(f"{SENTENCE} {SENTENCE}")  # This measures the costs.
+        with client.stream(f"{SENTENCE} " * 50) as listener:
+            next(listener)
+            with pytest.raises(BusyError, match="real-time"):
+                client.speak("Hello.", speed=4)
+
+
+def test_a_passage_that_overruns_does_not_end_its_stream(tiny_pocket, tmp_path):
+    bundle_folder = shutil.copytree(tiny_pocket.bundle.folder, tmp_path / "bundle")
+    manifest = json.loads((bundle_folder / "manifest.json").read_text())
+    manifest["config"]["default_eos_threshold"] = 1e9  # No passage ever ends by itself.
+    (bundle_folder / "manifest.json").write_text(json.dumps(manifest))
+    text = f"{SENTENCE} {SENTENCE}"
+
+    with (
+        serving(f"--model={bundle_folder}", "--inline-stages") as running,
+        Client(running.grpc) as client,
+    ):
+        speech = client.speak(text)
+
+    assert [word.text for word in speech.words] == text.split()
+    assert speech.reason == "runaway"

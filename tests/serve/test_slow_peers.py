@@ -84,13 +84,12 @@ def vanish_in_a_turn(bundle, log):
 
 
 def speak_through_a_balancer_that_vanishes():
-    """The relay goes on acknowledging bytes, and only stops carrying them."""
     with serving("--inline-stages", keys="") as replica, Relay(replica.grpc) as balancer:
         flags = "--inline-stages", f"--balancer={balancer.address}"
         with serving(*flags, keys="") as gateway, gateway.socket("/v1/stream") as caller:
             send(caller, {"type": "start"}, {"type": "flush"})
             until(caller, "flushed")
-            balancer.freeze()
+            vanish(balancer._sockets[-1])  # This is its end of the gateway's connection.
 
             return until(caller, "error")[-1]
 
