@@ -104,10 +104,10 @@ def _parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--config", type=Path, default=BUILTIN / CONFIG, help="the models' sizes")
     parser.add_argument("--steps", type=int, default=11_000, help="to train the transformers for")
-    parser.add_argument("--codec-steps", type=int, default=3000)
+    parser.add_argument("--codec-steps", type=int, default=7000)
     parser.add_argument("--sentences", type=int, default=36_000)
     parser.add_argument(
-        "--recorded-sentences", type=int, default=5000, help="how many of them the codec hears"
+        "--recorded-sentences", type=int, default=8000, help="how many of them the codec hears"
     )
     parser.add_argument(
         "--only", choices=["codec", "transformers"], help="train one part; both can run at once"

@@ -353,7 +353,7 @@ class Engine:
             self._share_room()
 
         if wait:
-            self._closed.wait(_WATCH_S)
+            self._closed.wait(_TICK_S if self._seating.waiting else _WATCH_S)
 
     # Threads
 

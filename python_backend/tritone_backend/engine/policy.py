@@ -40,6 +40,10 @@ class Policy:
     prompt_batch: int = 1
     codec_batch: int = 1
 
+    # A codec call may have more frames and streams than those limits, while it would still be over
+    # within this time. It is for a cheap codec that is a Triton model, and so is dear to reach.
+    quick_call_s: float = 0.0
+
     # The calls that the codec is prepared for, shortest first. With none, it takes any shape.
     chunk_shapes: tuple[ChunkShape, ...] = ()
 

@@ -7,6 +7,8 @@ from tritone_backend.shapes import CHUNK_FRAMES, chunk_batches, prompt_batches
 
 from .policy import ChunkShape, Policy
 
+_QUICK_CALL_S = 0.05
+
 _CPU_POLICIES = {
     "latency": Policy(max_chunk_frames=4, lead_frames=16, chunk_share=0.5, max_load=0.5),
     "balanced": Policy(max_chunk_frames=8, lead_frames=48, chunk_share=0.5),
@@ -45,6 +47,7 @@ def policy(settings: Settings) -> Policy:
             first_chunk_runs_alone=True,
             codec_workers=settings.codec_workers,
             codec_batch=settings.codec_cores // settings.codec_workers,
+            quick_call_s=0 if settings.inline else _QUICK_CALL_S,
         )
 
     if settings.max_load:

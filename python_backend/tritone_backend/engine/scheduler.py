@@ -30,6 +30,9 @@ from .policy import ChunkShape, Policy
 _SLOW_STEP_SHARE = 0.2  # a step is slow if it takes over this share of a frame's duration
 _QUICK_FRAME_SHARE = 0.25  # a frame is quick if making and decoding it takes under this share
 _MIN_FRAME_COST_SHARE = 1 / 8  # chunks are sized as if a frame cost at least this share of it
+_MAX_QUICK_CHUNK_FRAMES = 32
+_LISTENERS_A_FIRST_FRAME = 8  # on a CPU, a first chunk has a frame more for this many listeners
+_QUICK_CALL_SHARE = 1 / 8  # of the emptiest buffer, which a quick codec call may take
 
 _BY_SLOT = attrgetter("slot")
 _BY_ARRIVAL = attrgetter("arrived_at")
@@ -150,7 +153,7 @@ class Scheduler:
         listeners.sort(key=_BY_BUFFER)
 
         for newcomer in newcomers:
-            newcomer.wanted_frames = self._first_chunk_frames(newcomer)
+            newcomer.wanted_frames = self._first_chunk_frames(newcomer, len(listeners))
         self._size_chunks(listeners)
 
         urgent_count = self._count_urgent(listeners)
@@ -181,10 +184,11 @@ class Scheduler:
 
     # The size of a chunk
 
-    def _first_chunk_frames(self, newcomer: Work) -> int:
+    def _first_chunk_frames(self, newcomer: Work, listener_count: int) -> int:
         policy = self._policy
         if not policy.waits_out_silence:
-            return policy.first_chunk_frames
+            # In a crowd its second chunk takes longer, so its first must last longer.
+            return max(policy.first_chunk_frames, 1 + listener_count // _LISTENERS_A_FIRST_FRAME)
 
         frames = policy.first_chunk_frames + newcomer.silent_frames
         if self._costs.step_s > _SLOW_STEP_SHARE * self._frame_s:
@@ -198,7 +202,7 @@ class Scheduler:
         """
         frame_cost_s = self._costs.codec_frame_s + self._costs.step_s
         frame_cost_s = max(frame_cost_s, _MIN_FRAME_COST_SHARE * self._frame_s)
-        largest = _round_down_to_power_of_two(self._policy.max_chunk_frames)
+        largest = self._largest_chunk_frames()
         buffer_for_largest_s = largest * frame_cost_s / self._policy.chunk_share
 
         # Small chunks cost more a frame. When several listeners are nearly dry, only larger ones
@@ -213,8 +217,15 @@ class Scheduler:
                 affordable = int(listener.buffered_s / buffer_for_largest_s * largest)
                 listener.wanted_frames = _round_down_to_power_of_two(max(affordable, smallest))
 
+    def _largest_chunk_frames(self) -> int:
+        frames = self._policy.max_chunk_frames
+        if self._costs.codec_frame_s:
+            in_a_quick_call = int(self._policy.quick_call_s / self._costs.codec_frame_s)
+            frames = max(frames, min(in_a_quick_call, _MAX_QUICK_CHUNK_FRAMES))
+        return _round_down_to_power_of_two(frames)
+
     def _longest_decode_s(self) -> float:
-        return self._policy.max_chunk_frames * self._costs.codec_frame_s
+        return self._largest_chunk_frames() * self._costs.codec_frame_s
 
     def _chunk_shape(self, frames: int) -> ChunkShape:
         """The longest call within this many frames that the codec is prepared for."""
@@ -252,9 +263,11 @@ class Scheduler:
         """The leader, and the other streams that a chunk of this shape suits."""
         is_first_audio = leader.priority is Priority.NEW
 
+        max_streams = max(shape.max_streams, self._streams_in_a_quick_call(ranking, shape.frames))
+
         batch = [leader]
         for stream in ranking:
-            if len(batch) == shape.max_streams:
+            if len(batch) == max_streams:
                 break
             if is_first_audio and stream.priority is Priority.RELAXED:
                 break  # these can wait, and each row would make the newcomer wait longer
@@ -266,6 +279,18 @@ class Scheduler:
             if 2 * shape.frames >= own_chunk_frames:
                 batch.append(stream)
         return batch
+
+    def _streams_in_a_quick_call(self, ranking: list[W], frames: int) -> int:
+        """How many fit in a call so short that neither a newcomer nor any listener will mind it."""
+        is_cheap_codec = self._largest_chunk_frames() > self._policy.max_chunk_frames
+        if not is_cheap_codec:
+            return 0
+
+        allowed_s = self._policy.quick_call_s
+        for stream in ranking:
+            if stream.deadline is not None:
+                allowed_s = min(allowed_s, _QUICK_CALL_SHARE * stream.buffered_s)
+        return int(allowed_s / (frames * self._costs.codec_frame_s))
 
 
 def _with_priority(streams: list[W], priority: Priority) -> list[W]:

@@ -77,6 +77,7 @@ class Responder:
                 if time.monotonic() - housekept_at > _HOUSEKEEPING_S:
                     housekept_at = time.monotonic()
                     self._housekeeping()
+                    housekept_at = time.monotonic()  # so that a slow one leaves time for sending
 
                 job = self._jobs.get(timeout=_HOUSEKEEPING_S)
                 if job is None:

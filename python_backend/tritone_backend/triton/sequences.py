@@ -7,7 +7,7 @@ on. And a stream that fails or times out leaves its sequence open.
 import codecs
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +21,8 @@ from .tts_request import SEQUENCE_END, RequestKind, SequenceId, TtsRequest
 
 # After a stream has ended early, its caller's late fragments are taken quietly for this long.
 _GRACE_S = 5.0
+
+_POLLING_S = 0.003  # at a time, during which no audio is sent
 
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
@@ -70,6 +72,7 @@ class Sequences:
         self._model_name = model_name
         self.open: dict[SequenceId, Exchange] = {}  # those of which Triton has seen no END
         self.speaking: set[Exchange] = set()  # the utterances that are owed a final response
+        self._unpolled: list[Exchange] = []
 
     def begin(self, request: TtsRequest) -> Exchange:
         exchange = Exchange(request.sequence, request.sender)
@@ -95,6 +98,21 @@ class Sequences:
         is_lone_read = request.kind is RequestKind.READ and request.starts
         if not is_lone_read:
             self.open.pop(request.sequence, None)
+
+    def poll_for_cancels(self) -> Iterator[Stream]:
+        """Yields streams whose callers have gone. Each call goes on from where the last stopped.
+
+        Triton does not tell a model that, so the model must ask, and each question is a call to
+        Triton's process. Only the thread that sends responses may ask.
+        """
+        if not self._unpolled:
+            self._unpolled = list(self.speaking.copy())
+
+        deadline = time.monotonic() + _POLLING_S
+        while self._unpolled and time.monotonic() < deadline:
+            exchange = self._unpolled.pop()
+            if exchange.stream and exchange.sender and exchange.sender.is_cancelled():
+                yield exchange.stream
 
     def release_abandoned(self) -> None:
         """Ends the sequences that have outlived their streams.

@@ -136,10 +136,6 @@ class TtsModel:
     def _housekeep(self) -> None:
         """Runs on the responder's thread, many times a second."""
         self._metrics.publish(self._engine.load(), ready=self._probe.problem is None)
-
-        # Triton does not tell a model that a caller has gone, so the model must ask.
-        for exchange in self._sequences.speaking.copy():
-            if exchange.stream and exchange.sender.is_cancelled():
-                self._engine.finish(exchange.stream, wire.CANCELLED)
-
+        for stream in self._sequences.poll_for_cancels():
+            self._engine.finish(stream, wire.CANCELLED)
         self._sequences.release_abandoned()

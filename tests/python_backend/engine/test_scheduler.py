@@ -167,3 +167,31 @@ def test_only_a_quick_models_steps_wait_for_a_lone_first_chunk(step_s, waits):
     assert scheduler.runs_alone(first_chunk, speaking_streams=1) == waits
     assert not scheduler.runs_alone(first_chunk, speaking_streams=2)
     assert not scheduler.runs_alone(later_chunk, speaking_streams=1)
+
+
+@pytest.mark.parametrize(("frame_cost_s", "frames", "streams"), [(0.0003, 32, 5), (0.01, 8, 2)])
+def test_only_a_cheap_codec_gets_longer_and_fuller_calls(frame_cost_s, frames, streams):
+    costs = Costs()
+    costs.note_chunk(100 * frame_cost_s, frames=100)
+    scheduler = scheduler_for(Policy(codec_batch=2, quick_call_s=0.05), costs)
+    listeners = [listener(slot, buffered_s=5, ready_frames=40) for slot in range(6)]
+
+    batch = scheduler.pick_chunk(listeners, NOW)
+
+    assert (batch.frames, len(batch.streams)) == (frames, streams)
+
+
+def test_a_call_is_not_filled_while_a_listener_is_short_of_audio():
+    costs = Costs()
+    costs.note_chunk(0.1, frames=100)
+    scheduler = scheduler_for(Policy(codec_batch=2, quick_call_s=0.05), costs)
+    listeners = [listener(slot, buffered_s=0.015, ready_frames=1, call=None) for slot in range(6)]
+
+    assert len(scheduler.pick_chunk(listeners, NOW).streams) == 2
+
+
+@pytest.mark.parametrize(("listener_count", "frames"), [(7, 1), (24, 4)])
+def test_a_first_chunk_is_longer_in_a_crowd(scheduler, listener_count, frames):
+    listeners = [listener(slot, buffered_s=60) for slot in range(listener_count)]
+
+    assert scheduler.pick_chunk([newcomer(99, ready_frames=8), *listeners], NOW).frames == frames
