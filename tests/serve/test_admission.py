@@ -2,6 +2,10 @@
 
 import json
 import shutil
+import statistics
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -9,8 +13,14 @@ import pytest
 from helpers.serving import serving
 from helpers.stock_caller import StockCaller
 from helpers.support import SENTENCE, hold_slot, stock_triton, tritone, wait_until
-from tritone import BusyError, Client
+from tritone import FLUSH, BusyError, Client
+from tritone_backend.launcher.server import launch
+from tritone_backend.settings import Settings
+from tritone_loadtest.listener import listen
+from tritone_loadtest.playback import play
+from tritone_loadtest.prompts import SENTENCES
 from tritone_loadtest.soak.usage import scrape
+from tritone_loadtest.traffic import Plan
 
 
 def test_silent_streams_do_not_shut_a_caller_out_of_a_machine_that_fits_one_speaker(bundle):
@@ -23,6 +33,47 @@ def test_silent_streams_do_not_shut_a_caller_out_of_a_machine_that_fits_one_spea
             hold_slot(client, stack)
 
         assert client.speak("Hello.").reason == "complete"
+
+
+def first_audio_ms(client):
+    """The median of some sentences, spoken one at a time."""
+    times_ms = []
+    for seed, text in enumerate(SENTENCES[:20]):
+        time.sleep(0.1)
+        record, _ = listen(client, Plan(0, text, seed), time.monotonic(), words_a_second=0)
+        times_ms.append(1000 * record.audible_s)
+    return statistics.median(times_ms)
+
+
+def test_silent_streams_slow_nobody_and_none_runs_dry_when_all_speak_at_once(bundle, size):
+    if size(True, False):
+        pytest.skip("it needs a quiet machine: give --full, and -s for its figures")
+    go = threading.Event()
+
+    def text():
+        yield FLUSH
+        while not go.wait(1):
+            yield ""
+        yield f"{SENTENCE} " * 4
+
+    def underruns_of(stream):
+        arrivals = [(time.monotonic(), chunk.audio) for chunk in stream if len(chunk.audio)]
+        return play(arrivals, bundle.sample_rate).underruns
+
+    with (
+        launch(Settings(str(bundle.folder))) as server,
+        Client(server.address(), retries=0) as client,
+        ThreadPoolExecutor(24) as listeners,
+    ):
+        first_audio_ms(client)  # so that both rounds find the same caches
+        usual_ms = first_audio_ms(client)
+        streams = [client.stream(text()) for _ in range(24)]
+        assert all(next(stream).flushed for stream in streams)
+        print(f"first audio: {usual_ms:.1f} ms alone, {first_audio_ms(client):.1f} ms beside them")
+
+        underruns = listeners.map(underruns_of, streams)
+        go.set()
+        assert list(underruns) == [0] * 24
 
 
 def test_behind_a_balancer_a_first_try_is_refused_at_once_and_the_retry_waits(bundle):

@@ -31,7 +31,7 @@ _SLOW_STEP_SHARE = 0.2  # a step is slow if it takes over this share of a frame'
 _QUICK_FRAME_SHARE = 0.25  # a frame is quick if making and decoding it takes under this share
 _MIN_FRAME_COST_SHARE = 1 / 8  # chunks are sized as if a frame cost at least this share of it
 _MAX_QUICK_CHUNK_FRAMES = 32
-_LISTENERS_A_FIRST_FRAME = 8  # on a CPU, a first chunk has a frame more for this many listeners
+_STREAMS_A_FIRST_FRAME = 8  # on a CPU, a first chunk has a frame more for this many other streams
 _QUICK_CALL_SHARE = 1 / 8  # of the emptiest buffer, which a quick codec call may take
 
 _BY_SLOT = attrgetter("slot")
@@ -152,8 +152,9 @@ class Scheduler:
         newcomers.sort(key=_BY_ARRIVAL)
         listeners.sort(key=_BY_BUFFER)
 
+        others = len(newcomers) + len(listeners) - 1
         for newcomer in newcomers:
-            newcomer.wanted_frames = self._first_chunk_frames(newcomer, len(listeners))
+            newcomer.wanted_frames = self._first_chunk_frames(newcomer, others)
         self._size_chunks(listeners)
 
         urgent_count = self._count_urgent(listeners)
@@ -184,11 +185,11 @@ class Scheduler:
 
     # The size of a chunk
 
-    def _first_chunk_frames(self, newcomer: Work, listener_count: int) -> int:
+    def _first_chunk_frames(self, newcomer: Work, other_streams: int) -> int:
         policy = self._policy
         if not policy.waits_out_silence:
             # In a crowd its second chunk takes longer, so its first must last longer.
-            return max(policy.first_chunk_frames, 1 + listener_count // _LISTENERS_A_FIRST_FRAME)
+            return max(policy.first_chunk_frames, 1 + other_streams // _STREAMS_A_FIRST_FRAME)
 
         frames = policy.first_chunk_frames + newcomer.silent_frames
         if self._costs.step_s > _SLOW_STEP_SHARE * self._frame_s:
@@ -206,9 +207,10 @@ class Scheduler:
         buffer_for_largest_s = largest * frame_cost_s / self._policy.chunk_share
 
         # Small chunks cost more a frame. When several listeners are nearly dry, only larger ones
-        # can catch up, so the smallest size doubles for each of them after the first.
+        # can catch up, so the smallest size doubles for each of them after the first. It stops at the
+        # policy's own limit, because they would run dry while the steps for a longer one were made.
         nearly_dry = bisect_left(listeners, self._longest_decode_s(), key=_BY_BUFFER)
-        smallest = min(2 ** max(nearly_dry - 1, 0), largest)
+        smallest = min(2 ** max(nearly_dry - 1, 0), self._policy.max_chunk_frames)
 
         for listener in listeners:
             if listener.buffered_s >= buffer_for_largest_s:

@@ -195,3 +195,12 @@ def test_a_first_chunk_is_longer_in_a_crowd(scheduler, listener_count, frames):
     listeners = [listener(slot, buffered_s=60) for slot in range(listener_count)]
 
     assert scheduler.pick_chunk([newcomer(99, ready_frames=8), *listeners], NOW).frames == frames
+
+
+def test_listeners_that_are_nearly_dry_do_not_wait_for_a_cheap_codecs_longest_chunk():
+    costs = Costs()
+    costs.note_chunk(0.1, frames=100)
+    scheduler = scheduler_for(Policy(quick_call_s=0.05), costs)
+    listeners = [listener(slot, buffered_s=0.01, ready_frames=40) for slot in range(24)]
+
+    assert scheduler.pick_chunk(listeners, NOW).frames == 8
