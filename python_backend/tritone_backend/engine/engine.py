@@ -327,11 +327,13 @@ class Engine:
         return True
 
     def _deliver(self, streams: list[Stream], outputs: Arrays) -> None:
-        for stream, wave in zip(streams, outputs["audio"], strict=True):
+        """Chunks leave one at a time, so they go in the order of their listeners' need."""
+        waves = dict(zip(streams, outputs["audio"], strict=True))
+        for stream in sorted(streams, key=lambda stream: stream.deadline or 0):
             if stream.state is StreamState.FINISHED:
                 continue  # it ended while the codec ran
             try:
-                stream.deliver(wave, self._clock())
+                stream.deliver(waves[stream], self._clock())
                 self.health.note_audio()
             except Exception as error:
                 self._fail([stream], error)
