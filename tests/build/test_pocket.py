@@ -109,12 +109,16 @@ def test_the_voice_and_the_text_matter(tiny_pocket):
 
 def test_speech_that_never_ends_stops_at_the_packages_cap_as_a_runaway(tiny_pocket):
     bundle = with_config(tiny_pocket.bundle, {"default_eos_threshold": 1e9})
-    caller = Recording(bundle).rig.say(f"{SENTENCE} More.")
+    recording = Recording(bundle)
+    caller = recording.rig.say(f"{SENTENCE} More.")
 
     tokens = load_driver(Voices(bundle)).tokens(SENTENCE)
     cap_s = len(tokens) / 3 + 2
     assert caller.ending == "runaway"
-    assert len(caller.frames) == np.ceil(cap_s * 12.5)
+
+    passage_starts = np.flatnonzero([call["fresh"][0] for call, _ in recording.calls["codec"]])
+    first_passage = recording.calls["codec"][: passage_starts[1]]
+    assert sum(call["codes"].shape[1] for call, _ in first_passage) == np.ceil(cap_s * 12.5)
 
 
 @pytest.mark.parametrize("name", pocket_published.MODELS)

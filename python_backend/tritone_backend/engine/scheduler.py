@@ -207,8 +207,8 @@ class Scheduler:
         buffer_for_largest_s = largest * frame_cost_s / self._policy.chunk_share
 
         # Small chunks cost more a frame. When several listeners are nearly dry, only larger ones
-        # can catch up, so the smallest size doubles for each of them after the first. It stops at the
-        # policy's own limit, because they would run dry while the steps for a longer one were made.
+        # can catch up, so the smallest size doubles for each of them after the first. It stops at
+        # the policy's own limit, as they would run dry while the steps for a longer one were made.
         nearly_dry = bisect_left(listeners, self._longest_decode_s(), key=_BY_BUFFER)
         smallest = min(2 ** max(nearly_dry - 1, 0), self._policy.max_chunk_frames)
 
