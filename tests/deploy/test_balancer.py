@@ -265,29 +265,6 @@ def test_a_balancer_that_is_stopped_lets_its_streams_finish(fleet, tmp_path):
         assert balancer.process.wait(30) == 0  # It exits though the client keeps its connection.
 
 
-@pytest.mark.xfail(
-    strict=True,
-    raises=pytest.fail.Exception,
-    reason="HAProxy gives the new address to the old one's server entry, and goes on using that "
-    "entry's open gRPC connection. So calls reach the old replica until it has exited.",
-)
-def test_a_replica_that_replaces_another_in_the_dns_gets_the_next_call(fleet, tmp_path):
-    old, new = fleet.replicas
-    fleet.publish(old)
-    balancer = Balancer(fleet, tmp_path)
-    balancer.wait_for_replicas(1)
-
-    with Client(balancer.grpc, retries=0) as client, ExitStack() as stack:
-        hold_slot(client, stack)
-        fleet.publish(new)
-        balancer.wait_for_address(new.host)
-
-        hold_slot(client, stack)
-        wait_until(lambda: fleet.total("slots_in_use") == 2)
-        if new.metric("slots_in_use") != 1:
-            pytest.fail("the call went to the replica that has left the DNS")
-
-
 def test_under_load_a_replica_drains_with_no_loss_and_a_new_one_takes_its_share(
     fleet, caller, stack
 ):
@@ -364,6 +341,30 @@ def test_under_load_a_replica_is_killed_and_only_its_own_streams_fail(fleet, cal
     assert kept.finish() == "complete"
     wait_until(lambda: survivor.metric("slots_in_use") == 0)
     assert survivors_failures() == failures_before
+
+
+# This is the shared fleet's last test, because its balancer sees these changes of the DNS late.
+@pytest.mark.xfail(
+    strict=True,
+    raises=pytest.fail.Exception,
+    reason="HAProxy gives the new address to the old one's server entry, and goes on using that "
+    "entry's open gRPC connection. So calls reach the old replica until it has exited.",
+)
+def test_a_replica_that_replaces_another_in_the_dns_gets_the_next_call(fleet, tmp_path):
+    old, new = fleet.replicas
+    fleet.publish(old)
+    balancer = Balancer(fleet, tmp_path)
+    balancer.wait_for_replicas(1)
+
+    with Client(balancer.grpc, retries=0) as client, ExitStack() as stack:
+        hold_slot(client, stack)
+        fleet.publish(new)
+        balancer.wait_for_address(new.host)
+
+        hold_slot(client, stack)
+        wait_until(lambda: fleet.total("slots_in_use") == 2)
+        if new.metric("slots_in_use") != 1:
+            pytest.fail("the call went to the replica that has left the DNS")
 
 
 def test_a_voice_added_on_one_replica_speaks_on_the_other(tiny_pocket, tmp_path, monkeypatch):
