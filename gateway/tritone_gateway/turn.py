@@ -80,7 +80,12 @@ async def run_turn(
 
     Turns that are given the same `line` are spoken one after another.
     """
-    context = StreamContext(turn.request_id, visit.key_label, visit.id, turn.gives_way)
+    context = StreamContext(
+        request_id=turn.request_id,
+        key_label=visit.key_label,
+        connection=visit.id,
+        gives_way=turn.gives_way,
+    )
     outcome = InternalError.kind
     audio_s = 0.0
 

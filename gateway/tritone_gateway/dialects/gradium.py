@@ -118,7 +118,9 @@ class _Session:
             self._act(turn_id, fields)
         except TritoneError as error:
             self._socket.visit.note_bad_message(error.kind)
-            replies = _Replies(self._socket, turn_id, turn_id is None, self._gave_way)
+            replies = _Replies(
+                self._socket, turn_id, closes_socket=turn_id is None, gave_way=self._gave_way
+            )
             await replies.on_error(error)
 
     def _act(self, turn_id: Id, fields: Json) -> None:

@@ -51,7 +51,7 @@ class Admission:
 
     def check_load(self, speed: float, speaking_speeds: Sequence[float]) -> None:
         """Raises RefusedError unless a stream of this speed can join those that are speaking."""
-        fastest = max(speed, *speaking_speeds, 0)
+        fastest = max([speed, *speaking_speeds])
         if not self.has_room(sum(speaking_speeds), speed, fastest):
             count = len(speaking_speeds)
             message = f"this machine cannot keep more than {count} streams real-time now"
@@ -78,7 +78,7 @@ class Admission:
         return busy_s <= policy.max_load * self._frame_s
 
     def capacity(self, *, open_streams: int, slots: int) -> int:
-        """How many streams could speak at once, at the costs of late, or are open if more."""
+        """How many streams could speak at once, at the costs of late. It is at least those open."""
 
         def is_full(streams: int) -> bool:
             return not self.has_room(streams)

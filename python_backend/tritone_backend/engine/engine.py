@@ -234,8 +234,10 @@ class Engine:
             with self._lock:
                 took_s = self._clock() - began_at
                 if self._shows_the_cost(streams, took_s):
-                    note = self._costs.note_prompt if call.is_prompt else self._costs.note_step
-                    note(took_s)
+                    if call.is_prompt:
+                        self._costs.note_prompt(took_s)
+                    else:
+                        self._costs.note_step(took_s)
 
                 self._finish_failed_rows(streams, outputs)
                 self._driver.advance(generations, outputs)

@@ -36,7 +36,7 @@ class Seating:
         self.waiting: dict[Stream, float] = {}  # each with the time at which it gives up
 
     def arrive(self, stream: Stream, now: float) -> None:
-        """A newcomer asks for a slot, on a machine that could take its load."""
+        """Puts a newcomer in line for a slot."""
         goes_elsewhere_first = self._settings.behind_balancer and stream.context.can_retry
         patience_s = 0 if goes_elsewhere_first else self._settings.admission_wait_s
         self.waiting[stream] = now + patience_s
@@ -81,19 +81,17 @@ class Seating:
             context = stream.context
             return not stream.has_slot, by_key[context.key_label], by_connection[context.connection]
 
-        return min(
-            self.waiting, key=place
-        )  # Of equals, this takes the one that has waited longest.
+        # Of equals, this takes the one that has waited longest.
+        return min(self.waiting, key=place)
 
     def _let_in(self, stream: Stream, now: float) -> None:
         """Raises RefusedError if it does not fit."""
-        speed = stream.options.speed
-        speeds = [other.options.speed for other in self.seated.values() if not other.is_silent(now)]
-        if stream.has_slot:
-            self._admission.check_load(speed, speeds)
-        else:
+        if not stream.has_slot:
             self._admission.check_slots(len(self.seated), self._settings.slots)
-            self._admission.check_load(speed, speeds)
+        speeds = [other.options.speed for other in self.seated.values() if not other.is_silent(now)]
+        self._admission.check_load(stream.options.speed, speeds)
+
+        if not stream.has_slot:
             stream.take_slot(self._lowest_free_slot())
             self.seated[stream.slot] = stream
 

@@ -21,7 +21,7 @@ VoiceKeys = tuple[int, int]
 
 
 class VoiceLoader:
-    """The way from a caller's values to options whose voices are in memory. It takes no lock."""
+    """A checker of options that also reads their voices, without holding the engine's lock."""
 
     def __init__(self, voices: Voices, driver: Driver, stages: Stages) -> None:
         self._voices = voices

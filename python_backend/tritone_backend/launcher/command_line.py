@@ -37,11 +37,11 @@ def server_flags(repository: Path, shared_memory_prefix: str) -> list[str]:
         # A gateway pings its balancer, which may pass that on.
         "--grpc-keepalive-permit-without-calls=true",
         "--grpc-http2-min-recv-ping-interval-without-data=1000",
-        *_door_flags(),
+        *_access_flags(),
     ]
 
 
-def _door_flags() -> list[str]:
+def _access_flags() -> list[str]:
     """Triton can close an API only by asking for a header, so it asks for one that nobody has."""
     closed = f"{_CLOSED_APIS}:closed-by-tritone={secrets.token_hex()}"
     return [
