@@ -44,7 +44,8 @@ def test_triton_speaks_as_the_engine_does_and_all_five_models_run(stock, bundle)
     assert same_speech(stock.receive_the_rest(), expected)
 
     calls = {name: count - before[name] for name, count in calls_by_model(stock).items()}
-    assert calls.pop("codec") >= frames / 8
+    # The first chunk is one frame. The sizes of the rest follow the machine's speed.
+    assert 2 <= calls.pop("codec") <= frames
     assert calls.pop("tts") >= 1
     assert calls == {"frame": frames, "depth": frames, "temporal": frames, "voices": 0}
 
