@@ -7,6 +7,7 @@ the last one was answered.
 # Locust comes first, because it patches the standard library.
 from locust import User, events, task  # isort: skip
 
+import gc
 import itertools
 import json
 import math
@@ -129,6 +130,8 @@ class _Callers(User):
             with suppress(TritoneError):
                 self.client.speak("")  # This connects, which is not to be timed.
 
+            # A full garbage collection that walked every module would be timed as the server's.
+            gc.freeze()
             self.started_at = time.monotonic()
             for plans in calls(self.kind, texts, options.rate, seconds, self.seed):
                 gevent.sleep(self.started_at + plans[0].due_s - time.monotonic())

@@ -355,9 +355,10 @@ class Engine:
             if self._clock() - self.health.last_audio_at > _IDLE_AFTER_S:
                 self._costs.note_idle(_WATCH_S)
             self._share_room()
+            patience_s = self._seating.shortest_patience_s(self._clock())
 
         if wait:
-            self._closed.wait(_TICK_S if self._seating.waiting else _WATCH_S)
+            self._closed.wait(min(patience_s, _WATCH_S))
 
     # Threads
 

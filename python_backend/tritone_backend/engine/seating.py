@@ -5,6 +5,7 @@ machine only while it speaks, so a silent stream gives that back, and asks again
 Whoever finds no room waits here, and the streams that are speaking never pay for it.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -54,6 +55,10 @@ class Seating:
     def remove(self, stream: Stream) -> None:
         self.waiting.pop(stream, None)
         self.seated.pop(stream.slot, None)
+
+    def shortest_patience_s(self, now: float) -> float:
+        """How long until the next of those who wait gives up."""
+        return min(self.waiting.values(), default=math.inf) - now
 
     def share_room(self, now: float) -> Iterator[Dismissal]:
         """Lets in those who fit, and yields the streams to finish. Finish each before the next."""
