@@ -1,6 +1,7 @@
 """`tritone soak`, for twelve seconds, on a real server."""
 
 import json
+from collections import Counter
 
 import pytest
 
@@ -35,3 +36,16 @@ def test_a_leaked_thread_a_leaked_slot_and_a_lost_stream_would_each_show(soak):
     leaking["server"] = figures["server"] | {"endings_total": -1}
 
     assert len(breaches(leaking)) == 3
+
+
+@pytest.mark.parametrize(("heard", "counted"), [(2, 0), (0, 2)])
+def test_an_underrun_shows_whether_a_listener_or_the_server_saw_it(soak, heard, counted):
+    _, figures = soak
+    outcomes = Counter(figures["callers"])
+    outcomes["complete"] += outcomes["ran dry"] - heard
+    outcomes["ran dry"] = heard
+    server = figures["server"] | {"underruns_total": counted}
+    stuttering = figures | {"callers": outcomes, "server": server}
+
+    assert breaches(stuttering, max_underruns=2) == []
+    assert breaches(stuttering, max_underruns=1) == ["there were 2 underruns"]

@@ -21,6 +21,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=30,
         help="how long to keep up the load (default: %(default)s)",
     )
+    parser.add_argument(
+        "--max-underruns",
+        type=int,
+        metavar="N",
+        help="fail if there are more underruns than this",
+    )
     flags.add_model(parser)
     flags.add_profile(parser)
     flags.add_inline_stages(parser)
@@ -33,6 +39,8 @@ def run(args: Namespace) -> None:
         raise UsageError(
             f"--minutes must be from {_LEAST_MINUTES} to {_MOST_MINUTES:,}, not {args.minutes:g}"
         )
+    if args.max_underruns is not None and args.max_underruns < 0:
+        raise UsageError(f"--max-underruns must be 0 or more, not {args.max_underruns}")
     check_outputs(args.json)
     extras.prefer("locust")
     extras.prefer_for_model(args.model)
@@ -57,7 +65,7 @@ def _soak(args: Namespace) -> dict[str, Any]:
     )
     limits = [f"--idle-timeout={IDLE_TIMEOUT_S}", f"--max-requests={_UNLIMITED_REQUESTS}"]
     with own_server(serve_flags, *limits) as server:
-        return Soak(server.served, args.seed).run(60 * args.minutes)
+        return Soak(server.served, args.seed).run(60 * args.minutes, args.max_underruns)
 
 
 def _print_report(figures: dict[str, Any], minutes: float) -> None:

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from tritone import BusyError, TritoneError
-from tritone.wire import CANCELLED
+from tritone.wire import CANCELLED, COMPLETE
 from tritone_loadtest.gateway_client import client_for
 from tritone_loadtest.listener import REFUSED
+from tritone_loadtest.playback import play
 from tritone_loadtest.prompts import SENTENCES
 
 from .relay import Relay
@@ -21,6 +22,7 @@ IDLE_TIMEOUT_S = 3
 SILENCE_S = 2 * IDLE_TIMEOUT_S
 
 VANISHED = "vanished"
+RAN_DRY = "ran dry"  # The speech was complete, but a chunk came too late to play with no gap.
 
 _VANISHING_SHARE = 0.05
 _CANCELLING_SHARE = 0.1
@@ -122,4 +124,11 @@ def _cancel(client: Any, text: Iterable[str], after_chunks: int) -> str:
 
 
 def _hear_out(client: Any, text: Iterable[str]) -> str:
-    return client.speak(text).reason or "ended with no reason"
+    arrivals = []
+    with client.stream(text) as stream:
+        for chunk in stream:
+            arrivals.append((time.monotonic(), chunk.audio))
+
+    if chunk.reason == COMPLETE and play(arrivals, chunk.sample_rate).underruns:
+        return RAN_DRY
+    return chunk.reason or "ended with no reason"

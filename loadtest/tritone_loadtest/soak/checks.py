@@ -6,13 +6,13 @@ from typing import Any
 from tritone.wire import CANCELLED, COMPLETE
 from tritone_loadtest.listener import REFUSED
 
-from .callers import VANISHED
+from .callers import RAN_DRY, VANISHED
 
 MAX_GROWTH = 0.05
-_EXPECTED_OUTCOMES = (COMPLETE, CANCELLED, REFUSED, VANISHED)
+_EXPECTED_OUTCOMES = (COMPLETE, CANCELLED, REFUSED, VANISHED, RAN_DRY)
 
 
-def breaches(figures: dict[str, Any]) -> list[str]:
+def breaches(figures: dict[str, Any], max_underruns: int | None = None) -> list[str]:
     """What is wrong in the figures that `Soak.run` returns."""
     outcomes = Counter(figures["callers"])
 
@@ -20,6 +20,11 @@ def breaches(figures: dict[str, Any]) -> list[str]:
     for outcome, count in outcomes.items():
         if outcome not in _EXPECTED_OUTCOMES:
             found.append(f"{count} ended as {outcome}")
+
+    # The server also sees the underruns of callers who then leave, but not those on the way out.
+    underruns = max(outcomes[RAN_DRY], figures["server"]["underruns_total"])
+    if max_underruns is not None and underruns > max_underruns:
+        found.append(f"there were {underruns:g} underruns")
 
     found += _miscounts(outcomes, figures["server"])
     if figures["slots_in_use"]:

@@ -1,16 +1,17 @@
 """Runs a soak: it finds the server's capacity, loads it for a long time, and takes its counts."""
 
+import gc
 import random
 import statistics
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from tritone.wire import COMPLETE
 
-from .callers import IDLE_TIMEOUT_S, SILENCE_S, Callers, Served
+from .callers import IDLE_TIMEOUT_S, RAN_DRY, SILENCE_S, Callers, Served
 from .checks import breaches
 from .usage import resources_in_use, scrape
 
@@ -44,13 +45,14 @@ class Soak:
         self._served = served
         self._chance = random.Random(seed)
 
-    def run(self, seconds: float) -> dict[str, Any]:
+    def run(self, seconds: float, max_underruns: int | None = None) -> dict[str, Any]:
         """Returns the figures, as `tritone soak --json` writes them."""
         with Callers(self._served) as callers, ThreadPoolExecutor(_MAX_CALLERS) as threads:
             test_s = min(seconds / 6, _MAX_CAPACITY_TEST_S)
             rate = _SHARE_OF_CAPACITY * self._measure_capacity(callers, threads, test_s)
             print(f"tritone: {rate:.2f} requests a second for {seconds:g} s", file=sys.stderr)
 
+            gc.freeze()  # A long collection here would look like the server's underrun.
             before = self._metrics_once_idle()
             observed = self._apply_load(callers, threads, rate, seconds)
         after = self._metrics_once_idle()
@@ -66,7 +68,7 @@ class Soak:
             "late": _medians(observed.samples[_LATE]),
             "restarted": after["start_time_seconds"] != before["start_time_seconds"],
         }
-        figures["breaches"] = breaches(figures)
+        figures["breaches"] = breaches(figures, max_underruns)
         return figures
 
     def _measure_capacity(
@@ -79,7 +81,7 @@ class Soak:
             chance = random.Random(seed)
             completed = 0
             while time.monotonic() < began_at + seconds:
-                if callers.call(chance, rude=False) == COMPLETE:
+                if callers.call(chance, rude=False) in (COMPLETE, RAN_DRY):
                     completed += 1
                 else:
                     time.sleep(_RETRY_S)
@@ -93,7 +95,8 @@ class Soak:
         self, callers: Callers, threads: ThreadPoolExecutor, rate: float, seconds: float
     ) -> _Observed:
         """Starts calls by a Poisson process, and samples the server's resources between them."""
-        calls = []
+        outcomes: Counter[str] = Counter()
+        calls: list[Future[str]] = []
         samples = []
         began_at = time.monotonic()
         call_at = began_at
@@ -108,8 +111,11 @@ class Soak:
 
             _sleep_until(sample_at)
             samples.append(resources_in_use(self._served.pid))
+            while calls and calls[0].done():
+                outcomes[calls.pop(0).result()] += 1
 
-        return _Observed(Counter(call.result() for call in calls), samples)
+        outcomes.update(call.result() for call in calls)
+        return _Observed(outcomes, samples)
 
     def _metrics_once_idle(self) -> dict[str, float]:
         """Waits for every slot to be free, but only for as long as a silent caller can hold one."""
