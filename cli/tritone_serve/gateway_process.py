@@ -6,7 +6,6 @@ would show. It writes a heartbeat to standard output for as long as its event lo
 """
 
 import json
-import gc
 import os
 import socket
 import subprocess
@@ -121,7 +120,6 @@ def _run_gateway() -> None:
         balancer = BalancerBackend(config.balancer_address)
 
     app = application(triton, config.model_name, config.rules, balancer)
-    gc.freeze()  # Otherwise each full collection walks every imported module, while streams wait.
     Server(app, config.drain_timeout_s, _send_heartbeat).run([listening])
 
 

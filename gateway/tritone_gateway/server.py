@@ -9,6 +9,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from .connections import IdleConnections, PatientWebSocket
+from .garbage import Collector
 from .rules import MAX_BODY_BYTES
 from .speaker import Speaker
 
@@ -48,6 +49,7 @@ class Server(uvicorn.Server):
         self._drain_s = drain_s
         self._beat = beat
         self._idle_connections = IdleConnections()
+        self._collector = Collector()
         self._drain_deadline: float | None = None
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -63,6 +65,7 @@ class Server(uvicorn.Server):
         if counter % _TICKS_PER_BEAT == 0:
             self._beat()
             self._idle_connections.close_overdue(self.server_state.connections)
+            self._collector.collect_if_due()
 
         if self._drain_deadline is not None:
             speaker: Speaker = self._app.state.speaker
