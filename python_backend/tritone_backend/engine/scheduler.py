@@ -15,6 +15,7 @@ A newcomer's first chunk comes about like this:
    chunks grow as its buffer does (`_size_chunks`).
 """
 
+import math
 from bisect import bisect_left
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
@@ -189,7 +190,8 @@ class Scheduler:
         policy = self._policy
         if not policy.waits_out_silence:
             # In a crowd its second chunk takes longer, so its first must last longer.
-            return max(policy.first_chunk_frames, 1 + other_streams // _STREAMS_A_FIRST_FRAME)
+            crowd = max(other_streams - 1, 0)
+            return max(policy.first_chunk_frames, 1 + math.ceil(crowd / _STREAMS_A_FIRST_FRAME))
 
         frames = policy.first_chunk_frames + newcomer.silent_frames
         if self._costs.step_s > _SLOW_STEP_SHARE * self._frame_s:

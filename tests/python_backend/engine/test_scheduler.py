@@ -36,8 +36,8 @@ def test_the_order_is_running_dry_then_newcomers_then_deadlines(scheduler):
     order = [
         listener(4, buffered_s=0.05),
         listener(3, buffered_s=0.1),
-        newcomer(2, waited_s=2, ready_frames=1),
-        newcomer(5, waited_s=1, ready_frames=1),
+        newcomer(2, waited_s=2, ready_frames=2),
+        newcomer(5, waited_s=1, ready_frames=2),
         listener(1, buffered_s=1),
         listener(0, buffered_s=2),
     ]
@@ -135,7 +135,7 @@ def test_a_newcomer_waits_while_a_queue_of_listeners_could_not_absorb_it():
     costs = Costs()
     costs.note_chunk(0.06, frames=8)
     scheduler = scheduler_for(Policy(), costs)
-    new = newcomer(9, ready_frames=1)
+    new = newcomer(9, ready_frames=2)
     listeners = [listener(slot, buffered_s=0.3) for slot in range(3)]
 
     assert scheduler.pick_chunk([new, *listeners[:2]], NOW).streams == [new]
@@ -190,7 +190,7 @@ def test_a_call_is_not_filled_while_a_listener_is_short_of_audio():
     assert len(scheduler.pick_chunk(listeners, NOW).streams) == 2
 
 
-@pytest.mark.parametrize(("listener_count", "frames"), [(7, 1), (24, 4)])
+@pytest.mark.parametrize(("listener_count", "frames"), [(1, 1), (2, 2), (24, 4)])
 def test_a_first_chunk_is_longer_in_a_crowd(scheduler, listener_count, frames):
     listeners = [listener(slot, buffered_s=60) for slot in range(listener_count)]
 
