@@ -158,7 +158,17 @@ def add_text(parser: Parser, default_language: str) -> None:
         action=_CollectPairs,
         dest="pronunciations",
         metavar="WORD=SAID",
-        help="how to say a word; repeat it for more words",
+        help="how to say a word or a phrase; repeat it for more",
+    )
+    add_lexicon(parser)
+
+
+def add_lexicon(parser: Parser) -> None:
+    parser.add_argument(
+        "--lexicon",
+        type=Path,
+        metavar="FILE",
+        help="a file of pronunciations, with a line WRITTEN=SAID for each",
     )
 
 

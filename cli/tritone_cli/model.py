@@ -4,10 +4,12 @@ The imports of `tritone_serve.model` wait until they are needed, because a bare 
 """
 
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.settings import Settings
+from tritone_backend.text.lexicon_file import read_lexicon
 from tritone_serve.config import ModelConfig
 
 from .errors import UsageError
@@ -37,6 +39,18 @@ def bundle_with_voice(model: str | None, voice: str | None) -> tuple[Bundle, str
     if has_fixed_voice(bundle):
         return bundle, voice
     return bundle, bundle.voices[0]
+
+
+def lexicon_setting(path: Path | None) -> str | None:
+    """The setting for --lexicon. The file is read here too, so that a bad line shows at once."""
+    if path is None:
+        return None
+    read_lexicon(path)
+    if not path.is_file():
+        raise UsageError(
+            f"the lexicon {path} must be an ordinary file, as the server reads it again"
+        )
+    return str(path.resolve())
 
 
 def settings_from_flags(**flags: Any) -> Settings:

@@ -19,6 +19,7 @@ class StreamContext:
     gives_way: bool = False
     can_retry: bool = False
     voice_if_known: str = ""
+    language_if_spoken: str = ""
 
     def parameters(self) -> dict[str, str | bool]:
         """Only the fields that are set."""

@@ -36,6 +36,10 @@ class _ForeignVoice(str):
     """A name that stands for the default voice, unless the engine has a voice of that name."""
 
 
+class _LanguageHint(str):
+    """A language that is dropped, and not refused, if the model does not speak it."""
+
+
 class Speaker:
     """The gateway's view of its backend: its health, and the turns that are open on it.
 
@@ -85,8 +89,9 @@ class Speaker:
         options = dict(options)
         if isinstance(options.get("voice"), _ForeignVoice):
             # Only the engine knows its voices: one can be added by gRPC, or on another replica.
-            name = options.pop("voice").encode(errors="replace").decode()
-            context = replace(context, voice_if_known=name)
+            context = replace(context, voice_if_known=_encodable(options.pop("voice")))
+        if isinstance(options.get("language"), _LanguageHint):
+            context = replace(context, language_if_spoken=_encodable(options.pop("language")))
         return self._speech_backend.relay(text, options, context)
 
     @contextmanager
@@ -111,6 +116,9 @@ class Speaker:
         for name, value in hints.items():
             if value is not None and name not in (self._refused_options or ()):
                 options[name] = value
+
+        if isinstance(options.get("language"), str):
+            options["language"] = _LanguageHint(options["language"])
 
         if isinstance(voice, str) and _FOREIGN_VOICE.fullmatch(voice):
             options["voice"] = _ForeignVoice(voice)
@@ -137,6 +145,10 @@ class Speaker:
             self._status_came_at = time.monotonic()
         self._refused_options = status["refuses"]
         return status
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
 
 
 def speaker_of(connection: HTTPConnection) -> Speaker:

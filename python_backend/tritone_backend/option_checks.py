@@ -7,10 +7,10 @@ from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 
 from tritone import InvalidError
 
-from .text.words import MAX_WORD_CHARS, SURROGATE
+from .text.buffer import SURROGATE
+from .text.lexicon_file import MAX_SAID_CHARS, PHRASE_LIMITS, is_phrase
 
 _MAX_PRONUNCIATIONS = 1000
-_MAX_PRONUNCIATION_CHARS = 200
 
 
 class _Rule:
@@ -50,9 +50,9 @@ def _without_surrogates(text: str) -> str:
     return text
 
 
-def _one_word(text: str) -> str:
-    if len(text.split()) != 1:
-        raise ValueError("it is not one word")
+def _a_phrase(text: str) -> str:
+    if not is_phrase(text):
+        raise ValueError("it is too long, or empty")
     return text
 
 
@@ -66,13 +66,13 @@ _PRONUNCIATIONS = _Rule(
     Annotated[dict, Field(max_length=_MAX_PRONUNCIATIONS)],
     f"pronunciations must map at most {_MAX_PRONUNCIATIONS:,} written words to how each is said",
 )
-_WRITTEN_WORD = _Rule(
-    Annotated[_Text, Field(max_length=MAX_WORD_CHARS), AfterValidator(_one_word)],
-    "a pronunciation is for one written word, not {value}",
+_WRITTEN_FORM = _Rule(
+    Annotated[_Text, AfterValidator(_a_phrase)],
+    f"a pronunciation is for {PHRASE_LIMITS}, not {{value}}",
 )
 _SPOKEN_FORM = _Rule(
-    Annotated[_Text, Field(max_length=_MAX_PRONUNCIATION_CHARS)],
-    f"the pronunciation of {{name}} must be text of up to {_MAX_PRONUNCIATION_CHARS} characters",
+    Annotated[_Text, Field(max_length=MAX_SAID_CHARS)],
+    f"the pronunciation of {{name}} must be text of up to {MAX_SAID_CHARS} characters",
 )
 
 _RULES = {
@@ -89,6 +89,7 @@ _RULES = {
     "normalize": _SWITCH,
     "pronunciations": _PRONUNCIATIONS,
     "speed": _number(0.25, 4),
+    "volume": _number(0, 2),
 }
 
 
@@ -99,5 +100,5 @@ def check_option(name: str, value: Any) -> Any:
     if name == "pronunciations":
         for written, said in checked.items():
             _SPOKEN_FORM.check(reprlib.repr(written), said)
-            _WRITTEN_WORD.check(name, written)
+            _WRITTEN_FORM.check(name, written)
     return checked

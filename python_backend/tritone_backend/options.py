@@ -39,6 +39,7 @@ class Options:
     normalize: bool = True
     pronunciations: dict[str, str] = field(default_factory=dict)
     speed: float = 1
+    volume: float = 1
 
     @classmethod
     def check(cls, values: dict[str, Any], voices: Voices) -> "Options":
@@ -46,6 +47,7 @@ class Options:
 
         The first call imports pydantic, so a server makes one as it starts.
         """
+        from .families.registry import family_of
         from .option_checks import check_option
 
         known = [option.name for option in fields(cls)]
@@ -63,6 +65,8 @@ class Options:
                 voices.key(given[name])  # raises for a voice that does not exist
 
         given["language"] = language_code(given.get("language"))
+        if given["language"]:
+            family_of(voices.bundle).check_language(given["language"])
         return cls(**given)
 
     def refuse(self, *names: str) -> None:

@@ -60,6 +60,8 @@ class Settings:
     # hold. The longest text takes about 6,700 s.
     max_unmarked_s: float = 7500.0
 
+    lexicon: str = ""  # a file of pronunciations for every stream
+
     def __post_init__(self) -> None:
         self._check_ranges()
         self._check_choices()

@@ -18,7 +18,7 @@ from tritone_build.networks.dsm import Dsm
 
 pytestmark = pytest.mark.usefixtures("logits_are_returned")
 
-TURNS = ['It’s (nearly) 9:30.<break time="0.5s"/> Shall we go?', "Not yet.", "Soon"]
+TURNS = ["It’s (nearly) 9:30. Shall we go?", "Not yet.", "Soon"]
 GUIDANCE = 2.5
 DELAY_STEPS = 16
 

@@ -3,6 +3,7 @@
 KEDA_CRDS names KEDA's folder `config/crd/bases`. Without it, the autoscaler is not submitted.
 """
 
+import base64
 import json
 import os
 from pathlib import Path
@@ -218,3 +219,25 @@ def test_publishing_the_gateway_opens_no_way_to_triton():
 
     assert allowed_to_call_grpc(objects, "balancer") == [pods_of(objects, "replica")]
     assert allowed_to_call_grpc(objects, "replica") == [pods_of(objects, "balancer")]
+
+
+def test_a_lexicon_reaches_the_replicas_and_a_change_restarts_them(cluster, tmp_path):
+    def rendered(text):
+        (tmp_path / "lexicon.txt").write_text(text, "utf-8")
+        objects = render(*CPU, f"--set-file=lexicon={tmp_path / 'lexicon.txt'}")
+        return objects, find_object(objects, "Deployment", "replica")
+
+    text = "Café=cah fay\n{{ x }}=y\n"
+    objects, replicas = rendered(text)
+    _, changed = rendered("a=b\n")
+
+    args = build_parser().parse_args(["serve", *container(replicas)["args"]])
+    mounts = {mount["mountPath"]: mount["name"] for mount in container(replicas)["volumeMounts"]}
+    volumes = {volume["name"]: volume for volume in pod_spec(replicas)["volumes"]}
+    map_name = volumes[mounts[str(args.lexicon.parent)]]["configMap"]["name"]
+    config_map = find_object(objects, "ConfigMap", "lexicon")
+
+    assert map_name == config_map["metadata"]["name"]
+    assert base64.b64decode(config_map["binaryData"][args.lexicon.name]).decode() == text
+    assert changed["spec"]["template"]["metadata"] != replicas["spec"]["template"]["metadata"]
+    assert cluster.submit([config_map, replicas]).stdout.count("created") == 2

@@ -2,10 +2,14 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
 from tritone import InvalidError
 from tritone_cli import flags
 from tritone_cli.text_in import given_text
+
+if TYPE_CHECKING:
+    from tritone_backend.text.normalize.reader import Conventions
 
 SUMMARY = "Print the words that would be spoken for a text."
 
@@ -17,28 +21,34 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from tritone_backend.option_checks import check_option
-    from tritone_backend.text.languages import language_code
+    from tritone_backend.text.buffer import SURROGATE
     from tritone_backend.text.normalize.spoken import spoken_words
-    from tritone_backend.text.words import SURROGATE
+    from tritone_backend.text.words import with_spaces
 
+    conventions = _conventions(args)
     fragments = given_text(args)
-    pronunciations = check_option("pronunciations", args.pronunciations or {})
-
     if isinstance(fragments, str):
         if SURROGATE.search(fragments):
             raise InvalidError("the text is not valid UTF-8")
         fragments = [fragments]
 
-    language = language_code(args.language or _DEFAULT_LANGUAGE)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-
-    is_first = True
-    for word in spoken_words(fragments, language, pronunciations):
-        if not word.said:
-            continue
-        stays_joined = word.joined and word.said == word.text
-        space = "" if is_first or stays_joined else " "
-        print(space + word.said, end="", flush=True)
-        is_first = False
+    for said in with_spaces(spoken_words(fragments, conventions)):
+        print(said, end="", flush=True)
     print()
+
+
+def _conventions(args: Namespace) -> "Conventions":
+    from tritone_backend.option_checks import check_option
+    from tritone_backend.text.languages import language_code, uses_latin_letters
+    from tritone_backend.text.lexicon_file import read_lexicon
+    from tritone_backend.text.normalize.lexicon import Lexicon
+    from tritone_backend.text.normalize.reader import Conventions
+
+    lexicons = [Lexicon(check_option("pronunciations", args.pronunciations or {}))]
+    if args.lexicon:
+        lexicons.append(Lexicon(read_lexicon(args.lexicon)))
+
+    language = language_code(args.language or _DEFAULT_LANGUAGE)
+    latin_only = language is not None and uses_latin_letters(language)
+    return Conventions(language, lexicons, latin_only=latin_only)

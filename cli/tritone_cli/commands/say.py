@@ -11,10 +11,11 @@ from tritone import Chunk, wire
 from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.launcher.binary import LaunchError
 from tritone_backend.settings import Settings
+from tritone_backend.text.lexicon_file import read_lexicon
 from tritone_cli import extras, flags
 from tritone_cli.audio_out import choose_output
 from tritone_cli.errors import UsageError
-from tritone_cli.model import bundle_with_voice, settings_for_this_machine
+from tritone_cli.model import bundle_with_voice, lexicon_setting, settings_for_this_machine
 from tritone_cli.text_in import given_text
 
 if TYPE_CHECKING:
@@ -24,7 +25,16 @@ if TYPE_CHECKING:
 SUMMARY = "Speak a text. Starts a Triton of its own, unless given --url or --local."
 
 # The flags that are passed on as a stream's options, under the same names.
-_OPTIONS = "voice", "seed", "language", "instruction", "speed", "normalize", "pronunciations"
+_OPTIONS = (
+    "voice",
+    "seed",
+    "language",
+    "instruction",
+    "speed",
+    "volume",
+    "normalize",
+    "pronunciations",
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -49,6 +59,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--speed",
         type=float,
         help="how fast to speak, from 0.25 to 4 (default: 1)",
+    )
+    speech.add_argument(
+        "--volume",
+        type=float,
+        help="how loud to speak, from 0 to 2 (default: 1)",
     )
     speech.add_argument(
         "--instruction",
@@ -99,7 +114,20 @@ def _given_options(args: Namespace) -> dict[str, Any]:
         value = getattr(args, name)
         if value is not None:
             options[name] = value
+
+    if args.lexicon and args.url:  # A running server takes it as this stream's own.
+        options["pronunciations"] = _under_own(
+            read_lexicon(args.lexicon), args.pronunciations or {}
+        )
     return options
+
+
+def _under_own(lexicon: dict[str, str], own: dict[str, str]) -> dict[str, str]:
+    replaced = {written.casefold() for written in own}
+    kept = {
+        written: said for written, said in lexicon.items() if written.casefold() not in replaced
+    }
+    return kept | own
 
 
 def _check_options(options: dict[str, Any], bundle: Bundle) -> None:
@@ -137,6 +165,7 @@ def _settings(args: Namespace, bundle: Bundle) -> Settings:
         slots=1,
         device=device,
         float32=args.float32,
+        lexicon=lexicon_setting(args.lexicon),
     )
 
 

@@ -7,7 +7,7 @@ from tritone_backend.settings import Settings
 from tritone_cli import extras, flags
 from tritone_cli.api_keys import api_keys
 from tritone_cli.errors import UsageError, check_seconds
-from tritone_cli.model import model_config, settings_from_flags
+from tritone_cli.model import lexicon_setting, model_config, settings_from_flags
 from tritone_serve.config import (
     DEFAULT_GATEWAY_PORT,
     DEFAULT_TRITON_PORTS,
@@ -30,6 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def _add_model_flags(group: flags.Parser) -> None:
     flags.add_model(group)
     flags.add_voices(group)
+    flags.add_lexicon(group)
     flags.add_codebooks(group)
     flags.add_runtime(group)
     flags.add_device(group)
@@ -246,6 +247,7 @@ def _settings(args: Namespace) -> Settings:
         max_queued_s=args.max_queued,
         read_timeout_s=args.read_timeout,
         stall_timeout_s=args.stall_timeout,
+        lexicon=lexicon_setting(args.lexicon),
     )
 
 

@@ -10,6 +10,9 @@ clusterDomain: cluster.local
 # ahead of them.
 model: builtin
 slots: 32
+# These are pronunciations for every stream, with a line WRITTEN=SAID for each. Give a file with
+# `--set-file lexicon=FILE`. A change restarts the replicas, one after another.
+lexicon: ""
 # These are further flags for `tritone serve`, such as [--profile, latency].
 args: []
 # These three apply to the replicas, and to the pods that fetch and compile for them.

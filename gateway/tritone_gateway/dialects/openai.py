@@ -33,7 +33,10 @@ class SpeechRequest(BaseModel):
     stream_format: Literal["audio", "sse"] = Field("audio", description="audio, or sse for events")
     speed: float | None = Field(None, description="0.25 to 4")
     instructions: str | None = Field(None, description="For a model that takes them")
-    language: str | None = Field(None, description="A name or a code")
+    volume: float | None = Field(None, description="0 to 2")
+    language: str | None = Field(
+        None, description="A name or a code. With `model` or `stream`, it is only a hint"
+    )
     seed: int | None = None
     temperature: float | None = Field(None, description="0 to 2")
     normalize: bool | None = Field(None, description="false reads the text as it is written")
@@ -50,6 +53,10 @@ class SpeechRequest(BaseModel):
             return self.voice.get("id")
         return self.voice
 
+    def is_from_another_services_client(self) -> bool:
+        """OpenAI's clients always name a model, and Nari's send its own fields."""
+        return (self.model, self.stream, self.non_streaming_mode) != (None, None, None)
+
     def audio_format(self) -> AudioFormat:
         # Only Nari's clients send `stream`, and they expect WAV where OpenAI's expect MP3.
         default = "mp3" if self.stream is None else "wav"
@@ -62,6 +69,7 @@ async def speech(body: SpeechRequest, request: Request) -> SpeechResponse:
     options = speaker_of(request).translate_options(
         body.voice_name(),
         speed=body.speed,
+        volume=body.volume,
         language=body.language,
         seed=body.seed,
         temperature=body.temperature,
@@ -70,6 +78,8 @@ async def speech(body: SpeechRequest, request: Request) -> SpeechResponse:
         instruction=body.instructions,
         whole_text=body.non_streaming_mode,
     )
+    if body.language and not body.is_from_another_services_client():
+        options["language"] = body.language
     turn = Turn(body.input, options, audio_format, never_empty=True)
 
     if body.stream_format == "sse":

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tritone import InternalError, wire
+from tritone import InternalError, InvalidError, wire
 from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.families.protocols import Generation
 from tritone_backend.text.words import Word
@@ -16,18 +16,53 @@ _AUDIBLE_PEAK = 260  # -42 dBFS
 _KEPT_BEFORE_ONSET_S = 0.003
 _MIN_FIRST_CHUNK_S = 0.05  # a shorter one could run out before the second is decoded
 
+_MIN_SPEED = 0.25
+_MAX_SPEED = 4
+_SILENT_CHUNK_S = 2
+# Silence costs no model step, so the scheduler cannot share it out as it does speech.
+_MAX_SILENCE_S = 120
+_LIMITER_KNEE = 0.8  # of full scale. Above it, the peaks of louder speech are rounded off.
+
 
 class AudioOutput:
     """One stream's audio, on a sample clock that runs on from each generation to the next."""
 
-    def __init__(self, bundle: Bundle, speed: float) -> None:
+    def __init__(self, bundle: Bundle, speed: float, volume: float) -> None:
         self._sample_rate = bundle.sample_rate
         self._frame_samples = bundle.frame_samples
-        self._speed = speed
-        self._tempo = Tempo(speed, bundle.sample_rate) if speed != 1 else None
-        self._trimmer = SilenceTrimmer(bundle.sample_rate)
-        self._earlier_frames = 0  # of the generations before the current one
+        self._volume = volume
+        self.change_speed(speed)
+
+        self._samples = 0  # all that have been given out
+        self._generation_start = 0  # the sample at which the current generation began
         self._frames = 0  # of the current generation
+
+        self._closing_silence = 0  # the samples since the last sound, which count toward a pause
+        self._paused_s = 0.0  # since the last speech
+
+    def change_speed(self, speed: float) -> None:
+        """Call it only between two generations."""
+        self.speed = min(max(speed, _MIN_SPEED), _MAX_SPEED)
+        self._tempo = Tempo(self.speed, self._sample_rate) if self.speed != 1 else None
+        self._trimmer = SilenceTrimmer(self._sample_rate)
+
+    def pause(self, seconds: float) -> list[Samples]:
+        """The chunks that make the silence between the last sound and the next this long."""
+        self._paused_s += seconds
+        if self._paused_s > _MAX_SILENCE_S:
+            raise InvalidError(f"the pauses in a row are over the limit of {_MAX_SILENCE_S} s")
+
+        wanted = round(seconds * self._sample_rate)
+        already_sent = min(wanted, self._closing_silence)
+        self._closing_silence -= already_sent
+        silence = np.zeros(wanted - already_sent, np.int16)
+
+        self._trimmer = SilenceTrimmer(self._sample_rate)
+        self._samples += len(silence)
+        self._generation_start = self._samples
+
+        size = _SILENT_CHUNK_S * self._sample_rate
+        return [silence[start : start + size] for start in range(0, len(silence), size)]
 
     def convert(self, wave: NDArray[np.float32], muted_frames: int, *, last: bool) -> Samples:
         """The samples to send for a decoded chunk, which may be none yet.
@@ -43,15 +78,32 @@ class AudioOutput:
 
         if self._tempo:
             samples = self._tempo.change(samples)
-        return self._trimmer.trim(samples, last=last)
+        return self._give_out(samples, last=last)
 
     def drain(self) -> Samples:
         """The samples that are still held back, once a generation has no more chunks."""
         samples = self._tempo.drain() if self._tempo else NO_AUDIO
-        return self._trimmer.trim(samples, last=True)
+        return self._give_out(samples, last=True)
+
+    def _give_out(self, samples: Samples, *, last: bool) -> Samples:
+        samples = self._trimmer.trim(samples, last=last)
+        if not len(samples):
+            return samples
+
+        is_audible = np.abs(samples[::-1]) >= _AUDIBLE_PEAK
+        since_last_sound = int(is_audible.argmax())
+        if is_audible[since_last_sound]:
+            self._closing_silence = since_last_sound
+        else:
+            self._closing_silence += len(samples)
+
+        self._paused_s = 0
+        self._samples += len(samples)
+        return samples if self._volume == 1 else _amplified(samples, self._volume)
 
     def end_generation(self) -> None:
-        self._earlier_frames += self._frames
+        self._generation_start = self._samples
+        self._trimmer.trimmed_samples = 0
         self._frames = 0
 
     def pop_word_events(self, generation: Generation, *, last: bool) -> list[Event]:
@@ -71,9 +123,9 @@ class AudioOutput:
         return events
 
     def _word_event(self, word: Word, frame: int) -> Event:
-        samples_a_frame = self._frame_samples / self._speed
-        untrimmed_sample = (self._earlier_frames + frame) * samples_a_frame
-        sample = max(untrimmed_sample - self._trimmer.trimmed_samples, 0)
+        samples_a_frame = self._frame_samples / self.speed
+        after_trimming = max(frame * samples_a_frame - self._trimmer.trimmed_samples, 0)
+        sample = self._generation_start + after_trimming
         return {
             "type": wire.WORD,
             "text": word.text,
@@ -84,7 +136,7 @@ class AudioOutput:
 
 
 class SilenceTrimmer:
-    """A filter that drops the silence before a stream's first sound, and then passes everything."""
+    """A filter that drops the silence before the first sound, and then passes everything."""
 
     def __init__(self, sample_rate: int) -> None:
         self._kept_before_onset = int(_KEPT_BEFORE_ONSET_S * sample_rate)
@@ -110,6 +162,15 @@ class SilenceTrimmer:
             return NO_AUDIO
         self._has_started = True
         return self._held
+
+
+def _amplified(samples: Samples, volume: float) -> Samples:
+    wave = samples * np.float32(volume / _FULL_SCALE)
+    if volume > 1:
+        room = 1 - _LIMITER_KNEE
+        excess = np.maximum(np.abs(wave) - _LIMITER_KNEE, 0)
+        wave -= np.sign(wave) * (excess - room * np.tanh(excess / room))
+    return _to_int16(wave)
 
 
 def _to_int16(wave: NDArray[np.float32]) -> Samples:

@@ -23,7 +23,7 @@ import numpy as np
 from tritone import InternalError, InvalidError, StreamTimeoutError, TritoneError, wire
 from tritone._context import StreamContext
 from tritone_backend.bundles.manifest import Bundle
-from tritone_backend.families.registry import load_driver
+from tritone_backend.families.registry import family_of, load_driver
 from tritone_backend.logs import log
 from tritone_backend.options import Options
 from tritone_backend.settings import Settings
@@ -34,6 +34,7 @@ from .admission import Admission, RefusedError
 from .costs import Costs
 from .flow_control import FlowControl
 from .health import Health
+from .house_style import HouseStyle
 from .policy import Policy
 from .scheduler import ChunkBatch, Scheduler
 from .seating import Seating
@@ -78,6 +79,7 @@ class Engine:
         self.voices = Voices(bundle)
         self._driver = load_driver(self.voices)
         self.voice_loader = VoiceLoader(self.voices, self._driver, stages)
+        self._house_style = HouseStyle(family_of(bundle), self._driver.language, settings.lexicon)
 
         self._costs = Costs()
         self._scheduler = Scheduler(bundle.frame_s, self._policy, self._costs)
@@ -139,6 +141,7 @@ class Engine:
         stream = Stream(
             name=name or secrets.token_hex(8),
             options=options,
+            conventions=self._house_style.conventions(options),
             context=context or StreamContext(),
             sink=sink,
             on_admitted=on_admitted,
@@ -252,13 +255,16 @@ class Engine:
 
         for stream in list(self._streams.values()):
             try:
-                if stream.text.held_too_long(now):
-                    self._wake(stream, now)
-                    stream.flush_held_text()
-                    self._share_room()
                 if stream.needs_prepare:
                     decoding = stream.slot in self._decoding_slots
                     more_to_prepare |= stream.prepare(now, decoding=decoding)
+
+                overdue_flush = stream.text.overdue_flush(now)
+                if overdue_flush:
+                    self._wake(stream, now)
+                    stream.flush_held_text(overdue_flush)
+                    self._share_room()
+                    more_to_prepare = True
             except Exception as error:
                 self._fail([stream], error)
 

@@ -93,8 +93,8 @@ class Seating:
         """Raises RefusedError if it does not fit."""
         if not stream.has_slot:
             self._admission.check_slots(len(self.seated), self._settings.slots)
-        speeds = [other.options.speed for other in self.seated.values() if not other.is_silent(now)]
-        self._admission.check_load(stream.options.speed, speeds)
+        speeds = [other.speed for other in self.seated.values() if not other.is_silent(now)]
+        self._admission.check_load(stream.speed, speeds)
 
         if not stream.has_slot:
             stream.take_slot(self._lowest_free_slot())

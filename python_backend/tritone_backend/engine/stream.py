@@ -3,7 +3,8 @@
     text queue -> generation -> frames -> (the codec) -> audio output -> sink
 
 A generation is one pass of the model. It starts from the voice's state and speaks a segment of the
-text, or one passage of it. A stream runs one generation after another until its text is spoken.
+text, or a part of one. A stream runs one generation after another until its text is spoken. Between
+two, it obeys any direction in the text: a pause, or a change of rate.
 """
 
 import math
@@ -19,13 +20,15 @@ from tritone._context import StreamContext
 from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.families.protocols import Driver, Generation
 from tritone_backend.options import Options
+from tritone_backend.text.normalize.reader import Conventions
+from tritone_backend.text.words import Direction, Pause
 
 from .audio_output import AudioOutput
 from .flow_control import FlowControl
 from .playback import Playback
 from .scheduler import Work
-from .sink import Output, Samples, Sink
-from .text_queue import TextQueue
+from .sink import Event, Output, Samples, Sink
+from .text_queue import Flush, TextQueue
 
 _NO_SLOT = -1
 
@@ -56,6 +59,7 @@ class Stream(Work):
         *,
         name: str,
         options: Options,
+        conventions: Conventions,
         context: StreamContext,
         sink: Sink,
         on_admitted: Callable[[], None],
@@ -73,9 +77,9 @@ class Stream(Work):
         self._bundle = bundle
         self._driver = driver
 
-        self.text = TextQueue(options, driver.language)
+        self.text = TextQueue(options, conventions)
         self.flow = flow
-        self._audio = AudioOutput(bundle, options.speed)
+        self._audio = AudioOutput(bundle, options.speed, options.volume)
         self._playback = Playback()
 
         self.state = StreamState.WAITING_FOR_ROOM
@@ -95,6 +99,10 @@ class Stream(Work):
     @property
     def has_slot(self) -> bool:
         return self.slot != _NO_SLOT
+
+    @property
+    def speed(self) -> float:
+        return self._audio.speed
 
     def take_slot(self, slot: int) -> None:
         self.slot = slot
@@ -129,7 +137,7 @@ class Stream(Work):
         if text.strip():
             self._asked_to_speak_at = now
         if flush:
-            self.text.flush(acknowledge=True)
+            self.text.flush(Flush.ASKED_FOR)
         if end:
             self.text.end()
         self.active_at = now
@@ -142,8 +150,8 @@ class Stream(Work):
 
     # Before each model step
 
-    def flush_held_text(self) -> None:
-        self.text.flush(acknowledge=False)
+    def flush_held_text(self, why: Flush) -> None:
+        self.text.flush(why)
         self.needs_prepare = True
 
     def prepare(self, now: float, *, decoding: bool) -> bool:
@@ -166,7 +174,7 @@ class Stream(Work):
         if self.generation is None:
             self.generation = self._begin_generation()
         generation = self.generation
-        has_more_to_read = generation.read(self.text.segments[0].words)
+        has_more_to_read = generation.read(self.text.words)
         self._update_work(generation)
 
         if generation.done and not generation.frames and not decoding:
@@ -206,7 +214,7 @@ class Stream(Work):
         has_spoken = self.popped_frames > 0
         if has_spoken:
             # A last step may make no frame. Then the last chunk was not known to be the last.
-            self._send(self._audio.drain(), generation, now, last=True)
+            self._send_speech(self._audio.drain(), generation, now, last=True)
             self._generations_spoken += 1
         self._audio.end_generation()
         self._previous_generation = generation
@@ -220,19 +228,32 @@ class Stream(Work):
                 return
             self._sink(Output(events=[{"type": wire.CUT, "at_s": round(self._playback.sent_s, 3)}]))
 
+        direction = None
         is_flushed = False
         if not generation.continues:
-            is_flushed = self.text.segments.popleft().acknowledge
+            direction = self.text.words.pop_direction()
+            if direction is None:
+                is_flushed = self.text.pop_segment().flush is Flush.ASKED_FOR
 
         if is_flushed:
             self._sink(Output(events=[{"type": wire.FLUSHED}]))
         elif has_spoken and not self.text.ended:
             self._sink(Output(events=[{"type": wire.PAUSE}]))
+        if direction:
+            self._obey(direction, now)
 
         if self.text.segments:
             self.state = StreamState.SPEAKING
         else:
             self.state = StreamState.RUNAWAY if self._cut_passages else StreamState.COMPLETE
+
+    def _obey(self, direction: Direction, now: float) -> None:
+        if isinstance(direction, Pause):
+            seconds = direction.seconds / self.speed if direction.natural else direction.seconds
+            for silence in self._audio.pause(seconds):
+                self._send(silence, [], now)
+        else:
+            self._audio.change_speed(self.options.speed * direction.factor)
 
     # Around each codec call
 
@@ -257,15 +278,18 @@ class Stream(Work):
         assert generation is not None
         last = generation.done and not generation.frames
         samples = self._audio.convert(wave, generation.muted_frames, last=last)
-        self._send(samples, generation, now, last=last)
+        self._send_speech(samples, generation, now, last=last)
         self.needs_prepare = True
 
-    def _send(self, samples: Samples, generation: Generation, now: float, *, last: bool) -> None:
-        if not len(samples):
-            if last:
-                self._send_last_words(generation)
-            return
+    def _send_speech(
+        self, samples: Samples, generation: Generation, now: float, *, last: bool
+    ) -> None:
+        if len(samples):
+            self._send(samples, self._audio.pop_word_events(generation, last=last), now)
+        elif last:
+            self._send_last_words(generation)
 
+    def _send(self, samples: Samples, events: list[Event], now: float) -> None:
         first_audio_s = None
         if self._first_audio_s is None:
             first_audio_s = max(now - self.text.first_text_at, 0)
@@ -275,7 +299,6 @@ class Stream(Work):
         self.deadline = self._playback.deadline
         self.active_at = now
 
-        events = self._audio.pop_word_events(generation, last=last)
         for _ in range(self.flow.add_marks(self._playback.sent_s, now)):
             events.append({"type": wire.MARK})
         self._sink(Output(samples, events, first_audio_s=first_audio_s, underrun=underrun))

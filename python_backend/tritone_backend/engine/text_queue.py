@@ -3,36 +3,47 @@
 import math
 from collections import deque
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from tritone import InvalidError, wire
 from tritone_backend.options import Options
-from tritone_backend.text.normalize.spoken import SpokenWords, by_core
-from tritone_backend.text.words import SURROGATE, Words
+from tritone_backend.text.buffer import SURROGATE, TextBuffer
+from tritone_backend.text.normalize.reader import Conventions
+from tritone_backend.text.normalize.spoken import SpokenWords
 
 MAX_WAITING_FLUSHES = 10_000
+
+
+class Flush(Enum):
+    """Why a segment was closed while its stream stayed open."""
+
+    ASKED_FOR = auto()  # The caller awaits `flushed`.
+    AT_SENTENCE_END = (
+        auto()
+    )  # The text stopped coming there. What follows is read as if it had not.
+    MID_SENTENCE = auto()  # The text stopped coming, and the caller has set `flush_mid_sentence`.
 
 
 @dataclass
 class Segment:
     """The text between two flushes. It is spoken to its end, without regard to what follows."""
 
-    words: Words
-    acknowledge: bool = False  # whether the caller asked for its flush, and so awaits `flushed`
+    buffer: TextBuffer
+    flush: Flush | None = None
 
 
 class TextQueue:
-    """A queue of segments. The model speaks the first, while the caller writes the last."""
+    """A queue of segments. `words` reads the first, while the caller writes the last."""
 
-    def __init__(self, options: Options, model_language: str | None) -> None:
+    def __init__(self, options: Options, conventions: Conventions) -> None:
         self._options = options
-        self._language = options.language or model_language
-        self._pronunciations = by_core(options.pronunciations)
-
         self.chars = 0
         self.ended = False  # whether the caller has said that no more text will come
         self.first_text_at = math.inf
         self.last_text_at = math.inf
-        self.segments = deque([self._new_segment()])
+
+        self.segments = deque([Segment(TextBuffer())])
+        self.words = SpokenWords(self.segments[0].buffer, conventions)
 
     def write(self, text: str, now: float, *, closes_segment: bool) -> None:
         """Adds a fragment. `closes_segment` says that a flush or the text's end comes with it."""
@@ -42,46 +53,49 @@ class TextQueue:
         if SURROGATE.search(text):
             raise InvalidError("the text is not valid UTF-8: it holds a lone surrogate")
 
-        words = self.segments[-1].words
-        words.came_at_once = closes_segment and words.blank
-        words.append(text)
+        buffer = self.segments[-1].buffer
+        buffer.came_at_once = closes_segment and buffer.blank
+        buffer.append(text)
 
         if text.strip():
             self.first_text_at = min(self.first_text_at, now)
             self.last_text_at = now
 
-    def flush(self, *, acknowledge: bool) -> None:
+    def flush(self, why: Flush) -> None:
         """Closes the segment that is being written, and starts another."""
         if len(self.segments) > MAX_WAITING_FLUSHES:
             limit = f"{MAX_WAITING_FLUSHES:,}"
             raise InvalidError(f"more than the limit of {limit} flushes are waiting")
 
         segment = self.segments[-1]
-        segment.words.closed = True
-        segment.acknowledge = acknowledge
-        self.segments.append(self._new_segment())
+        segment.buffer.closed = True
+        segment.flush = why
+        self.segments.append(Segment(TextBuffer(self.chars)))
 
     def end(self) -> None:
-        self.segments[-1].words.closed = True
+        self.segments[-1].buffer.closed = True
         self.ended = True
+
+    def pop_segment(self) -> Segment:
+        """Removes the segment that has been spoken, and moves `words` on to the next."""
+        spoken = self.segments.popleft()
+        if self.segments:
+            seamlessly = spoken.flush is Flush.AT_SENTENCE_END
+            self.words.continue_with(self.segments[0].buffer, seamlessly)
+        return spoken
 
     @property
     def is_blank(self) -> bool:
         """Whether nothing but spaces has been written since the last flush."""
-        return self.segments[-1].words.blank
+        return self.segments[-1].buffer.blank
 
-    def held_too_long(self, now: float) -> bool:
-        """Whether to flush, because the caller has gone quiet and the model holds words back."""
-        if self.ended:
-            return False
-        if now - self.last_text_at < self._options.max_hold_ms / 1000:
-            return False
+    def overdue_flush(self, now: float) -> Flush | None:
+        """The flush to make, if the caller has gone quiet while the model holds words back."""
+        if self.ended or now - self.last_text_at < self._options.max_hold_ms / 1000:
+            return None
+        if self.is_blank:
+            return None
 
-        words = self.segments[-1].words
-        if words.blank:
-            return False
-        return self._options.flush_mid_sentence or words.ends_sentence
-
-    def _new_segment(self) -> Segment:
-        normalize = self._options.normalize
-        return Segment(SpokenWords(self.chars, self._language, self._pronunciations, normalize))
+        if len(self.segments) == 1 and self.words.waits_at_sentence_end:
+            return Flush.AT_SENTENCE_END
+        return Flush.MID_SENTENCE if self._options.flush_mid_sentence else None

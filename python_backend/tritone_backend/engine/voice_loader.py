@@ -3,10 +3,12 @@
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from tritone import InvalidError
 from tritone_backend.families.protocols import Driver
 from tritone_backend.families.registry import has_fixed_voice
 from tritone_backend.options import Options
@@ -42,8 +44,14 @@ class VoiceLoader:
             return False
         return bool(voice_if_known) or not self._is_loaded(self._keys(voice, second_voice))
 
-    def load(self, values: dict[str, Any], voice_if_known: str = "") -> Options:
-        """Checks the values as `Engine.check` does. `voice_if_known` replaces the default voice."""
+    def load(
+        self, values: dict[str, Any], voice_if_known: str = "", language_if_spoken: str = ""
+    ) -> Options:
+        """Checks the values as `Engine.check` does. The two hints replace the defaults."""
+        if language_if_spoken:
+            with suppress(InvalidError):
+                Options.check({"language": language_if_spoken}, self._voices)
+                values = {"language": language_if_spoken, **values}
         if voice_if_known and self._is_known(voice_if_known):
             values = {"voice": voice_if_known, **values}
         options = Options.check(values, self._voices)

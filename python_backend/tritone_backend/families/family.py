@@ -7,8 +7,10 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from tritone import InvalidError
 from tritone_backend.bundles.manifest import STAGES, Bundle, BundleError
 from tritone_backend.stages import Arrays, Int8Plan, prefill_chunk
+from tritone_backend.text.languages import NAMES
 from tritone_backend.voices.catalog import Voices
 from tritone_backend.voices.starts import StartState
 
@@ -58,6 +60,12 @@ class Family(ABC):
         if len(self.languages) == 1:
             return self.languages[0]
         return None
+
+    def check_language(self, code: str | None) -> None:
+        """Raises InvalidError if the model is known not to speak this language."""
+        if code and self.languages and code not in self.languages:
+            known = ", ".join(sorted(NAMES.get(each, each) for each in self.languages))
+            raise InvalidError(f"this model does not speak {NAMES[code]}: it has auto, {known}")
 
     @property
     def prefill_chunk(self) -> int:

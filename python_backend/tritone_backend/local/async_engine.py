@@ -40,7 +40,7 @@ class AsyncLocalEngine:
         def sink(output: Output) -> None:
             loop.call_soon_threadsafe(inbox.put_nowait, output)
 
-        checked = await self._load(options, context.voice_if_known)
+        checked = await self._load(options, context)
         stream = self._engine.open(checked, sink, context=context, backpressure=True)
         writing = asyncio.create_task(self._write_all(stream, text))
         try:
@@ -49,11 +49,12 @@ class AsyncLocalEngine:
             writing.cancel()
             self._engine.finish(stream, wire.CANCELLED)
 
-    async def _load(self, values: dict[str, Any], voice_if_known: str) -> Options:
+    async def _load(self, values: dict[str, Any], context: StreamContext) -> Options:
         loader = self._engine.voice_loader
-        if loader.needs_disk(values, voice_if_known):
-            return await asyncio.to_thread(loader.load, values, voice_if_known)
-        return loader.load(values, voice_if_known)
+        hints = context.voice_if_known, context.language_if_spoken
+        if loader.needs_disk(values, context.voice_if_known):
+            return await asyncio.to_thread(loader.load, values, *hints)
+        return loader.load(values, *hints)
 
     async def _write_all(self, stream: Stream, text: str | AsyncIterable[Fragment]) -> None:
         if isinstance(text, str):

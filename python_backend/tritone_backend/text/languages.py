@@ -18,6 +18,11 @@ NAMES = {
     "zh": "chinese",
 }
 _CODES = {name: code for code, name in NAMES.items()}
+_IN_OTHER_SCRIPTS = ("ja", "ko", "ru", "zh")
+
+
+def uses_latin_letters(code: str) -> bool:
+    return code not in _IN_OTHER_SCRIPTS
 
 
 def language_code(given: str | None) -> str | None:

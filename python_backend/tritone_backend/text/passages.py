@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from .sentences import ends_clause, surely_ends_sentence
-from .words import Item, Word, Words
+from .sentences import ends_clause, ends_sentence, is_initials
+from .words import Turn, Word, Words, with_spaces
 
 _WORDS_PER_READ = 16  # This bounds the time that one read can take from other streams.
 
@@ -66,7 +66,7 @@ class Passage:
                 self._add(word)
         return True
 
-    def _next_word(self, words: Words) -> Item | None:
+    def _next_word(self, words: Words) -> Word | Turn | None:
         if self._left_over:
             return self._left_over.popleft()
         return words.pop()
@@ -85,7 +85,7 @@ class Passage:
         sizes = self._sizes
         if sizes.clause is not None and tokens >= sizes.clause and ends_clause(word.said):
             return True
-        return tokens >= sizes.least and surely_ends_sentence(word.said)
+        return tokens >= sizes.least and _is_a_good_end(word.said)
 
     def _close_before(self, word: Word) -> None:
         """Completes a passage that has no room for this word."""
@@ -100,19 +100,15 @@ class Passage:
         """Counts the words up to the last end of a clause or sentence. With none, it counts all."""
         for count in range(len(self.words), 0, -1):
             said = self.words[count - 1].said
-            if surely_ends_sentence(said) or ends_clause(said):
+            if _is_a_good_end(said) or ends_clause(said):
                 return count
         return len(self.words)
 
 
+def _is_a_good_end(said: str) -> bool:
+    """A passage can wait for a later end, so it passes over one that could be a name's initial."""
+    return ends_sentence(said) and not is_initials(said)
+
+
 def _join(words: Iterable[Word]) -> str:
-    """Puts one space wherever the text had any, and after each word that is not said as written."""
-    parts: list[str] = []
-    joins_at = None  # A word at this offset follows the last one with no space.
-    for word in words:
-        if parts and word.offset != joins_at:
-            parts.append(" ")
-        said = word.said
-        parts.append(said)
-        joins_at = word.offset + len(word.text) if said == word.text else None
-    return "".join(parts)
+    return "".join(with_spaces(words))

@@ -12,6 +12,7 @@ from piper.phonemize_espeak import ESPEAK_DATA_DIR
 
 from .context import Role, role
 from .markup import COLOUR_CODE
+from .scripts import romanised
 
 PUNCTUATION = ",.?!"
 """The closing punctuation that a word's phonemes can carry."""
@@ -56,8 +57,7 @@ class Pronouncer:
         word = _printable(word)
         spoken = phonemize(word, self._voice, role(word, self._clause, after=""))
         if not spoken:
-            self._clause.clear()
-            return Pronounced(None, ())
+            return Pronounced(self._close_clause(word), ())
 
         revised = self._revise(word, spoken[0]) if self._clause else None
         self._last_spoken = spoken[-1]
@@ -65,6 +65,25 @@ class Pronouncer:
         if self._last_spoken[-1] in PUNCTUATION:
             self._clause.clear()
         return Pronounced(revised, spoken)
+
+    def add_phonemes(self, phonemes: str, word: str) -> Pronounced:
+        """Adds a word whose phonemes are given. Only its closing punctuation is read."""
+        spoken = f"{phonemes}{_closing_punctuation(word)}".split()
+        revised = self._revise(word, spoken[0]) if self._clause else None
+        self._clause.clear()
+        return Pronounced(revised, tuple(spoken))
+
+    def _close_clause(self, punctuation: str) -> str | None:
+        """Punctuation that stands alone closes the word before it. Returns its new sound."""
+        clause = list(self._clause)
+        self._clause.clear()
+        if not clause or not _closing_punctuation(punctuation):
+            return None
+
+        *before, word = clause
+        word += punctuation
+        spoken = phonemize(word, self._voice, role(word, before, after=""))
+        return spoken[-1] if spoken else None
 
     def _revise(self, next_word: str, next_spoken: str) -> str | None:
         *before, word = self._clause
@@ -83,6 +102,7 @@ def phonemize(
     word = _printable(word)
     closing = _CLOSING.search(word.translate(_TO_NEAREST_PUNCTUATION))
     body = word[: closing.start()] if closing else word
+    body = romanised(body)  # eSpeak would announce each character of another script.
     if not body:
         return ()
     if word_role is Role.LETTER or _HYPHENATED_LETTERS.fullmatch(body):
@@ -96,6 +116,11 @@ def phonemize(
     if spoken:
         spoken[-1] += closing["punctuation"]
     return tuple(spoken)
+
+
+def _closing_punctuation(word: str) -> str:
+    closing = _CLOSING.search(word.translate(_TO_NEAREST_PUNCTUATION))
+    return closing["punctuation"] if closing else ""
 
 
 def _in_role(body: str, ending: str, word_role: Role, voice: str) -> tuple[str, ...]:

@@ -1,28 +1,15 @@
-"""Cuts text that arrives in fragments into words. Where it was split makes no difference."""
+"""What a text becomes on its way to a model: words, and the directions between them."""
 
-import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
-from . import markup, sentences
-from .markup import Pause, Turn
+from .sentences import is_punctuation
 
 MAX_WORD_CHARS = 48  # A longer run with no space is cut into several words.
 
-# Python makes these of bad bytes in a command's arguments.
-SURROGATE = re.compile("[\ud800-\udfff]")
 
-# Chinese and Japanese put no space after punctuation, so a word ends with it and any closing quote.
-_WIDE_PUNCTUATION = "，。！？；：、"
-_WIDE_WORD = rf"[^\s{_WIDE_PUNCTUATION}]{{0,39}}[{_WIDE_PUNCTUATION}]"
-_WIDE_CLOSING = rf"[{_WIDE_PUNCTUATION}”’」』）]{{0,8}}"
-_WORD = re.compile(rf"{_WIDE_WORD}{_WIDE_CLOSING}|\S{{1,{MAX_WORD_CHARS}}}")
-_SPACE = re.compile(r"\s+")
-
-_TAIL_CHARS = 3 * markup.MAX_TAG_CHARS  # A sentence's end is still seen behind a few tags.
-
-
-@dataclass(frozen=True)
-class Word:
+class Word(NamedTuple):
     """A word as the caller wrote it, with its place in the text and its spoken form.
 
     A spoken form that is too long for one word goes on in further words, which have no text.
@@ -31,8 +18,10 @@ class Word:
     text: str
     offset: int  # It counts characters from the start of the stream.
     spoken_as: str | None = None
-    starts_line: bool = field(default=False, compare=False)
-    joined: bool = field(default=False, compare=False)  # No space came before it.
+    phonemes: str = ""  # in IPA, if the caller gave them
+    joined: bool = False  # No space came before it.
+    may_go_on: bool = False  # The next word can follow with no space.
+    open_ended: bool = False  # A tag or the layout may yet give it closing punctuation.
 
     @property
     def said(self) -> str:
@@ -44,116 +33,71 @@ class Word:
         """Whether there is anything to pronounce, and not just punctuation."""
         return any(char.isalnum() for char in self.said)
 
-    @property
-    def may_go_on(self) -> bool:
-        """Whether the next word can follow with no space."""
-        was_cut = len(self.text) == MAX_WORD_CHARS
-        return was_cut or any(char in self.text for char in _WIDE_PUNCTUATION)
-
     def said_as(self, spoken_as: str) -> "Word":
-        return Word(self.text, self.offset, spoken_as, self.starts_line, self.joined)
+        return self._replace(spoken_as=spoken_as)
 
 
-Item = Word | Pause | Turn
+EMPTY_WORD = Word("", 0, "")
+"""Stands for text that has nothing to say, so that no one call has to pass over much of it."""
 
 
-class Words:
-    """A queue of one segment's text, which takes fragments in and gives whole words out.
+@dataclass(frozen=True)
+class Turn:
+    """A change to the other speaker, written as `<turn/>`."""
 
-    The text is cut only as it is read, so a long text starts as soon as a short one.
-    """
 
-    def __init__(self, offset: int) -> None:
-        self.closed = False  # No more text will come.
-        self.came_at_once = False  # The text came in one fragment, which closed it.
+@dataclass(frozen=True)
+class Pause:
+    """A silence. A `natural` one comes from the layout, and follows the speed of the speech."""
 
-        self._text = ""
-        self._offset = offset  # Where `_text` starts in the stream.
-        self._position = 0  # How much of `_text` has been read.
-        self._tail = ""  # The end of all the text so far, read or not.
+    seconds: float
+    natural: bool = False
 
-        # What has been passed over since the last word.
-        self._saw_space = True
-        self._saw_line_break = True
+
+@dataclass(frozen=True)
+class Rate:
+    """From here on, the speech is this many times as fast as its stream's `speed`."""
+
+    factor: float
+
+
+Direction = Pause | Rate
+"""The engine obeys these between two generations, so they work for every model."""
+
+
+class Words(Protocol):
+    """The text that a generation speaks. It ends with its segment, or at the next direction."""
 
     @property
     def exhausted(self) -> bool:
-        return self.closed and self._position == len(self._text)
+        """Whether `pop` returned None because the text has ended."""
 
     @property
-    def blank(self) -> bool:
-        """Whether nothing but white space has come."""
-        return not self._tail.strip()
+    def came_at_once(self) -> bool:
+        """Whether the whole segment came in one fragment."""
 
-    @property
-    def ends_sentence(self) -> bool:
-        """Whether the text so far could be whole sentences."""
-        return sentences.may_end_sentence(markup.without_tags(self._tail).rstrip())
+    def pop(self, tags: bool = False) -> Word | Turn | None:
+        """The next word, or with `tags` the next word or turn.
 
-    def append(self, fragment: str) -> None:
-        self._text = self._text[self._position :] + fragment
-        self._offset += self._position
-        self._position = 0
-
-        tail = self._tail + fragment
-        body = tail.rstrip()
-        first_space = tail[len(body) : len(body) + 1]  # It is kept, as it can be part of a tag.
-        self._tail = body[-_TAIL_CHARS:] + first_space
-
-    def pop(self, tags: bool = False) -> Item | None:
-        """The next word, or with `tags` the next word or tag.
-
-        It is None while there is none, or while another fragment could still change it.
+        It is None at the end, and while another fragment could still change the next word.
         """
-        self._skip_space()
-        match = _WORD.match(self._text, self._position)
-        if match is None:
-            return None
-        start, end = match.span()
 
-        bracket = self._text.find("<", start, end) if tags else -1
-        while bracket != -1:
-            tag = markup.TAG.match(self._text, bracket)
-            if tag and bracket == start:
-                self._position = tag.end()
-                return markup.parse_tag(tag)
-            if tag:
-                return self._pop_word(end=bracket)
-            if not self.closed and markup.may_become_tag(self._text, bracket):
-                return None
-            bracket = self._text.find("<", bracket + 1, end)
 
-        if end == len(self._text) and not self.closed:
-            return None
-        return self._pop_word(end)
+def with_spaces(words: Iterable[Word]) -> Iterator[str]:
+    """Each spoken form, after a space if the text had one or a word is not said as written."""
+    previous = None
+    for word in words:
+        if not word.said:
+            continue
+        if previous is None or _attaches(word, previous):
+            yield word.said
+        else:
+            yield f" {word.said}"
+        previous = word
 
-    def line_ends(self) -> bool | None:
-        """Whether the last word was the last of its line. It is None until that is known."""
-        self._skip_space()
-        if self._saw_line_break:
-            return True
-        if self._position < len(self._text):
-            return False
-        return True if self.closed else None
 
-    def _pop_word(self, end: int) -> Word:
-        word = Word(
-            self._text[self._position : end],
-            self._offset + self._position,
-            starts_line=self._saw_line_break,
-            joined=not self._saw_space,
-        )
-        self._position = end
-        self._saw_space = False
-        self._saw_line_break = False
-        return word
-
-    def _skip_space(self) -> None:
-        space = _SPACE.match(self._text, self._position)
-        if space is None:
-            return
-
-        self._position = space.end()
-        self._saw_space = True
-        if "\n" in space[0] or "\r" in space[0]:
-            self._saw_line_break = True
+def _attaches(word: Word, previous: Word) -> bool:
+    if word.joined and is_punctuation(word.said) and previous.said[-1].isalnum():
+        return True
+    is_adjacent = word.offset == previous.offset + len(previous.text)
+    return is_adjacent and previous.said == previous.text and word.text != ""

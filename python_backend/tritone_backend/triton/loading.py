@@ -4,6 +4,7 @@ import json
 import locale
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,11 +48,16 @@ def load(args: dict[str, str], stateful: bool = True) -> Deployment:
     if notice and name == prefix + MODEL:  # one model says it for all of them
         print(f"tritone: {notice}", file=sys.stderr, flush=True)
 
-    # Despite its name, this argument is the model's own folder.
-    folder = Path(args["model_repository"], settings.bundle)
-    if not folder.is_dir():
-        folder = Path(settings.bundle)
-    return Deployment(Bundle.open(folder), settings, prefix)
+    model_folder = args["model_repository"]  # Despite its name, it is the model's own folder.
+    if settings.lexicon:
+        settings = replace(settings, lexicon=str(_find(settings.lexicon, model_folder)))
+    return Deployment(Bundle.open(_find(settings.bundle, model_folder)), settings, prefix)
+
+
+def _find(path: str, model_folder: str) -> Path:
+    """A relative path starts in the model's folder, or else where Triton was started."""
+    beside_model = Path(model_folder, path)
+    return beside_model if beside_model.exists() else Path(path)
 
 
 def default_to_utf8() -> None:

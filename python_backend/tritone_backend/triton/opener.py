@@ -47,12 +47,15 @@ class Opener:
     def _load_and_open(self, exchange: Exchange, request: TtsRequest, start: Start) -> None:
         engine = self._engine
         try:
-            options = engine.voice_loader.load(start.values, request.context.voice_if_known)
+            context = request.context
+            options = engine.voice_loader.load(
+                start.values, context.voice_if_known, context.language_if_spoken
+            )
             stream = engine.open(
                 options,
                 self._responder.sink(exchange),
                 name=_stream_name(request.sequence),
-                context=request.context,
+                context=context,
                 on_admitted=lambda: self._note_admission(exchange),
                 backpressure=start.asks_for_marks,
             )

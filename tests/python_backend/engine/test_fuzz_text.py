@@ -3,10 +3,10 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from helpers.text import conventions, items_of
 from tritone import InvalidError
 from tritone_backend.text.languages import NAMES
 from tritone_backend.text.normalize.english import tables
-from tritone_backend.text.normalize.spoken import SpokenWords, by_core
 from tritone_backend.text.words import MAX_WORD_CHARS, Word
 
 # Words in the shapes that the normaliser looks for. A # stands for digits, and a ¤ for a currency.
@@ -14,6 +14,7 @@ SHAPES = """
     # # # #,# #.# #.#.# .# -# +# #- #-# #-#-# (#) #/# #/#/# #:# #:#:# #pm #a.m #th #s #½ #%
     ¤ ¤# #¤ ¤#.# ¤#,# ¤#k ¤#-¤# ¤#/mo #km #-ft v# x#y #—# #…# #,#,#th #,#,#,#,#
     www.# #@#.com [#](# #) 2027-#-# 202-555-# US¤#
+    *# #x# #^# #" #'#" #e# #/#/mo #-#-day #h# #er #º <# #+ Jan-# #Jan# $x^#$ \\(#/#\\) /a/# #mg/#mL
 """
 CURRENCIES = st.sampled_from([*"$€£¥₹", "R$"])
 DIGITS = st.one_of(
@@ -26,12 +27,36 @@ DIGITS = st.one_of(
 
 WORDS_IN_TABLES = [
     *tables.MONTHS,
-    *tables.UNITS,
+    *tables.WEEKDAYS,
+    *tables.STATES,
+    *tables.COMPASS_POINTS,
+    *tables.TIME_ZONES,
     *tables.TITLES,
     *tables.ABBREVIATIONS,
 ]
 OTHER_WORDS = [
     *tables.SYMBOLS,
+    *tables.OPERATORS,
+    *[
+        "km",
+        "sq",
+        "ft",
+        "m²",
+        "St",
+        "Ave",
+        "IV",
+        "King",
+        "PIN",
+        "on",
+        "press",
+        "USD",
+        "Uhr",
+        "h",
+        "x",
+    ],
+    *["<think>", "</think>", "<spell>", "</spell>", "<s>", '<prosody rate="slow">', "</prosody>"],
+    *[f'<say-as interpret-as="{kind}">' for kind in ("date", "time", "ordinal", "cardinal")],
+    *["</say-as>", "$$", "\\[", "\\]", "---", "a:", "田"],
     *["in", "code", "No", "A", "million", "mil", "milhões"],
     *["-", ">", "```", "🎉", "，"],
     *["<turn/>", '<break time="1s"/>', '<break time="٣s"/>', "<break", "<b>"],
@@ -70,31 +95,12 @@ SPOKEN_FORMS = st.one_of(
 )
 
 
-def pop_all(words, tags):
-    items = []
-    while not words.exhausted:
-        item = words.pop(tags)
-        if item is None:
-            break
-        items.append(item)
-    return items
-
-
-def read(fragments, language, pronunciations, normalize, tags):
+def read(fragments, language, pronunciations, normalize):
     """The words and tags of a text, or the message of its error."""
-    words = SpokenWords(0, language, by_core(pronunciations), normalize)
-    items = []
     try:
-        for fragment in fragments:
-            words.append(fragment)
-            items += pop_all(words, tags)
-        words.closed = True
-        items += pop_all(words, tags)
+        return items_of(fragments, conventions(language, pronunciations, normalise=normalize))
     except InvalidError as error:
         return str(error)
-
-    assert words.exhausted, "its stream would wait for ever"
-    return items
 
 
 @settings(max_examples=300)
@@ -104,10 +110,9 @@ def read(fragments, language, pronunciations, normalize, tags):
     respelled=st.lists(st.tuples(st.integers(0, 7), SPOKEN_FORMS), max_size=2),
     fragment_chars=st.integers(1, 5),
     normalize=st.sampled_from([True] * 5 + [False]),
-    tags=st.booleans(),
 )
 def test_any_text_is_read_to_its_end_the_same_whole_or_in_fragments(
-    text, language, respelled, fragment_chars, normalize, tags
+    text, language, respelled, fragment_chars, normalize
 ):
     written = text.split()
     pronunciations = {}
@@ -116,15 +121,15 @@ def test_any_text_is_read_to_its_end_the_same_whole_or_in_fragments(
     starts = range(0, len(text), fragment_chars)
     fragments = [text[start : start + fragment_chars] for start in starts]
 
-    whole = read([text], language, pronunciations, normalize, tags)
-    assert read(fragments, language, pronunciations, normalize, tags) == whole
+    whole = read([text], language, pronunciations, normalize)
+    assert read(fragments, language, pronunciations, normalize) == whole
     if isinstance(whole, str):
-        assert "<break" in whole, "only a pause that is too long is refused"
+        assert "<break" in whole, "only a pause that cannot be made is refused"
         return
 
     words = [item for item in whole if isinstance(item, Word)]
     for word in words:
         assert text.startswith(word.text, word.offset)
         assert len(word.said) <= MAX_WORD_CHARS
-    if "<" not in text:
-        assert "".join(word.text for word in words) == "".join(written)
+    if not any(opening in text for opening in ("<", "```", "---", "~~~")):
+        assert "".join("".join(word.text for word in words).split()) == "".join(written)

@@ -34,6 +34,7 @@ VALID_VALUES = {
     "normalize": st.booleans(),
     "pronunciations": st.dictionaries(st.sampled_from(["hi", "HI!", "**"]), st.text(max_size=4)),
     "speed": st.floats(0.25, 4),
+    "volume": st.floats(0, 2),
 }
 
 
@@ -64,7 +65,7 @@ def test_any_options_are_refused_with_a_cause_or_spoken_with(one_slot, data):
         caller = one_slot.open(**parse_json(data))
     except InvalidError as error:
         message = str(error).encode().decode()  # it must be able to go on the wire
-        causes = ["OPTIONS", "option", "pronunciation", *OPTION_NAMES]
+        causes = ["OPTIONS", "option", "pronunciation", "does not speak", *OPTION_NAMES]
         assert any(cause in message for cause in causes)
     else:
         caller.write("Hi", end=True)
@@ -89,8 +90,10 @@ def test_any_options_are_refused_with_a_cause_or_spoken_with(one_slot, data):
         ({"pronunciations": ["a"]}, "pronunciations must map at most 1,000 written words"),
         ({"pronunciations": {"a": "b" * 201}}, "pronunciation of 'a' must be text of up to 200"),
         ({"pronunciations": {"a": "\ud800"}}, "pronunciation of 'a' must be text"),
-        ({"pronunciations": {"a b": "c"}}, "a pronunciation is for one written word, not 'a b'"),
-        ({"pronunciations": {"a" * 49: "b"}}, "a pronunciation is for one written word"),
+        ({"pronunciations": {"a " * 9: "c"}}, "a pronunciation is for 1 to 8 written words"),
+        ({"volume": 2.1}, "volume must be a number from 0 to 2, not 2.1"),
+        ({"language": "es"}, "this model does not speak spanish: it has auto, english"),
+        ({"pronunciations": {"a" * 49: "b"}}, "written words of up to 48 characters"),
     ],
 )
 def test_an_error_names_the_option_what_it_allows_and_the_value(one_slot, values, message):

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from helpers.text import as_written
 from tritone_backend.text.passages import Passage, Sizes
-from tritone_backend.text.words import Words
 
 
 def count_words(text):
@@ -15,7 +15,7 @@ def count_words(text):
 
 def passages_of(fragments, sizes):
     """The text of each passage, where the passages are read after every fragment."""
-    words = Words(0)
+    buffer, words = as_written()
     passages = [Passage(sizes, count_words, None)]
 
     def read_what_has_come():
@@ -28,9 +28,9 @@ def passages_of(fragments, sizes):
                 return
 
     for fragment in fragments:
-        words.append(fragment)
+        buffer.append(fragment)
         read_what_has_come()
-    words.closed = True
+    buffer.closed = True
     read_what_has_come()
 
     return [passage.text for passage in passages if passage.words]

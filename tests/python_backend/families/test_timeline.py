@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from helpers.text import as_written
 from tritone_backend.families.registry import load_driver
 from tritone_backend.options import Options
-from tritone_backend.text.words import Words
 from tritone_backend.voices.catalog import Voices
 
 START = 1024
@@ -17,9 +17,9 @@ def generation_of(bundle, text):
     driver = load_driver(Voices(bundle))
     generation = driver.begin(Options("default"), np.random.default_rng(0), None)
 
-    words = Words(0)
-    words.append(text)
-    words.closed = True
+    buffer, words = as_written()
+    buffer.append(text)
+    buffer.closed = True
     generation.read(words)
     return generation
 

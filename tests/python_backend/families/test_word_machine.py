@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tritone_backend.families.dsm.word_machine import Pacing, Silence, WordMachine
+from tritone_backend.families.dsm.word_machine import Pacing, WordMachine
 
 TEXT_CARD = 99
 # The ids are written out here, so that a change to the product's constants shows.
@@ -15,7 +15,6 @@ NEW_WORD = 0
 PAD = 3
 
 words = st.lists(st.integers(4, 98), min_size=1, max_size=5)
-silences = st.builds(Silence, st.integers(0, 12))
 
 
 class Step(NamedTuple):
@@ -70,17 +69,11 @@ def test_a_model_that_never_wants_a_word_is_forced_on():
     assert not machine.ended
 
 
-@given(st.lists(words | silences, max_size=8), st.integers(0))
-def test_scripted_decisions_lay_words_and_silences_out_as_moshi_does(moshi, entries, seed):
+@given(st.lists(words, max_size=8), st.integers(0))
+def test_scripted_decisions_lay_words_out_as_moshi_does(moshi, entries, seed):
     from moshi.models.tts import Entry, StateMachine, TokenIds
 
-    moshi_entries = []
-    for entry in entries:
-        if isinstance(entry, Silence):
-            moshi_entries.append(Entry([], "", padding=entry.steps))
-        else:
-            moshi_entries.append(Entry(entry, "", padding=len(entry)))
-
+    moshi_entries = [Entry(tokens, "", padding=len(tokens)) for tokens in entries]
     theirs = StateMachine(TokenIds(TEXT_CARD + 1), second_stream_ahead=2, max_padding=8)
     their_state = theirs.new_state(moshi_entries)
     ours = machine_with(entries)

@@ -131,7 +131,7 @@ def test_it_is_heard_as_it_was_written(client, recogniser):
         ({"speed": 0}, "from 0.25 to 4"),
         ({"normalize": "no"}, "true or false"),
         ({"pronunciations": ["a"]}, "must map"),
-        ({"pronunciations": {"New York": "x"}}, "one written word"),
+        ({"pronunciations": {" ": "x"}}, "1 to 8 written words"),
         ({"pronunciations": {"a": "x" * 201}}, "up to 200"),
         ({"pronunciations": {"a": 1}}, "must be text"),
     ],

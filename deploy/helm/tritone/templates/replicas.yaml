@@ -17,6 +17,9 @@ spec:
     metadata:
       labels: {{ include "tritone.podLabels" $me }}
       annotations: {{- include "tritone.scrape" 8002 | nindent 8 }}
+        {{- with .Values.lexicon }}
+        checksum/lexicon: {{ sha256sum . }}
+        {{- end }}
     spec:
       {{- include "tritone.modelPod" . | nindent 6 }}
       terminationGracePeriodSeconds: {{ add .Values.drainSeconds 15 }}
@@ -48,6 +51,9 @@ spec:
             {{- if .Values.noAuth }}
             - --no-auth
             {{- end }}
+            {{- if .Values.lexicon }}
+            - --lexicon=/lexicon/lexicon.txt
+            {{- end }}
             {{- range .Values.args }}
             - {{ quote . }}
             {{- end }}
@@ -72,6 +78,9 @@ spec:
             - { name: shm, mountPath: /dev/shm }
             # With no shared store, adding a voice must fail, or it would exist on one replica alone.
             - { name: voices, mountPath: /voices, readOnly: {{ empty .Values.voices.claim }} }
+            {{- if .Values.lexicon }}
+            - { name: lexicon, mountPath: /lexicon, readOnly: true }
+            {{- end }}
       volumes:
         - {{ include "tritone.nodeCache" . }}
         - { name: home, emptyDir: {} }
@@ -82,6 +91,17 @@ spec:
         {{- else }}
         - { name: voices, emptyDir: {} }
         {{- end }}
+        {{- if .Values.lexicon }}
+        - { name: lexicon, configMap: { name: {{ include "tritone.name" (list . "lexicon") }} } }
+        {{- end }}
+{{- if .Values.lexicon }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "tritone.metadata" (list . "lexicon") }}
+binaryData:
+  lexicon.txt: {{ b64enc .Values.lexicon }}
+{{- end }}
 ---
 # The balancers find the replicas through this Service. They check for themselves which are ready,
 # as that is quicker than DNS.

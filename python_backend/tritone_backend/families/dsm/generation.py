@@ -1,7 +1,7 @@
 """One pass of a DSM model over a segment: which call it needs, and what each step changes."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from .config import DsmConfig
 from .prompter import Prompter
 from .timeline import Codes, Timeline
 from .tokenizer import WordTokenizer
-from .word_machine import NOTHING, Entry, Move, Silence, WordMachine
+from .word_machine import NOTHING, Move, WordMachine
 
 # A step within the audio delay makes no codes. The next few steps make only the first codebook,
 # and later steps make all of them. The first two kinds can also come at the end of a prefill chunk.
@@ -140,9 +140,9 @@ class DsmGeneration:
         machine = self.machine
 
         text = machine.output(wants_word)
-        entry = machine.advance(wants_word)
-        if entry is not None:
-            self._note_entry(entry)
+        started = machine.advance(wants_word)
+        if started is not None:
+            self._note_word(started)
         if machine.ended and self._prompter:
             self._prompter.end_frame = min(self._prompter.end_frame, self.step)
 
@@ -205,7 +205,7 @@ class DsmGeneration:
         if not isinstance(word, Word):
             return False
 
-        revised, spoken_words = self.reader.read(word.said)
+        revised, spoken_words = self.reader.read(word)
         if revised and self.machine.waiting:
             # The word before has at most been previewed. It could not start until this one came.
             self.machine.waiting[-1] = revised
@@ -220,12 +220,10 @@ class DsmGeneration:
             self._written_words.append(word if is_reported else None)
 
     def _has_enough_words(self) -> bool:
-        """Whether the next word and its preview are known, or a silence comes before them."""
+        """Whether the next word and its preview are known."""
         if self._text_complete:
             return True
-        if len(self._written_words) > self.model.config.pacing.second_stream_ahead:
-            return True
-        return self._has_started and self.machine.silence_is_next
+        return len(self._written_words) > self.model.config.pacing.second_stream_ahead
 
     def _can_step(self) -> bool:
         """Padding while text is late would change the speech, so the generation waits instead.
@@ -267,16 +265,12 @@ class DsmGeneration:
         fitting = [call for call in calls if call.is_prompt == is_prefill]
         return fitting[0]
 
-    def _note_entry(self, entry: Entry) -> None:
-        """An entry that has started earns time to be spoken in, and may start a written word."""
-        if isinstance(entry, Silence):
-            self._allowance_s += entry.steps * self.model.frame_s
-            return
-
+    def _note_word(self, tokens: Sequence[int]) -> None:
+        """A spoken word that has started earns time to be said in, and may start a written one."""
         self._has_started = True
         if self._prompter:
-            self._prompter.add_word(self.model.tokenizer.decode(entry), self.step)
-        self._allowance_s += len(entry) * _ALLOWANCE_PER_TOKEN_S
+            self._prompter.add_word(self.model.tokenizer.decode(tokens), self.step)
+        self._allowance_s += len(tokens) * _ALLOWANCE_PER_TOKEN_S
         word = self._written_words.popleft()
         if word is not None:
             self.starts.append(WordStart(self.step, word))

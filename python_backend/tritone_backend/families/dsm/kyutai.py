@@ -1,4 +1,4 @@
-"""What Kyutai's models add to a DSM generation: voices, guidance, tags in the text, and prefill."""
+"""What Kyutai's models add to a DSM generation: voices, guidance, turns, and prefill."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -10,7 +10,7 @@ from tritone import InvalidError
 from tritone_backend.families.feed import Prefix
 from tritone_backend.options import Options
 from tritone_backend.stages import Arrays, Call
-from tritone_backend.text.words import Pause, Turn, Word, Words
+from tritone_backend.text.words import Turn, Word, Words
 from tritone_backend.voices.catalog import NO_VOICE, Voices
 
 from .config import CLIP_CODES
@@ -18,7 +18,7 @@ from .driver import DsmDriver
 from .family import KyutaiFamily
 from .generation import DsmGeneration, DsmModel
 from .timeline import Timeline
-from .word_machine import SPEAKERS, Silence
+from .word_machine import SPEAKERS
 
 # Kyutai's models start with a click, before their first word. Kyutai's own package drops it too.
 _CLICK_FRAMES = 2
@@ -32,7 +32,7 @@ _GUIDANCE_CONDITION = "cfg"
 
 
 class KyutaiGeneration(DsmGeneration):
-    """A DSM generation that has voices and a guidance, and that reads pauses and turns.
+    """A DSM generation that has voices and a guidance, and that reads turns.
 
     Within the audio delay, a step whose move is forced needs no answer from the model. So the word
     machine runs ahead through such steps, and the model then reads them all in one prefill chunk.
@@ -69,13 +69,10 @@ class KyutaiGeneration(DsmGeneration):
         match item:
             case None:
                 return False
-            case Pause(seconds):
-                steps = round(seconds / self.model.frame_s)
-                self.machine.waiting.append(Silence(steps))
             case Turn():
                 self._change_speaker()
             case Word():
-                spoken_words = self.reader.read(item.said).words
+                spoken_words = self.reader.read(item).words
                 self._queue_word(item, self._with_speaker_token(spoken_words))
         return True
 

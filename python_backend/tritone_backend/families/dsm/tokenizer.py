@@ -4,11 +4,16 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sentencepiece import SentencePieceProcessor
 
+from tritone_backend.text.words import Word
+
 from .config import DsmConfig
+
+if TYPE_CHECKING:
+    from tritone_backend.text.phonemes import Pronounced
 
 _CACHED_WORDS = 8192
 
@@ -34,7 +39,7 @@ class WordTokenizer:
 
         self.encode = lru_cache(_CACHED_WORDS)(self._encode)
         # This loads eSpeak now, so that the first caller does not wait for it.
-        self.reader().read("ready")
+        self.reader().read(Word("ready", 0))
 
     def reader(self) -> "LetterReader | PhonemeReader":
         """Each text needs one of its own."""
@@ -60,9 +65,8 @@ class LetterReader:
     def __init__(self, tokenizer: WordTokenizer) -> None:
         self._tokenizer = tokenizer
 
-    def read(self, said: str) -> Spoken:
-        """`said` is the spoken form of the text's next written word."""
-        return Spoken(None, self._tokenizer.encode_letters(said))
+    def read(self, word: Word) -> Spoken:
+        return Spoken(None, self._tokenizer.encode_letters(word.said))
 
 
 class PhonemeReader:
@@ -76,17 +80,10 @@ class PhonemeReader:
         self._pronouncer = Pronouncer(espeak_voice)
         self._last_had_tokens = False
 
-    def read(self, said: str) -> Spoken:
-        """`said` is the spoken form of the text's next written word."""
-        parts = said.split()
-        if len(parts) > 1:
-            # Several parts come from the normaliser, whose "A" is the letter and not the article.
-            parts = [re.sub(r"^A\b", "eigh", part) for part in parts]
-
+    def read(self, word: Word) -> Spoken:
         revised = None
         words: list[Tokens] = []
-        for part in parts:
-            pronounced = self._pronouncer.add(part)
+        for pronounced in self._pronounce(word):
             new_tokens = self._encode(pronounced.revised or "")
             if new_tokens and self._last_had_tokens:
                 if words:
@@ -99,3 +96,13 @@ class PhonemeReader:
                 if tokens:
                     words.append(tokens)
         return Spoken(revised, words)
+
+    def _pronounce(self, word: Word) -> list["Pronounced"]:
+        if word.phonemes.strip():
+            return [self._pronouncer.add_phonemes(word.phonemes.strip(), word.said)]
+
+        parts = word.said.split()
+        if len(parts) > 1:
+            # Several parts come from the normaliser, whose "A" is the letter and not the article.
+            parts = [re.sub(r"^A\b", "eigh", part) for part in parts]
+        return [self._pronouncer.add(part) for part in parts]

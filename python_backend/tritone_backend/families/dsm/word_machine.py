@@ -29,15 +29,8 @@ class Move(Enum):
     MODEL_DECIDES = auto()
 
 
-@dataclass(frozen=True)
-class Silence:
-    """An entry that holds the next word back for a number of steps."""
-
-    steps: int
-
-
-Entry = Sequence[int] | Silence
-"""A word's tokens, or a silence."""
+Tokens = Sequence[int]
+"""One spoken word."""
 
 
 @dataclass(frozen=True)
@@ -60,13 +53,13 @@ class Pacing:
 
 
 class WordMachine:
-    """The state of one generation's text streams. Each step either pads or takes the next entry.
+    """The state of one generation's text streams. Each step either pads or takes the next word.
 
-    Append entries to `waiting` as the text arrives.
+    Append words to `waiting` as the text arrives.
     """
 
     def __init__(self, pacing: Pacing) -> None:
-        self.waiting: deque[Entry] = deque()
+        self.waiting: deque[Tokens] = deque()
         self.ended = False  # A word was asked for, and none was left.
 
         self._pacing = pacing
@@ -77,13 +70,9 @@ class WordMachine:
         self._pads_left = pacing.initial_padding  # A word must start after this many steps.
         self.move = self._next_move()
 
-    @property
-    def silence_is_next(self) -> bool:
-        return bool(self.waiting) and isinstance(self.waiting[0], Silence)
-
     def output(self, wants_word: bool) -> int:
         """The text id that the next step emits, if this is what the model decides."""
-        if self._takes_entry(wants_word):
+        if self._takes_word(wants_word):
             return self._output_on_taking()
         return self._output_on_padding()
 
@@ -98,18 +87,18 @@ class WordMachine:
             return taking, taking
         return self._output_on_padding(), taking
 
-    def advance(self, wants_word: bool) -> Entry | None:
-        """Takes one step. Returns the entry that starts on it, if one does."""
-        entry = None
-        if self._takes_entry(wants_word):
-            entry = self._take_entry()
+    def advance(self, wants_word: bool) -> Tokens | None:
+        """Takes one step. Returns the word that starts on it, if one does."""
+        word = None
+        if self._takes_word(wants_word):
+            word = self._take_word()
         else:
             self._pad()
         self.move = self._next_move()
-        return entry
+        return word
 
     def hurry(self) -> None:
-        """Has the next entry taken as soon as it may be, whatever the model wants."""
+        """Has the next word taken as soon as it may be, whatever the model wants."""
         self._pads_left = 0
         self.move = self._next_move()
 
@@ -120,7 +109,7 @@ class WordMachine:
             return Move.MUST_TAKE_WORD
         return Move.MODEL_DECIDES
 
-    def _takes_entry(self, wants_word: bool) -> bool:
+    def _takes_word(self, wants_word: bool) -> bool:
         if self.move is Move.MODEL_DECIDES:
             return wants_word
         return self.move is Move.MUST_TAKE_WORD
@@ -135,29 +124,22 @@ class WordMachine:
             # The end of the text is announced as a word that has no tokens.
             return self._pack(PAD, NEW_WORD)
 
-        entry = self.waiting[0]
-        if isinstance(entry, Silence):
-            return self._output_on_padding()
-        return self._pack(entry[0], NEW_WORD)
+        return self._pack(self.waiting[0][0], NEW_WORD)
 
     def _pack(self, main: int, second: int) -> int:
         """The model reads both streams from one id."""
         return (second + 1) * self._ids_per_stream + main
 
-    def _take_entry(self) -> Entry | None:
+    def _take_word(self) -> Tokens | None:
         if not self.waiting:
             self.ended = True
             return None
 
-        entry = self.waiting.popleft()
-        if isinstance(entry, Silence):
-            self._forced_pads = entry.steps
-            self._pad()
-        else:
-            self._start_word(entry)
-        return entry
+        word = self.waiting.popleft()
+        self._start_word(word)
+        return word
 
-    def _start_word(self, tokens: Sequence[int]) -> None:
+    def _start_word(self, tokens: Tokens) -> None:
         """This step emits the word's first token, and the steps after it emit the others."""
         pacing = self._pacing
         later_tokens = tokens[1:]
@@ -168,16 +150,10 @@ class WordMachine:
         if pacing.padding_between:
             self._forced_pads = len(later_tokens) + pacing.padding_between
 
-    def _word_to_preview(self) -> Sequence[int]:
+    def _word_to_preview(self) -> Tokens:
         """The tokens of the word that is `second_stream_ahead` after the current one, if any is."""
-        words_ahead = 0
-        for entry in self.waiting:
-            if isinstance(entry, Silence):
-                continue
-            words_ahead += 1
-            if words_ahead == self._pacing.second_stream_ahead:
-                return entry
-        return ()
+        ahead = self._pacing.second_stream_ahead
+        return self.waiting[ahead - 1] if 0 < ahead <= len(self.waiting) else ()
 
     def _pad(self) -> None:
         if self._forced_pads > 0:

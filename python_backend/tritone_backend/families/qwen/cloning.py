@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.stages import Arrays
-from tritone_backend.text.words import SURROGATE
+from tritone_backend.text.buffer import SURROGATE
 from tritone_backend.voices.clips import Wave
 from tritone_backend.voices.encoder import encode, load_for_cloning
 

@@ -53,7 +53,7 @@ class QwenDriver(PromptedDriver):
         options.refuse("second_voice", "guidance")
         if not self.config.follows_instructions:
             options.refuse("instruction")
-        # Making a prompt checks the instruction and the language.
+        # Making a prompt checks the instruction.
         opening_positions(self.config, self.tokenizer, options, voice={})
         self._voice_tensors(self._voices.checked_key(options.voice))
 

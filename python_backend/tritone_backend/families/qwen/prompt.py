@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from tritone import InvalidError
 from tritone_backend.families.feed import Position
 from tritone_backend.options import Options
 from tritone_backend.stages import Arrays
@@ -21,7 +20,7 @@ _SPEAKER_CODE = -2
 def opening_positions(
     config: QwenConfig, tokenizer: Tokenizer, options: Options, voice: Arrays
 ) -> list[Position]:
-    """The prompt up to its text. Raises InvalidError for a bad instruction or language."""
+    """The prompt up to its text. Raises InvalidError for a bad instruction."""
     positions = []
     for token in _chat_tokens(config, tokenizer, options.instruction):
         positions.append(Position(token, first_code_only(config, _NO_CODE)))
@@ -69,10 +68,6 @@ def _control_codes(config: QwenConfig, language: str | None, voice: Arrays) -> l
 def _language_id(config: QwenConfig, language: str | None, voice: Arrays) -> int | None:
     """The model's id for a language's code, or None to let the model guess."""
     name = NAMES[language] if language else None
-    if name is not None and name not in config.language_ids:
-        known = ", ".join(config.language_ids)
-        raise InvalidError(f"this model does not speak {name}: it has auto, {known}")
-
     if DIALECT in voice and name in (None, "chinese"):
         return voice[DIALECT].item()
     if name is None:

@@ -2,16 +2,16 @@
 
 import re
 
-from .locales import LOCALES
+from .currencies import SIGN, find_currency
+from .locales import LOCALES, Currency
 from .numbers import currency_plural, parse_number, spell_money, spell_number
 from .rules import Context, rule
 
-_CURRENCY = r"R\$|[$€£¥₹]"
+_CURRENCY = f"{SIGN}|[A-Z]{{3}}"
 _AMOUNT = re.compile(
     rf"""
     (?P<minus>-)?
-    (?:US)?
-    (?P<sign_before>{_CURRENCY})?
+    (?:(?P<sign_before>{_CURRENCY})(?P<minus_after_sign>-(?<![A-Z]-))?)?
     (?P<figure>[\d., ]*\d)
     (?P<sign_after>{_CURRENCY}|%)?
     """,
@@ -23,24 +23,25 @@ _MAGNITUDE = re.compile(
 _THOUSAND = ("mil", "mille")  # Unlike millions, these take no "de" before a currency.
 
 # These match the words of a number that is written with spaces, such as "48 210,50".
-_FIRST_GROUP = re.compile(rf"-?({_CURRENCY})?[1-9]\d{{0,2}}")
-_LATER_GROUP = re.compile(rf"\d{{3}}(,\d+)?({_CURRENCY}|%)?", re.ASCII)
+_FIRST_GROUP = re.compile(rf"-?({SIGN})?[1-9]\d{{0,2}}")
+_LATER_GROUP = re.compile(rf"\d{{3}}(,\d+)?({SIGN}|%)?", re.ASCII)
 _MAX_WORDS_TAKEN = 4
 
 
 @rule(_CURRENCY)
 def currency_sign(match: re.Match[str], context: Context) -> str | None:
-    """A sign that stands alone: before its amount, or after a word such as "millions"."""
+    """A sign or a code that stands alone: before its amount, or after it."""
     sign = match[0]
-    if sign not in LOCALES[context.language].currencies:
+    currency = find_currency(sign, context.language)
+    if currency is None:
         return None
 
-    if parse_number(context.next_word(), context.language):
-        context.words_taken = 1
-        return _say_amount(sign + context.next_word(), context)
-
     after_millions = bool(_MAGNITUDE.fullmatch(context.previous))
-    return currency_plural(sign, context.language, after_millions)
+    if parse_number(context.adjacent_word(), context.language):
+        return _say_amount(sign + context.take_word(), context)
+    if sign.isalpha() and not (after_millions or context.follows_number):
+        return None
+    return currency_plural(currency, context.language, after_millions)
 
 
 @rule("%")
@@ -68,7 +69,7 @@ def _say_amount(text: str, context: Context) -> str | None:
 
     sign = match["sign_before"] or match["sign_after"]
     said = _say_figure(match["figure"], sign, context)
-    if said and match["minus"]:
+    if said and (match["minus"] or match["minus_after_sign"]):
         return f"{locale.minus} {said}"
     return said
 
@@ -90,19 +91,32 @@ def _say_figure(figure: str, sign: str | None, context: Context) -> str | None:
     if number is None:
         return None
 
-    if not sign and locale.spaces_in_amounts and context.adjacent_word() in locale.currencies:
+    if not sign and locale.spaces_in_amounts and find_currency(context.adjacent_word(), language):
         sign = context.take_word()
     if not sign:
         return number
     if sign == "%":
         return f"{number} {locale.percent}"
-    if sign not in locale.currencies:
+
+    currency = find_currency(sign, language)
+    if currency is None:
         return None
+    if context.adjacent_word().isalpha():  # "$5 CAD" names which dollar it is.
+        named = find_currency(context.adjacent_word(), language)
+        if named:
+            context.take_word()
+            currency = named
+    return _say_sum(figure, number, currency, context)
 
-    if _MAGNITUDE.fullmatch(context.adjacent_word()):
-        magnitude = context.take_word()
+
+def _say_sum(figure: str, number: str, currency: Currency, context: Context) -> str:
+    language = context.language
+    following = context.adjacent_word()
+    magnitude = LOCALES[language].short_magnitudes.get(following, following)
+    if _MAGNITUDE.fullmatch(magnitude):
+        context.take_word()
         after_millions = magnitude.lower() not in _THOUSAND
-        return f"{number} {magnitude} {currency_plural(sign, language, after_millions)}"
+        return f"{number} {magnitude} {currency_plural(currency, language, after_millions)}"
 
-    in_units_and_cents = spell_money(figure, sign, language)
-    return in_units_and_cents or f"{number} {currency_plural(sign, language)}"
+    in_units_and_cents = spell_money(figure, currency, language)
+    return in_units_and_cents or f"{number} {currency_plural(currency, language)}"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -35,9 +35,10 @@ class Locale:
         point: The word for the decimal separator.
         cents_joiner: The word between a sum's units and its cents.
         of: The word between round millions and a currency, if there is one.
-        currencies: The currencies that it can say, by their signs.
+        currencies: The common currencies by their signs, with short names and their cents.
         has_genders: Whether a number agrees with the currency that it counts.
         spaces_in_amounts: Whether an amount can be several words, as "48 210 €" is.
+        short_magnitudes: The abbreviations that can follow a sum, as in "$3 bn".
     """
 
     number: re.Pattern[str]
@@ -49,6 +50,7 @@ class Locale:
     of: str = ""
     has_genders: bool = True
     spaces_in_amounts: bool = True
+    short_magnitudes: Mapping[str, str] = field(default_factory=dict)
 
 
 _ENGLISH_NUMBER = re.compile(
@@ -86,6 +88,12 @@ LOCALES = {
         },
         has_genders=False,
         spaces_in_amounts=False,
+        short_magnitudes={
+            **dict.fromkeys(["k", "K"], "thousand"),
+            **dict.fromkeys(["m", "M", "mn", "MM", "mln"], "million"),
+            **dict.fromkeys(["b", "B", "bn", "Bn", "BN", "bln"], "billion"),
+            **dict.fromkeys(["t", "T", "tn", "trn"], "trillion"),
+        },
     ),
     "es": Locale(
         _EUROPEAN_NUMBER,

@@ -5,7 +5,7 @@ from enum import Enum
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from .locales import LOCALES
+from .locales import LOCALES, Currency
 
 _MAX_DIGITS = 15  # A longer number is read digit by digit.
 
@@ -16,6 +16,9 @@ class Form(Enum):
     PLAIN = "spellout-numbering"
     YEAR = "spellout-numbering-year"
     ORDINAL = "spellout-ordinal"
+    ORDINAL_MASCULINE = "spellout-ordinal-masculine"
+    ORDINAL_FEMININE = "spellout-ordinal-feminine"
+    ORDINAL_BEFORE_NOUN = "spellout-ordinal-masculine-adjective"
     MASCULINE = "spellout-cardinal-masculine"
     FEMININE = "spellout-cardinal-feminine"
 
@@ -31,6 +34,12 @@ class Digits(NamedTuple):
 def spell(number: int | str, language: str = "en", form: Form = Form.PLAIN) -> str:
     """A whole number in words."""
     return _speller(language).format_number(int(number), ruleset_names=[form.value]).text
+
+
+def spell_ordinal(number: int | str, language: str = "en") -> str:
+    """It is masculine, in a language whose ordinals have genders."""
+    form = Form.ORDINAL if language in ("de", "en") else Form.ORDINAL_MASCULINE
+    return spell(number, language, form)
 
 
 def spell_digits(text: str, language: str = "en") -> str:
@@ -64,10 +73,9 @@ def spell_number(text: str, language: str = "en") -> str | None:
     return " ".join(words)
 
 
-def currency_plural(sign: str, language: str, after_millions: bool = False) -> str:
+def currency_plural(currency: Currency, language: str, after_millions: bool = False) -> str:
     """A currency's name after an amount: "euros", but in French "d'euros" after "millions"."""
     locale = LOCALES[language]
-    currency = locale.currencies[sign]
     if after_millions and currency.after_millions:
         return currency.after_millions
     if after_millions and locale.of:
@@ -75,36 +83,35 @@ def currency_plural(sign: str, language: str, after_millions: bool = False) -> s
     return currency.unit.several
 
 
-def spell_money(text: str, sign: str, language: str) -> str | None:
+def spell_money(text: str, currency: Currency, language: str) -> str | None:
     """A sum as units and cents. It is None if the text cannot be said so, as "1.005" cannot."""
     digits = parse_number(text, language)
     if digits is None or len(digits.whole) > _MAX_DIGITS or len(digits.decimals) > 2:
         return None
 
     locale = LOCALES[language]
-    cent = locale.currencies[sign].cent
+    cent = currency.cent
     units = int(digits.whole or 0)
     if cent is None:
-        return None if digits.decimals else _spell_units(units, sign, language)
+        return None if digits.decimals.strip("0") else _spell_units(units, currency, language)
 
     cents = int(digits.decimals.ljust(2, "0"))
     if cents == 0:
-        return _spell_units(units, sign, language)
+        return _spell_units(units, currency, language)
 
     said_cents = f"{_spell_count(cents, language)} {cent.form(cents == 1)}"
     if units == 0:
         return said_cents
-    return f"{_spell_units(units, sign, language)} {locale.cents_joiner} {said_cents}"
+    return f"{_spell_units(units, currency, language)} {locale.cents_joiner} {said_cents}"
 
 
-def _spell_units(units: int, sign: str, language: str) -> str:
-    currency = LOCALES[language].currencies[sign]
+def _spell_units(units: int, currency: Currency, language: str) -> str:
     count = _spell_count(units, language, currency.feminine)
     if units == 1:
         return f"{count} {currency.unit.one}"
 
     round_millions = units > 0 and units % 1_000_000 == 0
-    return f"{count} {currency_plural(sign, language, round_millions)}"
+    return f"{count} {currency_plural(currency, language, round_millions)}"
 
 
 def _spell_count(count: int, language: str, feminine: bool = False) -> str:

@@ -22,8 +22,7 @@ NO_WORD = Parts("", "", "")
 
 def split_word(text: str) -> Parts:
     is_plain = text.isascii() and text.isalpha()  # Most words are, and need none of the patterns.
-    may_multiply = text == "*"
-    if is_plain or may_multiply:
+    if is_plain:
         return Parts("", text, "")
 
     text = without_decoration(text)

@@ -1,21 +1,42 @@
-"""Works out how one word is said: its markup and punctuation here, and its core by the rules."""
+"""Works out how one word is said: its links and punctuation here, and its core by the rules."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from tritone_backend.text import markup
-from tritone_backend.text.sentences import lacks_punctuation
-from tritone_backend.text.words import MAX_WORD_CHARS, Word
+from tritone_backend.text.scripts import romanised
+from tritone_backend.text.sentences import ends_sentence
+from tritone_backend.text.words import Word
 
 from .english.addresses import is_address, spell_address
+from .lexicon import Lexicon, Pronunciations
 from .parts import Parts, split_word
 from .rulebooks import RULEBOOKS
-from .rules import Context, Rulebook
+from .rules import Context, Lookahead, Rulebook
 
+_REMEMBERED_WORDS = 8
 _DIGIT = re.compile("[0-9]")
 _WORD_CHAR = re.compile(r"\w")
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How a stream's text is to be read.
+
+    Attributes:
+        language: A code. With None, or one that has no rules, only markup and emoji are taken out.
+        lexicons: The pronunciations that were given, of which the first lexicon's win.
+        normalise: If it is false, only the lexicons apply.
+        latin_only: Whether the model can read no other script.
+    """
+
+    language: str | None
+    lexicons: Sequence[Lexicon] = ()
+    normalise: bool = True
+    latin_only: bool = False
 
 
 class Inside(Enum):
@@ -26,108 +47,100 @@ class Inside(Enum):
     LINK_TARGET = auto()
 
 
-class LineState(NamedTuple):
-    """What a word must know of the words before it on its line."""
+class History(NamedTuple):
+    """What a word must know of the words before it in its paragraph."""
 
-    previous: str = ""  # The last word's core, unless punctuation followed it.
-    at_start: bool = True  # Nothing has been said on this line yet.
-    in_item: bool = False  # The line is a list's item, a heading or a table's row.
+    before: tuple[Parts, ...] = ()  # the last few of its own sentence
+    in_quotes: bool = False
     inside: Inside = Inside.NOTHING
+
+    def after(self, words: Sequence[Parts], said: str, inside: Inside) -> "History":
+        """The history once these words have been said so."""
+        in_quotes = self.in_quotes
+        for parts in words:
+            if parts.opening or parts.closing:
+                is_opened = in_quotes or _has_double_quote(parts.opening)
+                in_quotes = is_opened and not _has_double_quote(parts.closing)
+
+        before = () if ends_sentence(said) else (*self.before, *words)
+        return History(before[-_REMEMBERED_WORDS:], in_quotes, inside)
 
 
 class Reading(NamedTuple):
-    """A word's spoken form, how many further words that covers, and the line's state after it."""
+    """A word's spoken form, how many further words that covers, and the history after it."""
 
     said: str
     words_taken: int
-    state: LineState
-
-
-class Lookahead(Protocol):
-    """The text after a word. Each call raises if the text that it needs has not come yet."""
-
-    def parts_at(self, distance: int) -> Parts:
-        """The word that many places further on, or NO_WORD past the end of the line."""
-
-    def line_ends_at(self, distance: int) -> bool:
-        """Whether the word that many places further on is the last of its line."""
+    history: History
 
 
 class Reader:
-    """The normaliser for one language and one caller's pronunciations. It keeps no state."""
+    """The normaliser of one stream's words."""
 
-    def __init__(self, language: str | None, pronunciations: Mapping[str, str]) -> None:
-        language = language or ""
-        self._rulebook = RULEBOOKS.get(language) or Rulebook(language, rules=[])
+    def __init__(self, conventions: Conventions) -> None:
+        language = conventions.language or ""
+        self._conventions = conventions
+        self._pronunciations = Pronunciations(conventions.lexicons)
         self._reads_addresses = language == "en"
-        self._pronunciations = pronunciations
+        self._rulebook = Rulebook(language, rules=[])
+        if conventions.normalise:
+            self._rulebook = RULEBOOKS.get(language, self._rulebook)
 
-    def pronounce(self, word: Word) -> str:
-        """Applies the caller's pronunciations, and nothing else."""
-        opening, core, closing = split_word(word.text)
-        said = self._pronunciations.get(core.casefold())
-        if said is None:
-            return word.text
-        return opening + said + closing
+    def read(self, word: Word, history: History, ahead: Lookahead) -> Reading:
+        if not self._conventions.normalise:
+            return self._read_as_written(word, ahead)
 
-    def read(self, word: Word, state: LineState, ahead: Lookahead) -> Reading:
-        if state.at_start:
-            if markup.BULLET.fullmatch(word.text):
-                return Reading("", 0, state._replace(in_item=True))
-            if markup.LINE_PREFIX.fullmatch(word.text):
-                return Reading("", 0, state)
-            if markup.ITEM_NUMBER.fullmatch(word.text):
-                state = state._replace(in_item=True)
-
-        inside = state.inside if word.joined else Inside.NOTHING
+        inside = history.inside if word.joined else Inside.NOTHING
         text, inside = _without_link_target(word.text, inside)
         parts = split_word(text)
         if self._reads_addresses and inside is Inside.NOTHING and is_address(parts.core):
             inside = Inside.ADDRESS
+        elif inside is Inside.ADDRESS:
+            parts = Parts("", parts.opening + parts.core, parts.closing)
 
-        context = Context(self._rulebook, state.previous, parts, ahead.parts_at)
-        opening, said, closing = self._say(word, context, inside)
+        in_quotes = history.in_quotes or _has_double_quote(parts.opening)
+        context = Context(self._rulebook, history.before, parts, ahead, in_quotes)
+        said = self._say(text, context, inside)
+        if self._conventions.latin_only:
+            said = romanised(said)
 
-        # An item is said as a sentence of its own, so its last word gets a full stop.
-        may_end_item = state.in_item and (said or inside is Inside.LINK_TARGET)
-        needs_stop = may_end_item and lacks_punctuation(parts.core + closing)
-        if needs_stop and ahead.line_ends_at(context.words_taken):
-            closing += "."
+        taken = [ahead.parts_at(distance + 1) for distance in range(context.words_taken)]
+        read = [parts._replace(closing=parts.closing.removeprefix(context.closing_said)), *taken]
+        return Reading(said, context.words_taken, history.after(read, said, inside))
 
-        said = _without_layout(parts.core, opening + said + closing)
-        previous = "" if closing else parts.core
-        at_start = state.at_start and not said
-        next_state = LineState(previous, at_start, state.in_item, inside)
-        return Reading(said, context.words_taken, next_state)
+    def _read_as_written(self, word: Word, ahead: Lookahead) -> Reading:
+        context = Context(self._rulebook, (), split_word(word.text), ahead)
+        said = self._pronounce(word.text, context)
+        return Reading(word.text if said is None else said, context.words_taken, History())
 
-    def _say(self, word: Word, context: Context, inside: Inside) -> Parts:
+    def _pronounce(self, text: str, context: Context) -> str | None:
+        """What a lexicon says for the word, with its punctuation."""
+        said = self._pronunciations.say(text, context)
+        if said is None or not context.parts.core:
+            return said
+        return context.parts.opening + said + context.closing()
+
+    def _say(self, text: str, context: Context, inside: Inside) -> str:
         """The spoken form of the word's core, with the punctuation that stays around it."""
+        pronounced = self._pronounce(text, context)
+        if pronounced is not None:
+            return markup.without_brackets(pronounced)
+
         opening, core, _ = context.parts
-        said = self._say_core(core, context, inside)
-
-        closing = context.closing()
-        if context.drops_full_stop:
-            closing = closing.removeprefix(".")
-
-        # A long address can be cut just after a dot or a colon, which is then part of it.
-        if closing and inside is Inside.ADDRESS and len(word.text) == MAX_WORD_CHARS:
-            said = f"{said} {spell_address(closing)}"
-            closing = ""
+        if inside is Inside.ADDRESS:
+            said = spell_address(core)
+        else:
+            said = self._rulebook.say(core, context) if core else ""
 
         # An area code is said with a comma in place of its brackets.
         if said.endswith(",") and _DIGIT.search(core):
-            return Parts("", said, "")
-        return Parts(opening, said, closing)
+            return said
+        closing = context.closing().removeprefix(context.closing_said)
+        return _without_layout(core, opening + said + closing)
 
-    def _say_core(self, core: str, context: Context, inside: Inside) -> str:
-        pronunciation = self._pronunciations.get(core.casefold())
-        if pronunciation is not None:
-            return pronunciation
-        if inside is Inside.ADDRESS:
-            return spell_address(core)
-        if not core:
-            return ""
-        return self._rulebook.say(core, context)
+
+def _has_double_quote(punctuation: str) -> bool:
+    return '"' in punctuation or "“" in punctuation or "”" in punctuation
 
 
 def _without_link_target(text: str, inside: Inside) -> tuple[str, Inside]:
@@ -147,9 +160,10 @@ def _without_link_target(text: str, inside: Inside) -> tuple[str, Inside]:
 
 
 def _without_layout(core: str, said: str) -> str:
-    """Turns a dash or a table's bar into a pause, and takes out ornaments and brackets."""
-    if markup.SEPARATOR.fullmatch(core):
-        return ","
-    if markup.ORNAMENT.fullmatch(core) and not _WORD_CHAR.search(said):
-        return ""
+    """Takes out brackets. A dash that no rule has said becomes a comma, and an ornament nothing."""
+    if not _WORD_CHAR.search(said):
+        if markup.DASH.fullmatch(core):
+            return ","
+        if markup.ORNAMENT.fullmatch(core):
+            return ""
     return markup.without_brackets(said)

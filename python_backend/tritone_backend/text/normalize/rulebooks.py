@@ -1,12 +1,15 @@
-"""The rulebook of each language that has one, by the language's code."""
+"""What each language that has rules provides, by the language's code."""
 
-from . import amounts, english, german
-from .rules import Rulebook
+from collections.abc import Callable
+from functools import partial
 
-RULEBOOKS = {
-    "de": german.RULEBOOK,
-    "en": english.RULEBOOK,
-    "es": Rulebook("es", amounts.RULES),
-    "fr": Rulebook("fr", amounts.RULES),
-    "pt": Rulebook("pt", amounts.RULES),
+from . import english, german, romance
+from .calendar import Date
+
+RULEBOOKS = {"de": german.RULEBOOK, "en": english.RULEBOOK, **romance.RULEBOOKS}
+
+DATE_SPEAKERS: dict[str, Callable[[Date], str]] = {
+    "de": german.say_date,
+    "en": english.dates.say_date,
+    **{language: partial(romance.say_date, language=language) for language in romance.RULEBOOKS},
 }

@@ -11,15 +11,36 @@ A pattern only ever sees one word of a bounded length, so the work stays linear 
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from tritone_backend.text.sentences import starts_sentence
 
 from .parts import NO_WORD, Parts
 
 
-@dataclass
+class Lookahead(Protocol):
+    """The text after a word. Each call raises if the text that it needs has not come yet."""
+
+    def parts_at(self, distance: int) -> Parts:
+        """The word that many places further on, or NO_WORD past the end of the paragraph."""
+
+    def glance(self) -> Parts:
+        """The next word, for a decision that is not worth keeping a stopped text from its flush."""
+
+
+class NothingAhead:
+    """The `Lookahead` of a word that stands alone."""
+
+    def parts_at(self, distance: int) -> Parts:
+        return NO_WORD
+
+    def glance(self) -> Parts:
+        return NO_WORD
+
+
+@dataclass(slots=True)
 class Context:
     """A word's surroundings, and what a rule has decided about them.
 
@@ -28,47 +49,65 @@ class Context:
 
     Attributes:
         rulebook: The rules of the text's language.
-        previous: The previous word's core, or nothing if punctuation followed it.
+        before: The last few words of the sentence, with the nearest last.
         parts: The word itself.
-        look_ahead: Gives the word that many places further on, or NO_WORD past the line's end.
+        ahead: The words after it.
+        in_quotes: Whether a quotation is open, which a double quote would close.
         words_taken: Set by a rule that has said this many of the following words too.
-        drops_full_stop: Set by a rule when the full stop after the word ends no sentence.
+        closing_said: Set by a rule to the start of the closing punctuation, if that belongs to the
+            word. An abbreviation's full stop does, and so does the mark for inches.
     """
 
     rulebook: "Rulebook"
-    previous: str
+    before: tuple[Parts, ...]
     parts: Parts
-    look_ahead: Callable[[int], Parts]
+    ahead: Lookahead
+    in_quotes: bool = False
     words_taken: int = 0
-    drops_full_stop: bool = False
+    closing_said: str = ""
 
     @property
     def language(self) -> str:
         return self.rulebook.language
 
     @property
+    def previous(self) -> str:
+        """The previous word's core, or nothing if punctuation followed it."""
+        if not self.before or self.before[-1].closing:
+            return ""
+        return self.before[-1].core
+
+    @property
     def follows_number(self) -> bool:
-        return self.previous[-1:].isdigit()
+        return self.previous[-1:].isnumeric()
 
     @property
     def has_full_stop(self) -> bool:
         return self.parts.closing.startswith(".")
 
+    def earlier_words(self) -> list[str]:
+        """The cores of the words before, in lower case and with the nearest first."""
+        return [parts.core.lower() for parts in reversed(self.before)]
+
+    def comes_after(self, cues: Container[str]) -> bool:
+        """Whether one of these lower-case words is among the last few."""
+        return any(word in cues for word in self.earlier_words())
+
     def closing(self) -> str:
         """The punctuation after the word, or after the last of the words that were taken."""
         if self.words_taken:
-            return self.look_ahead(self.words_taken).closing
+            return self.ahead.parts_at(self.words_taken).closing
         return self.parts.closing
 
     def next_word(self) -> str:
         """The next word's core, whatever punctuation lies between."""
-        return self.look_ahead(1).core
+        return self.ahead.parts_at(1).core
 
     def adjacent_word(self) -> str:
         """The core of the first word not yet taken, or nothing if punctuation lies between."""
         if self.closing():
             return ""
-        following = self.look_ahead(self.words_taken + 1)
+        following = self.ahead.parts_at(self.words_taken + 1)
         return "" if following.opening else following.core
 
     def take_word(self) -> str:
@@ -77,17 +116,25 @@ class Context:
         self.words_taken += 1
         return word
 
+    def drop_stop(self) -> None:
+        """Says that the full stop after the word, if there is one, ends no sentence."""
+        self.closing_said = "."
+
     def drop_stop_unless_sentence_ends(self) -> None:
         """Decides about the full stop of an abbreviation that can be a sentence's last word."""
-        ends_sentence = self.parts.closing == "." and starts_sentence(self.next_word())
-        self.drops_full_stop = not ends_sentence
+        ends_sentence = self.parts.closing == "." and starts_sentence(self.ahead.glance().core)
+        if not ends_sentence:
+            self.drop_stop()
 
     def say_part(self, text: str, previous: str | None = None) -> str:
         """Says a part of the word, such as one end of a range, as if nothing followed it."""
-        if previous is None:
-            previous = self.previous
-        alone = Context(self.rulebook, previous, Parts("", text, ""), lambda _: NO_WORD)
+        before = self.before if previous is None else (Parts("", previous, ""),)
+        alone = Context(self.rulebook, before, Parts("", text, ""), NothingAhead())
         return self.rulebook.say(text, alone)
+
+    def say_last_part(self, text: str) -> str:
+        """Says the end of the word, whose reading can depend on the words that follow."""
+        return self.rulebook.say(text, self)
 
 
 Say = Callable[[re.Match[str], Context], str | None]
@@ -109,6 +156,10 @@ def rule(pattern: str) -> Callable[[Say], Rule]:
 def any_of(words: Iterable[str]) -> str:
     """A pattern that matches any one of these words."""
     return "|".join(re.escape(word) for word in words)
+
+
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
 
 
 @dataclass(frozen=True)

@@ -2,85 +2,64 @@
 
 import re
 
-from tritone_backend.text.normalize.rules import Context, any_of, rule
+from tritone_backend.text.common_words import FUNCTION_WORDS
+from tritone_backend.text.normalize.rules import Context, any_of, rule, word_set
 
-from .tables import ABBREVIATIONS, TITLES
+from .codes import follows_code_cue
+from .tables import ABBREVIATIONS, LABELLED_BY_LETTER, TITLES
 
-_TITLES_WITHOUT_STOP = {"Mr", "Mrs", "Ms", "Dr", "Prof"}
-_ABBREVIATIONS_WITHOUT_STOP = {"vs", "etc", "w/", "w/o", "e.g", "i.e"}
-_NEVER_END_A_SENTENCE = {"e.g", "i.e", "vs", "approx", "ext"}
-
-# These can have a capital before "St." and yet are not a street's name.
-_NOT_STREET_NAMES = {"At", "From", "In", "Near", "The", "Then", "To", "Visit"}
-
-# A letter after one of these is a label, as in "plan B", and not an initial.
-_LABELLED_BY_LETTER = {
-    "plan",
-    "option",
-    "vitamin",
-    "type",
-    "grade",
-    "gate",
-    "terminal",
-    "section",
-    "row",
-}
+_TITLES_WITHOUT_STOP = word_set("Mr Mrs Ms Dr Prof St Sgt Capt")
+_ABBREVIATIONS_WITHOUT_STOP = word_set("vs etc w/ w/o e.g i.e approx acct appt qty n/a ph.d")
+_BEFORE_A_NUMBER = word_set("ext apt ste rm vol fig pp")
+_NEVER_END_A_SENTENCE = word_set("e.g i.e vs approx") | _BEFORE_A_NUMBER
 
 
-@rule(any_of(TITLES))
+@rule(f"(?:{any_of(TITLES)}|MRS?|DR)")
 def title(match: re.Match[str], context: Context) -> str | None:
-    """As in "Dr. Lee" and "St. Louis", but also "Main St."."""
-    written = match[0]
-    if not context.has_full_stop and written not in _TITLES_WITHOUT_STOP:
+    """As in "Dr. Lee" and "St. Louis". `places.street_type` has taken those of an address."""
+    written = match[0].title()
+    is_title = context.has_full_stop or match[0] in _TITLES_WITHOUT_STOP
+    if not is_title:
         return None
 
-    meanings = TITLES[written]
-    if meanings.in_address is None or _is_before_name(written, context):
-        context.drops_full_stop = True
-        return meanings.before_name
-
-    context.drop_stop_unless_sentence_ends()
-    return meanings.in_address
+    if context.parts.closing in ("", ".") and context.next_word():
+        context.drop_stop()
+    return TITLES[written]
 
 
-def _is_before_name(written: str, context: Context) -> bool:
-    if _follows_street_name(written, context.previous):
-        return False
-    return context.parts.closing in ("", ".") and context.next_word()[:1].isupper()
-
-
-def _follows_street_name(written: str, previous: str) -> bool:
-    if previous[:1].isdigit():
-        return True
-    if written == "Dr":  # A capital before it shows nothing, as in "Ask Dr. Lee".
-        return False
-    return previous.istitle() and previous not in _NOT_STREET_NAMES
-
-
-@rule("No")
+@rule("[Nn]os?")
 def number_abbreviation(match: re.Match[str], context: Context) -> str | None:
-    """As in "No. 5"."""
-    if context.parts.closing == "." and context.next_word().isdigit():
-        context.drops_full_stop = True
-        return "number"
-    return None
+    """As in "No. 5". A "No." that is a sentence by itself is far more often the answer."""
+    if context.parts.closing != ".":
+        return None
+
+    if match[0].islower() and not follows_code_cue(context):
+        return None
+
+    following = context.next_word() if context.previous else context.ahead.glance().core
+    if not following[:1].isdigit():
+        return None
+    context.drop_stop()
+    return "numbers" if match[0].endswith("s") else "number"
 
 
-@rule(r"[A-Za-z.]+|w/o?")
+@rule(f"(?i:{any_of(ABBREVIATIONS)})")
 def listed_abbreviation(match: re.Match[str], context: Context) -> str | None:
-    """As in "e.g." and "Ave.". Most need their full stop."""
-    written = match[0]
-    said = ABBREVIATIONS.get(written.lower())
-    if said is None:
-        return None
-    if not context.has_full_stop and written not in _ABBREVIATIONS_WITHOUT_STOP:
+    """As in "e.g." and "Apt 4". Most need their full stop."""
+    written = match[0].lower()
+    if written in _BEFORE_A_NUMBER:
+        if context.parts.closing not in ("", "."):
+            return None
+        if not any(char.isdigit() for char in context.next_word()):
+            return None
+    elif not context.has_full_stop and written not in _ABBREVIATIONS_WITHOUT_STOP:
         return None
 
-    if written.lower() in _NEVER_END_A_SENTENCE:
-        context.drops_full_stop = True
+    if written in _NEVER_END_A_SENTENCE:
+        context.drop_stop()
     else:
         context.drop_stop_unless_sentence_ends()
-    return said
+    return ABBREVIATIONS.get(written)
 
 
 @rule(r"(?:[A-Za-z]\.)+[A-Za-z]")
@@ -93,13 +72,25 @@ def initialism(match: re.Match[str], context: Context) -> str:
 @rule("[A-HJ-Z]")
 def initial(match: re.Match[str], context: Context) -> str | None:
     """As in "J. K. Lee". The letter I is left out, as it is usually the word."""
-    if context.parts.closing != "." or context.previous.lower() in _LABELLED_BY_LETTER:
+    if context.parts.closing != "." or context.previous.lower() in LABELLED_BY_LETTER:
         return None
-    context.drops_full_stop = context.next_word()[:1].isupper()
+
+    earlier = context.earlier_words()[:2]
+    ends_a_spelling = len(earlier) == 2 and all(len(word) == 1 for word in earlier)
+    following = context.ahead.glance().core
+    is_name = following[:1].isupper() and following.lower() not in FUNCTION_WORDS
+    if re.fullmatch("[A-HJ-Z]", following) or (is_name and not ends_a_spelling):
+        context.drop_stop()
     return match[0]
 
 
-@rule(r"[A-Za-z]+(?:\.[A-Za-z]+)*")
+@rule(r"(?!nos?$)[a-z]+")
+def lower_case_word(match: re.Match[str], context: Context) -> str:
+    """Keeps such a word as it is, which spares it all the later rules."""
+    return match[0]
+
+
+@rule(r"[A-Za-z]+(?:[.'][A-Za-z]+)*")
 def plain_word(match: re.Match[str], context: Context) -> str:
-    """Keeps a word of letters as it is, which spares it all the later rules."""
+    """The same, for any other word of letters."""
     return match[0]

@@ -1,27 +1,34 @@
-"""Rules for web and mail addresses."""
+"""Rules for web and mail addresses, and for the names and paths of files."""
 
 import re
 
-from tritone_backend.text.normalize.rules import Context, rule
+from tritone_backend.text.normalize.rules import Context, rule, word_set
 
 from .codes import spell_figures
 from .tables import ADDRESS_SYMBOLS
 
-_DOMAINS = "com|org|net|edu|gov|io|ai|co|dev|app|uk|de|fr|us|ca|eu|info|me|tv"
+_DOMAINS = "com|org|net|edu|gov|io|co"
 _ADDRESS_START = re.compile(
     rf"""
-      https?:// | www\.
-    | [\w.+-]+@[\w-]+\.\w                   # a mail address
-    | [\w-]+(\.[\w-]+)*\.({_DOMAINS})(/|$)  # a bare domain
+      [a-z][a-z0-9+]*:// | www\.
+    | [\w.+&-]+@[A-Za-z0-9]                                 # a mail address
+    | (?=\D|\d+[A-Za-z]{{3}})[\w-]*\w\w\.[a-z]{{2}}         # a host, or a file's name
+    | [a-z][\w-]*(\.[\w-]+)*\.[a-z]{{2,}}[0-9]?($|[/:?])
+    | [\w-]+(\.[\w-]+)*\.(?i:{_DOMAINS})(/|$)
+    | [a-z_]{{2,}}\.[ch]$ | \.[a-z]{{2}} | \.NET$
+    | (~|\.\.?)?/\.?[A-Za-z_] | [A-Za-z]:\\ | \\\\\w        # a path from its root
+    | [A-Za-z][\w.-]*[/\\][\w./\\-]*\w\.[a-z]               # a path to a file
+    | [a-z][\w.-]+/[\w.-]+/ | [a-z][\w-]+/$                 # a path to a folder
+    | localhost[:/] | \d+(\.\d+){{3}}[:/]
     """,
     re.VERBOSE,
 )
-_UNSAID = re.compile(r"^https?://|/$")
+_UNSAID = re.compile(r"^https?://|(?<=\w)/$")
 _RUN = re.compile(r"[^\W\d_]+|\d+|.")  # A run is letters, digits or one other character.
-_SAID_AS_LETTERS = {"www", "io", "ai", "uk", "de", "fr", "ca", "eu", "tv"}
+_SAID_AS_LETTERS = word_set("www io ai uk de fr ca eu tv js py md sh ts rs api usr etc")
 
 
-@rule(r".*[.@/].*")
+@rule(r".*[.@/\\:].*")
 def address(match: re.Match[str], context: Context) -> str | None:
     if is_address(match[0]):
         return spell_address(match[0])

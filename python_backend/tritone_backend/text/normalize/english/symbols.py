@@ -5,25 +5,27 @@ import re
 from tritone_backend.text.normalize.parts import split_word
 from tritone_backend.text.normalize.rules import Context, any_of, rule
 
-from .tables import SYMBOLS
+from .tables import OPERATORS, SYMBOLS
 
-_COMPARISONS = {"<": "less than", ">": "greater than"}
-_PAUSE = re.compile(r"—+|\.\.\.+|…+")
+_PAUSE = re.compile(r"—+|(?<=\w)--(?=\w)|\.\.\.+|…+")
+_ANGLE_BRACKET = re.compile("([<>]=?)")
 _SYMBOLS_TO_WORDS = str.maketrans({symbol: f" {said} " for symbol, said in SYMBOLS.items()})
 
 
-@rule(any_of(_COMPARISONS))
-def comparison(match: re.Match[str], context: Context) -> str:
-    return _COMPARISONS[match[0]]
+@rule(any_of(OPERATORS))
+def operator(match: re.Match[str], context: Context) -> str:
+    return OPERATORS[match[0]]
 
 
-@rule(r"\*")
-def stray_asterisk(match: re.Match[str], context: Context) -> str | None:
-    """An asterisk is silent, unless it follows a number and so multiplies."""
-    return None if context.follows_number else ""
+@rule(r"(?P<dashes>--(?=[a-z]{2})|-(?=[A-Za-z]{1,3}$))(?P<name>[A-Za-z][\w=-]*)")
+def command_flag(match: re.Match[str], context: Context) -> str:
+    """As in "--force" and "-rf"."""
+    if match["dashes"] == "-":
+        return f"dash {' '.join(match['name'].upper())}"
+    return f"dash dash {context.say_part(match['name'])}"
 
 
-@rule(r".*(?:—|\.\.\.|…).*")
+@rule(r".*(?:—|--|\.\.\.|…).*")
 def joined_words(match: re.Match[str], context: Context) -> str | None:
     """Words with a dash or an ellipsis between them, which becomes a pause."""
     written = match[0]
@@ -34,8 +36,28 @@ def joined_words(match: re.Match[str], context: Context) -> str | None:
     return ", ".join(context.say_part(core) for core in cores if core)
 
 
+@rule(r".*[<>].*")
+def angle_brackets(match: re.Match[str], context: Context) -> str:
+    """They compare in "a<b", and only enclose in "List<int>" and "<your name>"."""
+    pieces = _ANGLE_BRACKET.split(match[0])
+    compares = len(pieces) == 3 and all(
+        len(side) == 1 or side[:1].isdigit() for side in pieces[::2]
+    )
+
+    said = []
+    for piece in pieces:
+        if piece in OPERATORS:
+            said.append(OPERATORS[piece] if compares else "")
+        elif piece:
+            said.append(context.say_part(piece))
+    return " ".join(" ".join(said).split())
+
+
 @rule(r".+")
 def word_with_symbols(match: re.Match[str], context: Context) -> str:
     """Any other word. Each symbol in it is said, as in "R&D", and the rest stays as written."""
-    words = match[0].translate(_SYMBOLS_TO_WORDS).split()
-    return " ".join(words)
+    written = match[0]
+    if written.endswith("("):  # It is a function's name, as in "print()".
+        written = written.removesuffix("(")
+        context.closing_said = ")"
+    return " ".join(written.translate(_SYMBOLS_TO_WORDS).split())

@@ -1,8 +1,11 @@
 """The words that the English rules look up."""
 
-from typing import NamedTuple
 
-from tritone_backend.text.normalize.locales import Noun
+def _table(entries: str) -> dict[str, str]:
+    """Reads entries such as "a=b c", with commas or line ends between them."""
+    pairs = [entry.strip().split("=") for entry in entries.strip().replace("\n", ",").split(",")]
+    return dict(pairs)
+
 
 TYPOGRAPHY = str.maketrans(
     {
@@ -19,6 +22,9 @@ TYPOGRAPHY = str.maketrans(
         "℉": "°F",
         "㎡": "m²",
         "№": "number",
+        "⁄": "/",
+        "º": "°",
+        "\u2126": "Ω",  # The ohm sign becomes the Greek letter.
         "μ": "µ",  # The Greek letter becomes the micro sign.
     }
 )
@@ -37,135 +43,94 @@ MONTH_NAMES = [
     "November",
     "December",
 ]
-SHORT_MONTHS = {name[:3]: name for name in MONTH_NAMES if name != "May"}
-SHORT_MONTHS["Sept"] = "September"
-MONTHS = [*MONTH_NAMES, *SHORT_MONTHS]
+_WEEKDAY_NAMES = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 
 
-def _regular(noun: str) -> Noun:
-    return Noun(noun, f"{noun}s")
+def _by_short_and_long_form(names: list[str]) -> dict[str, str]:
+    """The keys are in lower case."""
+    return {form.lower(): name for name in names for form in (name, name[:3])}
 
 
-UNITS = {
-    # Length
-    "µm": _regular("micrometer"),
-    "mm": _regular("millimeter"),
-    "cm": _regular("centimeter"),
-    "m": _regular("meter"),
-    "km": _regular("kilometer"),
-    "in": Noun("inch", "inches"),
-    "ft": Noun("foot", "feet"),
-    "yd": _regular("yard"),
-    "mi": _regular("mile"),
-    # Weight and volume
-    "mg": _regular("milligram"),
-    "g": _regular("gram"),
-    "kg": _regular("kilogram"),
-    "oz": _regular("ounce"),
-    "lb": _regular("pound"),
-    "lbs": _regular("pound"),
-    "ml": _regular("milliliter"),
-    "mL": _regular("milliliter"),
-    "L": _regular("liter"),
-    "gal": _regular("gallon"),
-    "tsp": _regular("teaspoon"),
-    "tbsp": _regular("tablespoon"),
-    # Time
-    "ms": _regular("millisecond"),
-    "s": _regular("second"),
-    "sec": _regular("second"),
-    "secs": _regular("second"),
-    "min": _regular("minute"),
-    "mins": _regular("minute"),
-    "h": _regular("hour"),
-    "hr": _regular("hour"),
-    "hrs": _regular("hour"),
-    "mo": _regular("month"),
-    "yr": _regular("year"),
-    "yrs": _regular("year"),
-    # Speed and area
-    "mph": Noun("mile per hour", "miles per hour"),
-    "km/h": Noun("kilometer per hour", "kilometers per hour"),
-    "kph": Noun("kilometer per hour", "kilometers per hour"),
-    "m/s": Noun("meter per second", "meters per second"),
-    "m²": _regular("square meter"),
-    "km²": _regular("square kilometer"),
-    "ft²": Noun("square foot", "square feet"),
-    # Data
-    "KB": _regular("kilobyte"),
-    "kB": _regular("kilobyte"),
-    "MB": _regular("megabyte"),
-    "GB": _regular("gigabyte"),
-    "TB": _regular("terabyte"),
-    "Mbps": Noun("megabit per second", "megabits per second"),
-    "Gbps": Noun("gigabit per second", "gigabits per second"),
-    # Physics
-    "Hz": Noun("hertz", "hertz"),
-    "kHz": Noun("kilohertz", "kilohertz"),
-    "MHz": Noun("megahertz", "megahertz"),
-    "GHz": Noun("gigahertz", "gigahertz"),
-    "W": _regular("watt"),
-    "kW": _regular("kilowatt"),
-    "kWh": _regular("kilowatt hour"),
-    "V": _regular("volt"),
-    "mAh": _regular("milliamp hour"),
-    "dB": _regular("decibel"),
-    "°": _regular("degree"),
-    "°C": Noun("degree Celsius", "degrees Celsius"),
-    "°F": Noun("degree Fahrenheit", "degrees Fahrenheit"),
-    # Money and counts
-    "¢": _regular("cent"),
-    "USD": _regular("U S dollar"),
-    "EUR": _regular("euro"),
-    "GBP": _regular("pound"),
-    "k": Noun("thousand", "thousand"),
-    "x": Noun("times", "times"),
-}
+MONTHS = _by_short_and_long_form(MONTH_NAMES) | _table("sept=September")
+WEEKDAYS = _by_short_and_long_form(_WEEKDAY_NAMES) | _table(
+    "tues=Tuesday, weds=Wednesday, thur=Thursday, thurs=Thursday"
+)
 
+TIME_ZONES = _table(
+    """
+    ET=Eastern, EST=Eastern, EDT=Eastern, CT=Central, CST=Central, CDT=Central
+    MT=Mountain, MST=Mountain, MDT=Mountain, PT=Pacific, PST=Pacific, PDT=Pacific
+    UTC=U T C, GMT=G M T, BST=B S T, CET=C E T, CEST=C E S T, IST=I S T
+    """
+)
 
-class Title(NamedTuple):
-    """An abbreviation's meaning before a name, and its other meaning in a street address."""
+TITLES = _table(
+    """
+    Mr=Mister, Mrs=Missus, Ms=Miz, Dr=Doctor, Prof=Professor, Rev=Reverend, St=Saint, Mt=Mount
+    Gen=General, Sgt=Sergeant, Capt=Captain, Lt=Lieutenant, Sen=Senator, Gov=Governor
+    """
+)
 
-    before_name: str
-    in_address: str | None = None
+ABBREVIATIONS = _table(
+    """
+    e.g=for example, i.e=that is, etc=et cetera, vs=versus, approx=approximately
+    w/=with, w/o=without, n/a=not applicable, incl=including, excl=excluding
+    dept=department, acct=account, appt=appointment, qty=quantity, amt=amount, tel=telephone
+    ext=extension, apt=apartment, ste=suite, rm=room, vol=volume, fig=figure, pp=pages
+    ave=Avenue, blvd=Boulevard, rd=Road
+    inc=Incorporated, ltd=Limited, corp=Corporation, jr=Junior, sr=Senior, ph.d=P H D
+    """
+)
 
+# A letter after one of these is a label, as in "plan B". It is no initial, and no article.
+LABELLED_BY_LETTER = frozenset(
+    """
+    plan option vitamin type grade gate terminal section row seat group zone concourse building
+    part press letter hepatitis
+    """.split()
+)
 
-TITLES = {
-    "Mr": Title("Mister"),
-    "Mrs": Title("Missus"),
-    "Ms": Title("Miz"),
-    "Prof": Title("Professor"),
-    "Rev": Title("Reverend"),
-    "Gen": Title("General"),
-    "Sgt": Title("Sergeant"),
-    "Capt": Title("Captain"),
-    "Sen": Title("Senator"),
-    "Gov": Title("Governor"),
-    "Mt": Title("Mount"),
-    "Dr": Title("Doctor", in_address="Drive"),
-    "St": Title("Saint", in_address="Street"),
-}
+STREET_TYPES = _table(
+    """
+    st=Street, ave=Avenue, blvd=Boulevard, rd=Road, dr=Drive, ln=Lane, ct=Court, pl=Place
+    hwy=Highway, pkwy=Parkway, expy=Expressway, fwy=Freeway, ter=Terrace, cir=Circle, sq=Square
+    """
+)
 
-ABBREVIATIONS = {
-    "e.g": "for example",
-    "i.e": "that is",
-    "etc": "et cetera",
-    "vs": "versus",
-    "approx": "approximately",
-    "dept": "department",
-    "ext": "extension",
-    "apt": "apartment",
-    "ave": "Avenue",
-    "blvd": "Boulevard",
-    "rd": "Road",
-    "inc": "Incorporated",
-    "ltd": "Limited",
-    "corp": "Corporation",
-    "jr": "Junior",
-    "sr": "Senior",
-    "ph.d": "P H D",
-    "w/": "with",
-    "w/o": "without",
+COMPASS_POINTS = _table(
+    "N=North, E=East, S=South, W=West, NE=Northeast, NW=Northwest, SE=Southeast, SW=Southwest"
+)
+
+STATES = _table(
+    """
+    AL=Alabama, AK=Alaska, AZ=Arizona, AR=Arkansas, CA=California, CO=Colorado, CT=Connecticut
+    DE=Delaware, DC=D C, FL=Florida, GA=Georgia, HI=Hawaii, ID=Idaho, IL=Illinois, IN=Indiana
+    IA=Iowa, KS=Kansas, KY=Kentucky, LA=Louisiana, ME=Maine, MD=Maryland, MA=Massachusetts
+    MI=Michigan, MN=Minnesota, MS=Mississippi, MO=Missouri, MT=Montana, NE=Nebraska, NV=Nevada
+    NH=New Hampshire, NJ=New Jersey, NM=New Mexico, NY=New York, NC=North Carolina
+    ND=North Dakota, OH=Ohio, OK=Oklahoma, OR=Oregon, PA=Pennsylvania, PR=Puerto Rico
+    RI=Rhode Island, SC=South Carolina, SD=South Dakota, TN=Tennessee, TX=Texas, UT=Utah
+    VT=Vermont, VA=Virginia, WA=Washington, WV=West Virginia, WI=Wisconsin, WY=Wyoming
+    """
+)
+
+# Each of these is a whole word.
+OPERATORS = {
+    "<": "less than",
+    ">": "greater than",
+    "<=": "at most",
+    ">=": "at least",
+    "==": "equals",
+    "===": "equals",
+    "!=": "does not equal",
+    "!==": "does not equal",
+    "&&": "and",
+    "||": "or",
+    "->": "to",
+    "=>": "to",
+    "^": "to the power of",
+    "C#": "C sharp",
+    "F#": "F sharp",
 }
 
 SYMBOLS = {
@@ -191,6 +156,10 @@ SYMBOLS = {
     "•": "",
     "≤": "at most",
     "≥": "at least",
+    "≠": "does not equal",
+    "∞": "infinity",
+    "†": "",
+    "\\": "",
 }
 
 ADDRESS_SYMBOLS = {
@@ -207,4 +176,40 @@ ADDRESS_SYMBOLS = {
     "+": "plus",
     "%": "percent",
     "~": "tilde",
+    "\\": "backslash",
+    "*": "star",
 }
+
+CHARACTER_NAMES = ADDRESS_SYMBOLS | {"#": "pound", "!": "exclamation mark", "$": "dollar"}
+
+FORMULA_SIGNS = {
+    **{sign: SYMBOLS[sign] for sign in "+=×*÷±≈≤≥≠∞%°→"},
+    **{sign: OPERATORS[sign] for sign in ("<", ">", "<=", ">=", "!=", "^")},
+    "-": "minus",
+    "−": "minus",
+    "/": "over",
+    "·": "times",
+    "_": "sub",
+    "!": "factorial",
+    "'": "prime",
+    "√": "the square root of",
+    "∑": "the sum of",
+    "∫": "the integral of",
+    ",": ",",
+}
+
+LATEX_COMMANDS = _table(
+    """
+    times=times, cdot=times, div=divided by, pm=plus or minus, approx=is about, sim=about
+    ne=does not equal, neq=does not equal, le=is at most, leq=is at most, lt=is less than
+    ge=is at least, geq=is at least, gt=is greater than, to=to, rightarrow=to, implies=implies
+    sqrt=the square root of, sum=the sum, prod=the product, int=the integral, lim=the limit
+    infty=infinity, sin=sine, cos=cosine, tan=tangent, ln=the natural log of, partial=partial
+    ldots=and so on, cdots=and so on, dots=and so on, circ=degrees, varepsilon=epsilon, varphi=phi
+    """
+) | dict.fromkeys(
+    """
+    left right big Big quad qquad displaystyle limits boxed mathbf mathbb mathcal mathit boldsymbol
+    """.split(),
+    "",
+)
