@@ -100,4 +100,4 @@ def _attaches(word: Word, previous: Word) -> bool:
     if word.joined and is_punctuation(word.said) and previous.said[-1].isalnum():
         return True
     is_adjacent = word.offset == previous.offset + len(previous.text)
-    return is_adjacent and previous.said == previous.text and word.text != ""
+    return is_adjacent and previous.may_go_on and previous.said == previous.text

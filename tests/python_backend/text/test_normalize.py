@@ -98,7 +98,7 @@ ENGLISH = [
     ),
     (
         "bo_2@example.com or www.example.org/a-b.",
-        "bo underscore two at example dot com or W W W dot example dot org slash a dash b.",
+        "bo underscore two at example dot com or W W W dot example dot org slash A dash b.",
     ),
     (
         "It’s cafe\u0301—“$2”—R&D, 3 * 4 = 12…",

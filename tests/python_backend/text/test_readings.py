@@ -30,6 +30,15 @@ The verification code is four eight two nine one three.
 the card ending in 1984, and the year ending in 1984
 the card ending in one nine eight four, and the year ending in nineteen eighty-four
 
+The offer ends in 2027. The card that ends in 2027. Order 250 widgets.
+The offer ends in twenty twenty-seven. The card that ends in two zero two seven. Order two hundred fifty widgets.
+
+Your code is:⏎⏎**4821**⏎⏎| PIN | 4821 |
+Your code is: four eight two one. PIN, four eight two one.
+
+Checking (…4821) of Dr. A. Patel, seats 12A–12C, $35 ea.
+Checking (ending in four eight two one) of Doctor A, Patel, seats twelve A to twelve C, thirty-five dollars each.
+
 PIN: 42. Account 4471 2291. Call 300 people. Order 500 units.
 PIN: four two. Account four four seven one, two two nine one. Call three hundred people. Order five hundred units.
 
@@ -84,6 +93,9 @@ fifteen dollars per week, eighteen inches wide, four cubic meters, twelve volts,
 $3 bn, ₩5,000, USD 50, a $35 fee, $5-10 million
 three billion dollars, five thousand South Korean won, fifty U S dollars, a thirty-five dollar fee, five to ten million dollars
 
+80 s, 12 m2, 2.5 M views, 12 S 1st st, august 23
+eighty seconds, twelve square meters, two point five million views, twelve South first Street, August twenty-third
+
 He said "I am 18" at 5'11".
 He said "I am eighteen" at five foot eleven.
 
@@ -100,7 +112,7 @@ please call us if it is late. The FBI and NASA use IT in the US.
 slash home slash sam slash notes and help dot store slash returns
 
 https://support.example.com/articles/returns/international/a
-support dot example dot com slash articles slash returns slash international slash a
+support dot example dot com slash articles slash returns slash international slash A
 
 Run `rm -rf` on src/app.js, not print() in C#.
 Run rm dash R F on src slash app dot J S, not print in C sharp.

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from tritone_backend.text import markup
+from tritone_backend.text.layout import CELL, PARAGRAPH, Boundary
 from tritone_backend.text.scripts import romanised
 from tritone_backend.text.sentences import ends_sentence
 from tritone_backend.text.words import Word
@@ -64,6 +65,17 @@ class History(NamedTuple):
 
         before = () if ends_sentence(said) else (*self.before, *words)
         return History(before[-_REMEMBERED_WORDS:], in_quotes, inside)
+
+    def past(self, boundary: Boundary) -> "History":
+        """A label still introduces the next cell of its row, or the paragraph after its colon."""
+        if not self.before:
+            return History()
+
+        *earlier, last = self.before
+        is_label = boundary is CELL or (boundary is PARAGRAPH and last.closing == ":")
+        if not is_label:
+            return History()
+        return History((*earlier, last._replace(closing=":")))
 
 
 class Reading(NamedTuple):

@@ -212,7 +212,7 @@ class SpokenWords:
                 self._history = self._history.after([split_word(item.text)], "", Inside.NOTHING)
         elif isinstance(item, Boundary):
             self._phrasing.add_boundary(item)
-            self._history = History()
+            self._history = self._history.past(item)
         elif isinstance(item, Aside):
             self._phrasing.add_aside()
         else:

@@ -24,6 +24,7 @@ RULES = [
     # Words in lower case. Most of prose gets no further than `lower_case_word`.
     times.am_or_pm,
     quantities.unit_after_number,
+    places.street_type,
     abbreviations.listed_abbreviation,
     dates.month_name,
     arithmetic.times_sign,
@@ -31,7 +32,6 @@ RULES = [
     # Other words of letters.
     addresses.address,
     times.time_zone,
-    places.street_type,
     places.compass_point,
     places.state_code,
     abbreviations.title,
@@ -61,6 +61,7 @@ RULES = [
     telephones.country_code,
     codes.digit_string,
     codes.digit_groups,
+    codes.masked_number,
     dates.day_of_month,
     dates.year,
     quantities.ordinal,

@@ -79,9 +79,12 @@ def initial(match: re.Match[str], context: Context) -> str | None:
     ends_a_spelling = len(earlier) == 2 and all(len(word) == 1 for word in earlier)
     following = context.ahead.glance().core
     is_name = following[:1].isupper() and following.lower() not in FUNCTION_WORDS
-    if re.fullmatch("[A-HJ-Z]", following) or (is_name and not ends_a_spelling):
-        context.drop_stop()
-    return match[0]
+    if not re.fullmatch("[A-HJ-Z]", following) and (ends_a_spelling or not is_name):
+        return match[0]
+
+    context.drop_stop()
+    could_be_the_article = match[0] == "A" and len(following) > 1
+    return "A," if could_be_the_article else match[0]
 
 
 @rule(r"(?!nos?$)[a-z]+")

@@ -25,7 +25,7 @@ _ADDRESS_START = re.compile(
 )
 _UNSAID = re.compile(r"^https?://|(?<=\w)/$")
 _RUN = re.compile(r"[^\W\d_]+|\d+|.")  # A run is letters, digits or one other character.
-_SAID_AS_LETTERS = word_set("www io ai uk de fr ca eu tv js py md sh ts rs api usr etc")
+_SAID_AS_LETTERS = word_set("a www io ai uk de fr ca eu tv js py md sh ts rs api usr etc")
 
 
 @rule(r".*[.@/\\:].*")

@@ -20,14 +20,16 @@ _OFTEN_BEFORE_A_CODE = word_set(
     """
     id number # no account acct order confirmation reference ref booking reservation locator
     tracking ticket case claim policy invoice card visa mastercard amex routing serial member
-    prescription rx flight room suite port dial call text enter
+    prescription rx flight room rm suite port dial call text enter
     """
 )
+_CUES = _ALWAYS_BEFORE_A_CODE | _OFTEN_BEFORE_A_CODE
+
 # These can stand between a cue and its code, as in "your PIN has been set to 4821".
 _LINKS = word_set("is was are will be has been now set reset changed to reads as still again")
 _ONLY_JUST_BEFORE = word_set("call text enter no")
-_ENDINGS = word_set("ending ends end starting starts beginning begins")
-_PERIODS = word_set("year quarter period season decade term lease contract month week")
+_ENDS_OR_STARTS = word_set("ending ends end starting starts beginning begins")
+_PERIODS = word_set("year quarter period season decade term lease contract subscription warranty")
 _COUNTED = word_set(
     """
     dollars euros pounds cents percent people times points miles units items days weeks months
@@ -62,23 +64,32 @@ def _cue(context: Context) -> str:
     if earlier[1:2] == ["flight"] and len(earlier[0]) == 2:  # That is the airline's code.
         return "flight"
 
-    has_preposition = earlier[:1] in (["in"], ["with"])
-    verb = earlier[1:2] if has_preposition else earlier[:1]
-    if _ENDINGS.intersection(verb) and not context.comes_after(_PERIODS):
-        return "digits" if has_preposition or verb == ["ending"] else ""
+    if _introduces_part_of_a_code(earlier):
+        return "digits"
     return earlier[0] if earlier else ""
 
 
+def _introduces_part_of_a_code(earlier: list[str]) -> bool:
+    """As "ending in" and "the card that ends with" do, but not "the offer ends in"."""
+    has_preposition = earlier[:1] in (["in"], ["with"])
+    verb, *subject = (earlier[1:] if has_preposition else earlier) or [""]
+    if verb not in _ENDS_OR_STARTS or _PERIODS.intersection(subject):
+        return False
+    return verb == "ending" or (has_preposition and bool(_CUES.intersection(subject)))
+
+
 def follows_code_cue(context: Context) -> bool:
-    cue = _cue(context)
-    return cue in _ALWAYS_BEFORE_A_CODE or cue in _OFTEN_BEFORE_A_CODE
+    return _cue(context) in _CUES
 
 
-def _counts_something(digits: str, context: Context) -> bool:
+def _counts_something(digits: str, cue: str, context: Context) -> bool:
     following = context.adjacent_word()
     if following in _COUNTED or find_unit(following, spaced=True):
         return True
-    return digits.endswith("00") and following.endswith("s") and following not in COMMON_WORDS
+
+    is_plural = following.endswith("s") and following not in COMMON_WORDS
+    is_a_likely_count = len(digits) <= 3 or digits.endswith("00")
+    return is_plural and is_a_likely_count and cue not in _ALWAYS_BEFORE_A_CODE
 
 
 @rule(r"\d{2,}")
@@ -90,12 +101,20 @@ def digit_string(match: re.Match[str], context: Context) -> str | None:
 
     cue = _cue(context)
     is_code = cue in _ALWAYS_BEFORE_A_CODE or (cue in _OFTEN_BEFORE_A_CODE and len(digits) > 2)
-    if not is_code or _counts_something(digits, context):
+    if not is_code or _counts_something(digits, cue, context):
         return None
 
     has_another_group = context.adjacent_word().isdigit()
     said = spell_digits(digits)
     return f"{said}," if has_another_group and not context.parts.opening else said
+
+
+@rule(r"(?:…|\.\.\.|[•xX]{2,}-?)+(?P<digits>\d{2,6})")
+def masked_number(match: re.Match[str], context: Context) -> str:
+    """As in "…4821" and "xxxx-4821"."""
+    said = spell_digits(match["digits"])
+    is_introduced = _ENDS_OR_STARTS.intersection(context.earlier_words()[:2])
+    return said if is_introduced else f"ending in {said}"
 
 
 @rule(r"\d{3,4}")

@@ -22,7 +22,7 @@ _MAYBE_BEFORE_A_DATE = word_set("by before after from through thru starting for 
 _LINKS = word_set("is was by of")
 _MEASURED = word_set("of a an cup cups inch inches mile miles pound teaspoon tablespoon tank")
 
-_OTHER_MEANINGS = word_set("may march august mar")  # in lower case
+_OTHER_MEANINGS = word_set("may march mar")  # in lower case
 _DOUBTFUL_WEEKDAYS = word_set("sat sun wed")
 _BEFORE_A_WEEKDAY = word_set("on next this last every until through to and & - –")
 

@@ -40,7 +40,7 @@ def _follows_house_number(context: Context) -> bool:
     return False
 
 
-@rule(f"(?=[A-Z])(?i:{any_of(STREET_TYPES)})")
+@rule(f"(?i:{any_of(STREET_TYPES)})")
 def street_type(match: re.Match[str], context: Context) -> str | None:
     """As in "40 Alder St" and "Birch Ave."."""
     short = match[0].lower()
@@ -49,7 +49,7 @@ def street_type(match: re.Match[str], context: Context) -> str | None:
         return STREET_TYPES[short] if is_route else None
 
     is_an_address = _follows_house_number(context) or _ORDINAL.fullmatch(context.previous)
-    if not is_an_address and short in _ALSO_OTHER_WORDS:
+    if not is_an_address and (short in _ALSO_OTHER_WORDS or match[0].islower()):
         return None
     if not is_an_address and short in _ALSO_TITLES and _may_be_title(short, context):
         return None

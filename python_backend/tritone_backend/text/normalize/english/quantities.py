@@ -49,7 +49,9 @@ def short_amount(match: re.Match[str], context: Context) -> str | None:
         return None
 
     short = match["magnitude"]
-    said = f"{'minus ' if match['minus'] else ''}{number} {_MAGNITUDES[short]}"
+    said = f"{number} {_MAGNITUDES[short]}"
+    if match["minus"]:
+        said = f"minus {said}"
     if match["sign"]:
         currency = find_currency(match["sign"], "en")
         return f"{said} {currency_plural(currency, 'en')}" if currency else None
@@ -92,13 +94,16 @@ def feet_and_inches(match: re.Match[str], context: Context) -> str | None:
     return context.say_part(f"{match['figure']}in") if has_inch_mark else None
 
 
-@rule(r"[^\d]{1,12}")
+@rule(r"\D{1,12}[23]?")
 def unit_after_number(match: re.Match[str], context: Context) -> str | None:
     """The second word of "1 kg" and "12 V", or the last two of "900 sq ft"."""
     if not context.follows_number and context.previous not in _LONG_MAGNITUDES:
         return None
 
     symbol = match[0]
+    if symbol in ("bn", "mn", "tn") or (symbol in ("K", "M", "B") and "." in context.previous):
+        return _MAGNITUDES[symbol]
+
     prefix = ""
     if symbol in PREFIXES and find_unit(context.next_word(), spaced=False):
         prefix = f"{PREFIXES[symbol]} "
@@ -132,7 +137,7 @@ def _is_a_unit_here(symbol: str, context: Context) -> bool:
     return False
 
 
-@rule(rf"(?P<figure>-?(?:{FIGURE}|\.\d+))(?P<hyphen>-?)(?P<unit>[^\d-]+)")
+@rule(rf"(?P<figure>-?(?:{FIGURE}|\.\d+))(?P<hyphen>-?)(?P<unit>[^\d-]+[23]?)")
 def number_with_unit(match: re.Match[str], context: Context) -> str | None:
     """As in "10km". A hyphen makes it an adjective, so "6-ft" is "six foot"."""
     symbol = match["unit"]
@@ -153,7 +158,7 @@ def number_with_unit(match: re.Match[str], context: Context) -> str | None:
 
 
 @rule(
-    rf"(?P<low>(?P<sign>{SIGN})?{FIGURE}(?:[kKMs%°]|st|nd|rd|th)?"
+    rf"(?P<low>(?P<sign>{SIGN})?{FIGURE}(?:[A-F](?=-\d+[A-F]$)|[kKMs%°]|st|nd|rd|th)?"
     r"|\d\d?(?:[:.]\d\d)?(?:[apAP]\.?[mM]\.?)?|[apAP]\.?[mM]\.?|noon|\d\d?/\d\d?)"
     rf"-(?P<high>(?:{SIGN})?\d[^-]*|noon|midnight)"
 )

@@ -75,7 +75,8 @@ ABBREVIATIONS = _table(
     """
     e.g=for example, i.e=that is, etc=et cetera, vs=versus, approx=approximately
     w/=with, w/o=without, n/a=not applicable, incl=including, excl=excluding
-    dept=department, acct=account, appt=appointment, qty=quantity, amt=amount, tel=telephone
+    dept=department, acct=account, appt=appointment, qty=quantity, amt=amount, ea=each
+    tel=telephone
     ext=extension, apt=apartment, ste=suite, rm=room, vol=volume, fig=figure, pp=pages
     ave=Avenue, blvd=Boulevard, rd=Road
     inc=Incorporated, ltd=Limited, corp=Corporation, jr=Junior, sr=Senior, ph.d=P H D

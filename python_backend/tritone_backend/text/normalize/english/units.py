@@ -70,11 +70,12 @@ _OTHER_UNITS = {
 }
 
 # These are units only when they are joined to their number. Compare "5in" and "5 in all".
-_ONLY_JOINED = word_set("in s x l A pt")
+_ONLY_JOINED = word_set("in x l A pt")
 
 PREFIXES = {"sq": "square", "cu": "cubic", "fl": "fluid"}
 WRITTEN_WITH_A_STOP = word_set("in ft yd mi oz lb lbs gal tsp tbsp sec min mins hr hrs wk mo yr")
-_POWERS = {"²": "square", "³": "cubic"}
+_POWERS = {"²": "square", "2": "square", "³": "cubic", "3": "cubic"}
+_LENGTHS = word_set("mm cm m km in ft yd mi")
 _PERIODS = word_set("day week month year hour minute second night dose person user seat")
 
 
@@ -96,7 +97,7 @@ def find_unit(symbol: str, spaced: bool) -> Noun | None:
         rest = "".join(f" per {divisor}" for divisor in divisors)
         return Noun(unit.one + rest, unit.several + rest)
 
-    if symbol[-1] in _POWERS and symbol[:-1] in units:
+    if symbol[-1] in _POWERS and symbol[:-1] in _LENGTHS:
         power = _POWERS[symbol[-1]]
         unit = units[symbol[:-1]]
         return Noun(f"{power} {unit.one}", f"{power} {unit.several}")
