@@ -1,13 +1,5 @@
 import pytest
 
-from helpers.shared_stages import SharedStages
-
-
-@pytest.fixture(scope="session")
-def new_rig():
-    """Makes a rig for a bundle, without loading its stages again."""
-    return SharedStages().rig
-
 
 @pytest.fixture
 def rig(bundle, new_rig):
