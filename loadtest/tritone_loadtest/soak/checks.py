@@ -9,6 +9,7 @@ from tritone_loadtest.listener import REFUSED
 from .callers import RAN_DRY, VANISHED
 
 MAX_GROWTH = 0.05
+CONNECTIONS = "callers' connections"
 _EXPECTED_OUTCOMES = (COMPLETE, CANCELLED, REFUSED, VANISHED, RAN_DRY)
 
 
@@ -32,11 +33,22 @@ def breaches(figures: dict[str, Any], max_underruns: int | None = None) -> list[
     if figures["restarted"]:
         found.append("Triton was restarted")
 
-    for resource, early in figures["early"].items():
-        change = figures["late"][resource] / early - 1
+    late = _servers_own(figures["late"])
+    for resource, early in _servers_own(figures["early"]).items():
+        change = late[resource] / early - 1
         if abs(change) > MAX_GROWTH:
             found.append(f"{resource} changed by {change:+.1%}")
     return found
+
+
+def _servers_own(levels: dict[str, float]) -> dict[str, float]:
+    """Callers' connections come and go with the load, so their descriptors do not count.
+
+    One that the server still holds after its caller has closed it does.
+    """
+    own = dict(levels)
+    own["descriptors"] -= own.pop(CONNECTIONS, 0)
+    return own
 
 
 def _miscounts(outcomes: Counter[str], server: dict[str, float]) -> list[str]:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from tritone.wire import COMPLETE
 
 from .callers import IDLE_TIMEOUT_S, RAN_DRY, SILENCE_S, Callers, Served
-from .checks import breaches
-from .usage import resources_in_use, scrape
+from .checks import CONNECTIONS, breaches
+from .usage import connections_to, resources_in_use, scrape
 
 __all__ = ["IDLE_TIMEOUT_S", "Served", "Soak", "breaches"]
 
@@ -110,12 +110,17 @@ class Soak:
                 call_at += self._chance.expovariate(rate)
 
             _sleep_until(sample_at)
-            samples.append(resources_in_use(self._served.pid))
+            samples.append(self._sample())
             while calls and calls[0].done():
                 outcomes[calls.pop(0).result()] += 1
 
         outcomes.update(call.result() for call in calls)
         return _Observed(outcomes, samples)
+
+    def _sample(self) -> dict[str, int]:
+        served = self._served
+        connections = connections_to([served.grpc, served.gateway])
+        return resources_in_use(served.pid) | {CONNECTIONS: connections}
 
     def _metrics_once_idle(self) -> dict[str, float]:
         """Waits for every slot to be free, but only for as long as a silent caller can hold one."""

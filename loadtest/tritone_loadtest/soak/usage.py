@@ -56,6 +56,14 @@ def resources_in_use(pid: int) -> dict[str, int]:
     return totals
 
 
+def connections_to(addresses: Sequence[str]) -> int:
+    """How many connections this process has open to these HOST:PORT addresses."""
+    ports = {int(address.rpartition(":")[2]) for address in addresses}
+    connections = psutil.Process().net_connections("tcp")
+    established = [each for each in connections if each.status == psutil.CONN_ESTABLISHED]
+    return sum(each.raddr.port in ports for each in established)
+
+
 def _metrics_page(address: str) -> str:
     try:
         return _http_client().get(f"http://{address}/metrics").text
