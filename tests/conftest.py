@@ -15,6 +15,7 @@ from tritone_backend.settings import Settings
 from tritone_backend.voices.catalog import Voices
 from tritone_backend.voices.cloning import add_voice
 from tritone_bench.random_models import random_checkpoints
+from tritone_bench.random_models.stand_ins import StandIn
 from tritone_bench.reference import reference_packages
 from tritone_build.bundler import build
 
@@ -210,8 +211,15 @@ def tiny_design(write_qwen):
     return write_qwen("voice_design")
 
 
+@pytest.fixture(scope="session")
+def tiny_kokoro(home):
+    bundle = StandIn.of("kokoro", tiny=True).bundle()
+    return Tiny(bundle.folder, [], bundle)
+
+
 @pytest.fixture(
-    scope="session", params=["builtin", "tiny_large", "tiny_small", "tiny_pocket", "tiny_qwen"]
+    scope="session",
+    params=["builtin", "tiny_large", "tiny_small", "tiny_pocket", "tiny_qwen", "tiny_kokoro"],
 )
 def any_bundle(request, bundle):
     """Every family, for the tests that all must pass."""

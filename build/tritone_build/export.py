@@ -3,10 +3,12 @@
 A graph depends on the config alone. Its weights are references, by parameter name, into a file that
 the bundler fills from the checkpoint without torch.
 
-`python -m tritone_build.export` renews the graphs that are shipped with the built-in voice.
+`python -m tritone_build.export` renews the graphs that are shipped: the built-in voice's and
+Kokoro's.
 """
 
 import math
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -14,10 +16,12 @@ from torch import nn
 
 from tritone_backend.bundles.manifest import BundleError
 
+from .checkpoints import kokoro
 from .checkpoints.dsm import BUILTIN, DsmCheckpoint
 from .checkpoints.protocol import Config
-from .checkpoints.tensors import Weights
+from .checkpoints.tensors import Stored, Weights
 from .networks.catalog import METHODS, empty_state, example_inputs, network
+from .networks.kokoro_config import KokoroConfig
 from .tracing import trace
 
 _EXAMPLE_ROWS = 2
@@ -92,12 +96,23 @@ def _refer_to_weights(
         offset += math.ceil(size_bytes / _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
 
 
-def _renew_shipped_graphs() -> None:
+def shipped_graphs() -> dict[Path, bytes]:
+    """What each of the graphs that come with Tritone should hold."""
+    graphs = {}
     builtin = DsmCheckpoint.open(BUILTIN)
     for stage, weights in builtin.weights().items():
-        graph = export(builtin.config, stage, "step", weights)
-        (BUILTIN / f"{stage}.step.onnx").write_bytes(graph)
+        graphs[BUILTIN / f"{stage}.step.onnx"] = export(builtin.config, stage, "step", weights)
+
+    config = kokoro.bundle_config(KokoroConfig())
+    for stage in ("temporal", "codec"):
+        parameters = network(stage, config, {}).named_parameters()
+        shapes = {name: Stored(weight.shape, weight.numpy) for name, weight in parameters}
+        for operation in kokoro.KokoroCheckpoint.operations(config, stage):
+            path = kokoro.SHIPPED / f"{stage}.{operation}.onnx"
+            graphs[path] = export(config, stage, operation, shapes)
+    return graphs
 
 
 if __name__ == "__main__":
-    _renew_shipped_graphs()
+    for graph_path, graph in shipped_graphs().items():
+        graph_path.write_bytes(graph)

@@ -10,10 +10,12 @@ from safetensors.numpy import load_file
 
 from tritone import InvalidError
 from tritone_backend.bundles.manifest import VOICE_FILE, Bundle, BundleError, digest
+from tritone_backend.stages import Arrays
+from tritone_backend.voices.blends import parse_blend
 from tritone_backend.voices.names import DEFAULT_VOICE, find_name, unknown_voice
 from tritone_backend.voices.store import MAX_VOICES, Store
 
-from .checkpoints.protocol import Preset, Voice, VoiceFile, VoiceSource
+from .checkpoints.protocol import Mixer, Preset, Voice, VoiceFile, VoiceSource
 from .hub import DownloadError, checked_digest
 
 _log = logging.getLogger(__name__)
@@ -30,7 +32,7 @@ class VoiceFinder:
         self._weights_sha256 = weights_sha256
 
     def find(self, requested: Sequence[str]) -> list[Voice]:
-        """Each request is a preset, a local file, a stored voice or a published voice's path.
+        """Each request is a preset, a local file, a stored voice, a published path or a blend.
 
         With no request, the voices are all the presets, or else the source's default voice.
         """
@@ -79,6 +81,9 @@ class VoiceFinder:
         if store.key(request):
             return _ready_made(request, store.checked(request), None)
 
+        if isinstance(self._source, Mixer) and "+" in request:
+            return self._blend(request, self._source, store)
+
         published = self._source.download(request)
         if published:
             return self._from_file(request, published)
@@ -90,6 +95,16 @@ class VoiceFinder:
             f"unknown voice {request!r}: it is neither a file here "
             f"nor a path in {self._source.repository}"
         )
+
+    def _blend(self, request: str, mixer: Mixer, store: Store) -> Voice:
+        parts = []
+        for name, weight in parse_blend(request):
+            parts.append((weight, self._find_one(self._respell(name, []), store)))
+
+        def make(bundle: Bundle) -> Arrays:
+            return mixer.mix([(weight, voice.make(bundle)) for weight, voice in parts])
+
+        return Voice(request, "+".join(voice.sha256 for _, voice in parts), None, make)
 
     def _from_file(self, name: str, file: VoiceFile) -> Voice:
         sha256 = checked_digest(file.path)

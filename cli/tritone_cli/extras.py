@@ -90,8 +90,8 @@ def has_usable_gpu(runtime: str) -> bool:
 
 def hint_for_module(module: str) -> str:
     """The command that installs a module that could not be imported."""
-    if module == "resemblyzer":  # No extra has it, because its own requirements conflict with ours.
-        return f"{sys.executable} -m pip install --no-deps resemblyzer"
+    if module in ("resemblyzer", "kokoro_onnx"):  # Their own requirements conflict with ours.
+        return f"{sys.executable} -m pip install --no-deps {module}"
     for extra, modules in _MODULES.items():
         if module in modules:
             return install_hint(extra)
@@ -114,5 +114,6 @@ def _needs_export(model: str) -> bool:
 
     from tritone_backend.bundles.delivery.layout import is_pushed
     from tritone_backend.bundles.manifest import MANIFEST
+    from tritone_build.checkpoints.kokoro import is_kokoro  # Its graphs come with Tritone.
 
-    return not (is_pushed(model) or Path(model, MANIFEST).exists())
+    return not (is_pushed(model) or Path(model, MANIFEST).exists() or is_kokoro(model))

@@ -33,15 +33,17 @@ def add_voices(parser: Parser) -> None:
         "--voice",
         action="append",
         default=[],
-        help="a voice to use in place of the model's presets: a name, a clip to clone, or a path "
-        "in kyutai/tts-voices. Repeat it for more; the first is the default",
+        help="a voice to use in place of the model's presets: a name, a clip to clone, a path "
+        "in kyutai/tts-voices, or for Kokoro a .bin file or a blend. Repeat it for more; the "
+        "first is the default",
     )
 
 
 def add_one_voice(parser: Parser) -> None:
     parser.add_argument(
         "--voice",
-        help="a voice's name; without --url, also a clip to clone or a path in kyutai/tts-voices",
+        help="a voice's name, or for Kokoro a blend; without --url, also a clip to clone, a .bin "
+        "file for Kokoro, or a path in kyutai/tts-voices",
     )
 
 

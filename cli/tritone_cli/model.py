@@ -36,7 +36,7 @@ def bundle_with_voice(model: str | None, voice: str | None) -> tuple[Bundle, str
 
     voices = [voice] if voice else []
     bundle = build(model or "builtin", voices=voices)
-    if has_fixed_voice(bundle):
+    if has_fixed_voice(bundle) or not voice:
         return bundle, voice
     return bundle, bundle.voices[0]
 

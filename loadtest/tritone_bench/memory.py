@@ -12,6 +12,11 @@ def resident_bytes(pid: int) -> int:
     return sum(process.memory_info().rss for process in _with_descendants(pid))
 
 
+def proportional_bytes(pid: int) -> int:
+    """Like `resident_bytes`, but a page that several processes share is divided among them."""
+    return sum(process.memory_full_info().pss for process in _with_descendants(pid))
+
+
 def peak_bytes(pid: int) -> int:
     """The sum of the most that a process and each of its descendants has held.
 

@@ -19,6 +19,11 @@ _NAMES = (
 )
 SPELLED_NAMES = [" ".join(name) + "." for name in _NAMES.split()]
 
+# Each of these is one sentence, in which the normaliser has nothing to change.
+ONE_TO_30_WORDS = (
+    Path(__file__).with_name("texts_of_each_length.txt").read_text("utf-8").splitlines()
+)
+
 SENTENCES_OF_60_TO_100_CHARS = [text for text in SENTENCES if 60 <= len(text) <= 100]
 
 # Each of these is one sentence, and takes about four seconds to say.

@@ -90,6 +90,7 @@ _RULES = {
     "pronunciations": _PRONUNCIATIONS,
     "speed": _number(0.25, 4),
     "volume": _number(0, 2),
+    "exact": _SWITCH,
 }
 
 

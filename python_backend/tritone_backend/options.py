@@ -40,6 +40,7 @@ class Options:
     pronunciations: dict[str, str] = field(default_factory=dict)
     speed: float = 1
     volume: float = 1
+    exact: bool = False  # whether Kokoro decodes each passage whole, and not as a stream
 
     @classmethod
     def check(cls, values: dict[str, Any], voices: Voices) -> "Options":
@@ -59,15 +60,16 @@ class Options:
             if value is not None:
                 given[name] = check_option(name, value)
 
+        family = family_of(voices.bundle)
         for name in ("voice", "second_voice"):
             if name in given:
                 given[name] = voices.spelling(given[name])
-                voices.key(given[name])  # raises for a voice that does not exist
+                for share in family.blend(given[name]):
+                    voices.key(share.voice)  # raises for a voice that does not exist
 
         given["language"] = language_code(given.get("language"))
-        if given["language"]:
-            family_of(voices.bundle).check_language(given["language"])
-        return cls(**given)
+        family.check_language(given["language"])
+        return family.settle(cls(**given))
 
     def refuse(self, *names: str) -> None:
         """Raises InvalidError if one of these options is set."""

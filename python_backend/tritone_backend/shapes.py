@@ -6,10 +6,11 @@ The scheduler keeps to these shapes, so that each call is one launch.
 from typing import NamedTuple
 
 from .bundles.manifest import Bundle
-from .stages import prefill_chunk
+from .stages import passage_lengths, prefill_chunk
 
 CHUNK_FRAMES = (1, 2, 4, 8)  # the lengths of chunk that the codec decodes in one launch
 _MAX_PROMPT_ROWS = 32
+_PASSAGE_ROWS = 4  # in one launch, for the shorter half of the lengths
 _MAX_CODEC_FRAMES = 128  # of all the rows in one launch
 
 
@@ -56,12 +57,23 @@ def shapes(bundle: Bundle, stage: str, operation: str, slots: int, open_ended: b
         return [Shape(rows=1, length=1)]
     if stage == "codec":
         return _codec_shapes(bundle, slots, open_ended)
+    if passage_lengths(bundle):
+        return _passage_shapes(passage_lengths(bundle)[operation], slots)
 
     steps = [Shape(rows, length=1) for rows in batches(slots)]
     if not open_ended:
         return steps
     prompts = [Shape(rows, prefill_chunk(bundle)) for rows in prompt_batches(slots)]
     return steps + prompts
+
+
+def _passage_shapes(lengths: list[int], slots: int) -> list[Shape]:
+    """A long passage has a launch to itself, which bounds the scratch memory."""
+    found = [Shape(1, length) for length in lengths]
+    if slots > 1:
+        rows = min(slots, _PASSAGE_ROWS)
+        found += [Shape(rows, length) for length in lengths[: len(lengths) // 2]]
+    return found
 
 
 def _codec_shapes(bundle: Bundle, slots: int, open_ended: bool) -> list[Shape]:

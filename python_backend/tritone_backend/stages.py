@@ -52,11 +52,20 @@ class Int8Plan(NamedTuple):
 
     kind: str  # one of those in `runtimes/onnx/int8.py`
     name_part: str = ""  # only weights whose names contain this are quantized
+    operations: tuple[str, ...] = ()  # if any are named, the others stay in float32
 
 
 def prefill_chunk(bundle: Bundle) -> int:
     """The most positions in one call, for a temporal stage that takes several."""
     return bundle.config.get("prefill_chunk", PREFILL_CHUNK)
+
+
+def passage_lengths(bundle: Bundle) -> dict[str, list[int]]:
+    """For a temporal stage that reads whole passages, the lengths to which a GPU pads each call.
+
+    They ascend, for each operation. For any other model this is empty.
+    """
+    return bundle.config.get("passage_lengths", {})
 
 
 @dataclass(frozen=True)

@@ -140,8 +140,11 @@ def test_it_passes_on_a_bare_machine_with_no_network_and_the_simulation_takes_it
     assert passed == {"qwen-1.7b/fused", *(f"{model}/graphs" for model in MODELS)}
     for name in passed:
         part = parts[name]
-        assert list(part["against_float32"]) == ["temporal", "depth", "codec"]
-        assert list(part["times_ms"]) == ["temporal", "depth", "codec", "frame"]
+        if name == "kokoro/graphs":
+            assert list(part["against_float32"]) == list(part["times_ms"]) == ["temporal", "codec"]
+        else:
+            assert list(part["against_float32"]) == ["temporal", "depth", "codec"]
+            assert list(part["times_ms"]) == ["temporal", "depth", "codec", "frame"]
         assert {"1/s", "10/s", "20/s", "burst"} <= part["loads"].keys()
         assert part["loads"]["burst"]["first_audio_mean_ms"] > 0
 

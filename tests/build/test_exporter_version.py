@@ -8,9 +8,8 @@ import pytest
 
 from tritone_backend.bundles.cache import home
 from tritone_build import bundler, graphs
-from tritone_build.checkpoints.dsm import BUILTIN, DsmCheckpoint
 from tritone_build.checkpoints.registry import find_checkpoint
-from tritone_build.export import export
+from tritone_build.export import shipped_graphs
 from tritone_build.version import EXPORTER_VERSION
 
 # What each model's graphs were when the exporter had this version.
@@ -61,13 +60,7 @@ def test_the_graphs_change_only_with_the_exporters_version(request, bundle, mode
 
 
 def test_the_shipped_graphs_are_current():
-    builtin = DsmCheckpoint.open(BUILTIN)
-    shipped = {path.name: path.read_bytes() for path in BUILTIN.glob("*.onnx")}
-    exported = {}
-    for stage, weights in builtin.weights().items():
-        exported[f"{stage}.step.onnx"] = export(builtin.config, stage, "step", weights)
-
-    stale = [name for name in {*shipped, *exported} if shipped.get(name) != exported.get(name)]
+    stale = [path for path, graph in shipped_graphs().items() if path.read_bytes() != graph]
     assert not stale, "run: python -m tritone_build.export"
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from tritone_backend.runtimes import graph
 from tritone_backend.runtimes.random_inputs import random_inputs
 from tritone_backend.shapes import Shape
-from tritone_backend.stages import prefill_chunk
+from tritone_backend.stages import passage_lengths, prefill_chunk
 from tritone_backend.voices.catalog import Voices
 
 # The published models that the GPU tests take, by the names of their stand-ins.
@@ -43,7 +43,8 @@ def step_inputs(bundle, stage, rows, random, length=None):
         id_ranges[name] = special_ranges[name]
 
     shape = Shape(rows, length)
-    return random_inputs(specs, shape, random, id_ranges=id_ranges, least_setting=0)
+    scale = bundle.config.get("trial_scale", 1)
+    return random_inputs(specs, shape, random, id_ranges=id_ranges, least_setting=0, scale=scale)
 
 
 def busy_calls(bundle, stage, slots, steps):
@@ -53,6 +54,9 @@ def busy_calls(bundle, stage, slots, steps):
     takes prompts, some steps are followed by one.
     """
     random = np.random.default_rng(0)
+    if stage == "temporal" and passage_lengths(bundle):
+        return [_uneven_passages(bundle, slots, random) for _ in range(min(steps, 3))]
+
     positions = {}  # how many each row has read
     calls = []
     for _ in range(steps):
@@ -117,4 +121,12 @@ def _uneven_prompts(bundle, stage, rows, positions, random):
     arrays["rows"] = np.array(rows)
     arrays["fresh"] = np.zeros(len(rows), np.int64)
     arrays["count"] = counts
+    return arrays
+
+
+def _uneven_passages(bundle, slots, random):
+    """One call of the shortest prepared length, in which most rows end in padding."""
+    length = passage_lengths(bundle)["step"][0]
+    arrays = step_inputs(bundle, "temporal", slots, random, length)
+    arrays["count"][1:] = random.integers(length // 2, length, (slots - 1, 1))
     return arrays

@@ -1,10 +1,10 @@
 """What the bundler asks of a checkpoint, whatever its family."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
 from tritone_backend.bundles.manifest import Bundle, BundleError
 from tritone_backend.stages import Arrays
@@ -63,6 +63,14 @@ class VoiceSource(Protocol):
 
     def read(self, path: Path) -> MakeTensors:
         """Checks the file now, before the minutes that a build can take."""
+
+
+@runtime_checkable
+class Mixer(Protocol):
+    """A `VoiceSource` whose voices can be blended."""
+
+    def mix(self, voices: Sequence[tuple[float, Arrays]]) -> Arrays:
+        """The tensors of a blend, from each voice's weight and tensors."""
 
 
 class PresetsOnly:

@@ -10,12 +10,14 @@ from tritone_build import hub
 
 from .dsm import BUILTIN, DsmCheckpoint
 from .files import CONFIG, Download, no_download
+from .kokoro import KokoroCheckpoint
 from .kyutai import KyutaiCheckpoint
 from .pocket import PocketCheckpoint
 from .protocol import Checkpoint
 from .qwen import QwenCheckpoint
 
 LOADERS: list[type[Checkpoint]] = [
+    KokoroCheckpoint,
     PocketCheckpoint,
     QwenCheckpoint,
     KyutaiCheckpoint,
@@ -59,7 +61,7 @@ def _find(model: str, codebooks: int | None) -> Checkpoint:
     hub_id = _HUB_ID.fullmatch(model)
     if not hub_id:
         raise BundleError(
-            f"unknown model {model!r}: give builtin, a hub id, "
+            f"unknown model {model!r}: give builtin, kokoro, a hub id, "
             "or the folder of a checkpoint or a bundle"
         )
     return _from_hub(hub_id["repo"], hub_id["revision"], codebooks)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from . import dsm, pocket, qwen
+from . import dsm, kokoro, pocket, qwen
 from .attention import Tensors
 from .causal import lay_out
 from .configs import Shapes
@@ -15,6 +15,7 @@ from .packing import packed
 
 NETWORKS: dict[str, Callable[[str, dict[str, Any], Shapes], nn.Module]] = {
     "dsm": dsm.network,
+    "kokoro": kokoro.network,
     "pocket": pocket.network,
     "qwen": qwen.network,
 }
@@ -24,7 +25,7 @@ NETWORKS: dict[str, Callable[[str, dict[str, Any], Shapes], nn.Module]] = {
 _DEFAULT_FAMILY = "dsm"
 
 METHODS = {
-    "temporal": {"prefill": "prefill", "step": "temporal"},
+    "temporal": {"prefill": "prefill", "step": "temporal", "text": "text", "whole": "whole"},
     "depth": {"step": "depth", "first": "first_codebook"},
     "codec": {"step": "step"},
     "encoder": {"step": "encode"},

@@ -29,7 +29,7 @@ _DESCRIPTION = """\
 Measure Tritone with one of nine tools:
 
   (no flag)      first audio, speed and memory, against other engines
-  --model MODEL  Pocket TTS or Qwen3-TTS, against its reference package
+  --model MODEL  Kokoro, Pocket TTS or Qwen3-TTS, against its reference package
   --capacity     audio sustained under load, against Piper's offline rate
   --quality      word errors and naturalness on unseen texts, against Piper's
   --overhead     what the engine and Triton cost, with stages that cost nothing
@@ -60,8 +60,8 @@ def _add_tool_flags(parser: ArgumentParser) -> None:
     group.add_argument(
         "--model",
         default="builtin",
-        help="alone: Pocket TTS or Qwen3-TTS CustomVoice, to measure against its reference "
-        "package. With --cold-start or --runtimes: any model",
+        help="alone: Kokoro, Pocket TTS or Qwen3-TTS CustomVoice, to measure against its "
+        "reference package. With --cold-start or --runtimes: any model",
     )
 
     tools = group.add_mutually_exclusive_group()
@@ -100,7 +100,7 @@ def _add_shared_flags(parser: ArgumentParser) -> None:
     group.add_argument(
         "--no-score",
         action="store_true",
-        help="against other engines, and for --capacity: do not score the speech",
+        help="against other engines, and for Kokoro and --capacity: do not score the speech",
     )
 
 
@@ -112,6 +112,12 @@ def _add_peer_flags(parser: ArgumentParser) -> None:
         metavar="PEER",
         help="piper, kokoro, or NAME=COMMAND for a program that reads a text on standard input "
         "and writes WAV to standard output (default: piper kokoro)",
+    )
+    group.add_argument(
+        "--kokoro",
+        default="kokoro",
+        metavar="FOLDER",
+        help="take the peer Kokoro and its voice from this folder (default: from the hub)",
     )
     group.add_argument(
         "--lengths",
@@ -228,15 +234,31 @@ def _against_peers(args: Namespace) -> Results:
         folder=args.output,
         make_scorer=_scorer_class(args),
         word_errors=args.wer,
+        kokoro=args.kokoro,
     )
     return against_peers.run(_settings_with_bundle(args), comparison)
 
 
 def _against_reference(args: Namespace) -> Results:
+    from tritone_build.checkpoints.kokoro import is_kokoro
+
+    if is_kokoro(args.model):
+        return _against_kokoro(args)
+
     extras.require("makers")
     from tritone_bench.tools import against_reference
 
     return against_reference.run(args.model, args.runs)
+
+
+def _against_kokoro(args: Namespace) -> Results:
+    extras.prefer_for_model(args.model, device=args.device or "cpu")
+    extras.require("loadtest")
+    from tritone_bench.tools import against_kokoro
+    from tritone_build.checkpoints.registry import find_checkpoint
+
+    graph = find_checkpoint(args.model).files[-1]
+    return against_kokoro.run(_settings_with_bundle(args), graph, args.runs, _scorer_class(args))
 
 
 def _capacity(args: Namespace) -> Results:

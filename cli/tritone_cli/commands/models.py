@@ -32,6 +32,15 @@ MODELS = [
         verified="by a recogniser",
     ),
     ListedModel(
+        name="kokoro",
+        parameters="82M",
+        download="0.35 GB",
+        languages="en es fr hi it pt",
+        clones="no",
+        licence="Apache-2.0",
+        verified="by a recogniser",
+    ),
+    ListedModel(
         name="kyutai/pocket-tts[/LANGUAGE]",
         parameters="110M",
         download="0.4 GB",
@@ -106,6 +115,9 @@ MODELS = [
 ]
 
 _NOTES = """
+On a CPU, builtin starts soonest and serves the most callers. Choose kokoro for its 41 voices and
+its languages, and Pocket TTS to clone a voice. The Qwen and Kyutai TTS models need a GPU.
+
 LANGUAGE is english, french, german, spanish, italian, portuguese or dutch.
 To clone with Pocket TTS, accept its terms on the hub and set HF_TOKEN.
 Voices have licences of their own: see `tritone voices list --model MODEL`.

@@ -32,6 +32,7 @@ _OPTIONS = (
     "instruction",
     "speed",
     "volume",
+    "exact",
     "normalize",
     "pronunciations",
 )
@@ -68,6 +69,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     speech.add_argument(
         "--instruction",
         help="for Qwen3-TTS 1.7B: how to speak, or the voice to make up",
+    )
+    speech.add_argument(
+        "--exact",
+        action="store_true",
+        default=None,
+        help="for Kokoro: decode each sentence whole, as its own package does, and do not stream",
     )
     speech.add_argument("--seed", type=int, help="the same seed gives the same speech")
 

@@ -34,6 +34,7 @@ class SpeechRequest(BaseModel):
     speed: float | None = Field(None, description="0.25 to 4")
     instructions: str | None = Field(None, description="For a model that takes them")
     volume: float | None = Field(None, description="0 to 2")
+    exact: bool | None = Field(None, description="For Kokoro: decode each sentence whole")
     language: str | None = Field(
         None, description="A name or a code. With `model` or `stream`, it is only a hint"
     )
@@ -70,6 +71,7 @@ async def speech(body: SpeechRequest, request: Request) -> SpeechResponse:
         body.voice_name(),
         speed=body.speed,
         volume=body.volume,
+        exact=body.exact,
         language=body.language,
         seed=body.seed,
         temperature=body.temperature,

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from tritone_backend.bundles.manifest import STAGES, Bundle
+from tritone_backend.bundles.manifest import Bundle
 from tritone_backend.engine.engine import Engine
 from tritone_backend.engine.profiles import policy
 from tritone_backend.engine.stream import Output
@@ -107,8 +107,8 @@ class Check:
             return load_network(bundle, name, device, torch.float32, weights(name, "float32"))
 
         stages = {}
-        for name in STAGES:
-            precision = stage_precision(name, self._capability())
+        for name in bundle.speaking_stages:
+            precision = stage_precision(bundle, name, self._capability())
             stages[name] = TorchStage(
                 bundle,
                 name,
@@ -134,7 +134,8 @@ class Check:
         if only_stage:
             self._check_stage(load(only_stage), load_float32)
         else:
-            self._check_model(bundle, {name: load(name) for name in STAGES}, load_float32)
+            stages = {name: load(name) for name in bundle.speaking_stages}
+            self._check_model(bundle, stages, load_float32)
 
     def _check_through_triton(self, profile: str) -> None:
         from tritone import Client
@@ -170,7 +171,7 @@ class Check:
         self, bundle: Bundle, stages: Mapping[str, DeviceStage], load_float32: LoadFloat32
     ) -> None:
         """Speaks once, checks and times each stage and the whole frame, and then offers loads."""
-        frame = Frame(stages["temporal"], stages["depth"])
+        frame = Frame(stages["temporal"], stages.get("depth"))
         for_engine = Stages(stages["temporal"], frame, stages["codec"])
 
         with self._step("the first audio"), self._engine(bundle, for_engine) as engine:
@@ -179,7 +180,8 @@ class Check:
 
         for stage in stages.values():
             self._check_stage(stage, load_float32)
-        self._check_frame(frame, stages["temporal"], stages["depth"])
+        if "depth" in stages:  # Otherwise a frame is temporal's own step.
+            self._check_frame(frame, stages["temporal"], stages["depth"])
 
         with self._engine(bundle, for_engine) as engine:
             self._offer_loads(partial(traffic.in_process, engine, bundle.sample_rate))
@@ -227,7 +229,7 @@ class Check:
     @contextmanager
     def _engine(self, bundle: Bundle, stages: Stages) -> Iterator[Engine]:
         settings = self._settings("latency")
-        policy_of_a_gpu = policy(replace(settings, device="cuda"))
+        policy_of_a_gpu = policy(replace(settings, device="cuda"), bundle)
         engine = Engine(bundle, stages, settings, policy_of_a_gpu)
 
         # The server also freezes what it has loaded.

@@ -13,7 +13,7 @@ from tritone_backend.launcher.binary import LaunchError, find_triton
 from tritone_backend.launcher.install_hint import install_hint
 from tritone_backend.runtimes.hardware import has_tensorrt
 from tritone_bench.loads import BURST_REQUESTS
-from tritone_bench.random_models.stand_ins import KYUTAI, MODELS, QWEN
+from tritone_bench.random_models.stand_ins import KOKORO, KYUTAI, MODELS, QWEN
 
 
 class Part(NamedTuple):
@@ -40,7 +40,8 @@ class Part(NamedTuple):
 
 
 def _parts(models: list[str], ways: list[str]) -> list[Part]:
-    return [Part(model, way) for model in models for way in ways]
+    parts = [Part(model, way) for model in models for way in ways]
+    return [part for part in parts if part != (KOKORO, "tensorrt-depth")]  # It has no depth stage.
 
 
 # Compiling a large model's engines can take longer than one part may. So each stage has a part of

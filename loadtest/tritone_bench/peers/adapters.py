@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
 from piper import PiperVoice
 from piper.phonemize_espeak import EspeakPhonemizer
 
@@ -24,7 +25,7 @@ Speak = Callable[[str], Chunks]
 Adapter = Callable[..., Speak]
 """Loads an engine. It is cached, so that a process loads its engine once."""
 
-_KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+_KOKORO_STYLE = 256
 _KOKORO_SAMPLE_RATE = 24_000
 
 
@@ -45,23 +46,50 @@ def piper(model: Path, settings: Path, threads: int = 0) -> Speak:
 
 
 @cache
-def kokoro() -> Speak:
-    """It speaks a sentence at a time, as Piper does, with zeros in place of a voice."""
-    model = onnxruntime.InferenceSession(hf_hub_download(_KOKORO, "onnx/model.onnx"))
-    tokenizer = json.loads(Path(hf_hub_download(_KOKORO, "tokenizer.json")).read_bytes())
-    vocabulary = tokenizer["model"]["vocab"]
+def kokoro(model: str) -> Speak:
+    """The published graph in its default voice. It speaks a sentence at a time, as Piper does."""
+    from tritone_build.checkpoints.kokoro import GRAPH, KokoroCheckpoint
+    from tritone_build.checkpoints.kokoro_voices import NAMES, read_styles
+    from tritone_build.checkpoints.registry import find_checkpoint
+
+    checkpoint = find_checkpoint(model)
+    if not isinstance(checkpoint, KokoroCheckpoint):
+        raise MeasurementError(f"{model} is not Kokoro")
+    styles = read_styles(checkpoint.voice_file(NAMES[0]))
+    graph = onnxruntime.InferenceSession(checkpoint.folder / GRAPH)
+    vocabulary = json.loads(checkpoint.tokenizer())["model"]["vocab"]
     espeak = EspeakPhonemizer()
-    style = np.zeros((1, 256), np.float32)
     speed = np.ones(1, np.float32)
 
     def speak(text: str) -> Chunks:
         for sentence in espeak.phonemize("en-us", text):
             ids = [vocabulary[phoneme] for phoneme in sentence if phoneme in vocabulary]
+            style = styles[len(ids) - 1].reshape(1, -1)
             inputs = {"input_ids": np.array([[0, *ids, 0]]), "style": style, "speed": speed}
-            waveform = model.run(None, inputs)[0][0]
-            yield (waveform.clip(-1, 1) * 32767).astype(np.int16), _KOKORO_SAMPLE_RATE
+            yield _to_int16(graph.run(None, inputs)[0][0]), _KOKORO_SAMPLE_RATE
 
     return speak
+
+
+@cache
+def kokoro_onnx(graph: Path, styles: bytes) -> Speak:
+    """The package of that name, with its defaults. `styles` are the bytes of a voice's file."""
+    from kokoro_onnx import Kokoro
+
+    voice = np.frombuffer(styles, np.float32).reshape(-1, 1, _KOKORO_STYLE)
+    with tempfile.NamedTemporaryFile(suffix=".npz") as voices:
+        np.savez(voices.name, only=voice)
+        package = Kokoro(str(graph), voices.name)
+
+    def speak(text: str) -> Chunks:
+        wave, sample_rate = package.create(text, voice)
+        yield _to_int16(wave), sample_rate
+
+    return speak
+
+
+def _to_int16(wave: NDArray[np.float32]) -> NDArray[np.int16]:
+    return (wave.clip(-1, 1) * 32767).astype(np.int16)
 
 
 class LibraryPeer:
@@ -79,8 +107,10 @@ class LibraryPeer:
             raise MeasurementError(f"{self._adapter.__name__} failed: {error}") from error
 
     def peak_bytes(self) -> int:
-        pid = self._process.submit(os.getpid).result()
-        return memory.peak_bytes(pid)
+        return memory.peak_bytes(self._process.submit(os.getpid).result())
+
+    def proportional_bytes(self) -> int:
+        return memory.proportional_bytes(self._process.submit(os.getpid).result())
 
     def close(self) -> None:
         self._process.shutdown(cancel_futures=True)

@@ -19,6 +19,9 @@ class ServedTritone:
     def peak_bytes(self) -> int:
         return memory.peak_bytes(self._server_pid)
 
+    def proportional_bytes(self) -> int:
+        return memory.proportional_bytes(self._server_pid)
+
     def resident_bytes(self) -> int:
         return memory.resident_bytes(self._server_pid)
 

@@ -13,10 +13,6 @@ from .command import Command
 from .speaker import Speaker
 
 _LIBRARY_PEERS = "piper", "kokoro"
-_KOKORO_NOTE = (
-    "Kokoro has a style vector of zeros in place of a voice: "
-    "enough to time it, so it is not scored."
-)
 
 
 class Peers(NamedTuple):
@@ -26,17 +22,17 @@ class Peers(NamedTuple):
     notes: list[str]
 
 
-def start_peers(asked: Sequence[str] | None, stack: ExitStack) -> Peers:
+def start_peers(asked: Sequence[str] | None, stack: ExitStack, kokoro: str = "kokoro") -> Peers:
     """Has each peer speak once. They run until `stack` closes.
 
     With None, these are Piper and Kokoro, and one that cannot speak is left out. A peer that was
-    asked for must speak.
+    asked for must speak. `kokoro` names that model, as `--model` would.
     """
     peers = Peers({}, [])
 
     for entry in _LIBRARY_PEERS if asked is None else asked:
         name, command_line = _parse(entry, taken_names=peers.speakers)
-        speaker = _start(name, command_line, stack)
+        speaker = _start(name, command_line, stack, kokoro)
         try:
             speaker.listen("Hello.", seed=0)
         except MeasurementError as error:
@@ -48,8 +44,6 @@ def start_peers(asked: Sequence[str] | None, stack: ExitStack) -> Peers:
         peers.speakers[name] = speaker
         if command_line:
             peers.notes.append(f"{name}'s times include its start.")
-        elif name == "kokoro":
-            peers.notes.append(_KOKORO_NOTE)
 
     return peers
 
@@ -76,9 +70,9 @@ def _parse(entry: str, taken_names: Container[str]) -> tuple[str, str]:
     return name, command_line
 
 
-def _start(name: str, command_line: str, stack: ExitStack) -> Speaker:
+def _start(name: str, command_line: str, stack: ExitStack, kokoro: str) -> Speaker:
     if command_line:
         return Command(command_line)
 
-    peer = start_piper() if name == "piper" else LibraryPeer(adapters.kokoro)
+    peer = start_piper() if name == "piper" else LibraryPeer(adapters.kokoro, kokoro)
     return stack.enter_context(closing(peer))

@@ -17,11 +17,13 @@ import safetensors.numpy
 from tritone_backend.bundles.manifest import STAGES, VOICE_FILE, Bundle, digest
 from tritone_backend.stages import Arrays
 from tritone_build.bundler import blank_bundle, build_model
+from tritone_build.checkpoints import kokoro
 from tritone_build.checkpoints.mimi import MIMI
 from tritone_build.checkpoints.protocol import Voice
 from tritone_build.checkpoints.tensors import Stored, Weights
 from tritone_loadtest.prompts import SENTENCES
 
+from . import kokoro_stand_in
 from .stand_in_configs import BYTE_LEVEL_TOKENS, SENTENCEPIECE_TOKENS, stand_in_config
 from .stand_in_configs import SPEECH_FRAMES as SPEECH_FRAMES
 
@@ -30,7 +32,8 @@ if TYPE_CHECKING:
 
 QWEN = "qwen-1.7b"
 KYUTAI = "kyutai-1.6b"
-MODELS = QWEN, KYUTAI, "pocket", "qwen-0.6b", "kyutai-0.75b"
+KOKORO = "kokoro"
+MODELS = QWEN, KYUTAI, KOKORO, "pocket", "qwen-0.6b", "kyutai-0.75b"
 
 _VOICES = ["ada", "bo"]
 _VOICE_FRAMES = 125
@@ -41,7 +44,7 @@ _QWEN_ROLES = ["assistant\nuser"] * 99  # They are said often, so that each beco
 _TOKENIZER_TEXTS = [*SENTENCES, _EVERY_LETTER, *_QWEN_ROLES]
 
 # The files that decide a stand-in's weights, voices and tokenizer.
-_SOURCES = "stand_ins.py", "stand_in_configs.py", "random_weights.py"
+_SOURCES = "stand_ins.py", "stand_in_configs.py", "random_weights.py", "kokoro_stand_in.py"
 
 
 @dataclass(frozen=True)
@@ -52,14 +55,22 @@ class StandIn:
     config: dict[str, Any]
     voice_frames: int
 
-    codec = MIMI
-
     @classmethod
     def of(cls, model: str, tiny: bool = False) -> "StandIn":
         """`model` is one of MODELS."""
         family, _, size = model.partition("-")
+        if family == KOKORO:
+            return cls(family, kokoro_stand_in.config(tiny), voice_frames=0)
         voice_frames = _TINY_VOICE_FRAMES if tiny else _VOICE_FRAMES
         return cls(family, stand_in_config(family, size, tiny), voice_frames)
+
+    @property
+    def codec(self) -> dict[str, Any]:
+        return kokoro.CODEC if self.family == KOKORO else MIMI
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        return ("temporal", "codec") if self.family == KOKORO else STAGES
 
     def skeleton(self, folder: Path) -> Bundle:
         """Writes a bundle with no graphs and no weights.
@@ -69,7 +80,7 @@ class StandIn:
         (folder / self.tokenizer_name).write_bytes(self.tokenizer())
         for number in range(len(_VOICES)):
             safetensors.numpy.save_file(self._voice(number), folder / VOICE_FILE.format(number))
-        return replace(blank_bundle(self, STAGES, folder), voices=_VOICES)
+        return replace(blank_bundle(self, self.stages, folder), voices=_VOICES)
 
     def bundle(self) -> Bundle:
         """Exports a whole bundle into the cache."""
@@ -85,6 +96,8 @@ class StandIn:
 
     def tokenizer(self) -> bytes:
         """The file of a tokenizer that is trained on our own sentences."""
+        if self.family == KOKORO:
+            return kokoro_stand_in.tokenizer()
         if self.family == "kyutai":
             return _train_sentencepiece()
         return _train_byte_level_bpe()
@@ -109,8 +122,8 @@ class StandIn:
         def read(name: str, shape: tuple[int, ...]) -> Any:
             return self._weight(name, shape, "cpu").numpy()
 
-        weights: dict[str, Weights] = {stage: {} for stage in STAGES}
-        for stage in STAGES:
+        weights: dict[str, Weights] = {stage: {} for stage in self.stages}
+        for stage in self.stages:
             for name, shape in self.shapes(stage).items():
                 weights[stage][name] = Stored(shape, partial(read, name, shape))
         return weights
@@ -119,6 +132,8 @@ class StandIn:
         from .random_weights import random_weight
 
         weight = random_weight(name, shape, device)
+        if self.family == KOKORO:
+            return kokoro_stand_in.adjusted(name, weight)
         if name == "codec_head.weight":
             # Qwen must never draw the code that ends its speech.
             weight[self.config["talker_config"]["codec_eos_token_id"]] = 0
@@ -133,6 +148,9 @@ class StandIn:
 
         def normal(*shape: int) -> Any:
             return random.standard_normal(shape, dtype=np.float32)
+
+        if self.family == KOKORO:
+            return kokoro_stand_in.voice(config, random)
 
         if self.family == "qwen":
             return {"speaker": normal(config["talker_config"]["hidden_size"])}

@@ -53,7 +53,7 @@ def speak_together(bundle_folder: Path, texts: list[str]) -> float:
 def _engine_that_admits_all(bundle_folder: Path) -> Engine:
     bundle = Bundle.open(bundle_folder)
     settings = Settings(profile="throughput")
-    no_limit_on_load = replace(policy(settings), max_load=math.inf)
+    no_limit_on_load = replace(policy(settings, bundle), max_load=math.inf)
 
     engine = Engine(bundle, load_stages(bundle, settings), settings, no_limit_on_load)
     engine.start()

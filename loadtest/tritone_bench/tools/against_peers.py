@@ -63,6 +63,7 @@ class Comparison:
     folder: Path | None  # It gets the audio and a page of plots.
     make_scorer: Callable[[], "Scorer"] | None  # It is called only once the timing is done.
     word_errors: bool  # Whether to score 50 sentences and a paragraph too.
+    kokoro: str = "kokoro"  # Where that peer's files are: on the hub, or in this folder.
 
 
 def run(settings: Settings, comparison: Comparison) -> dict[str, Any]:
@@ -74,7 +75,7 @@ def run(settings: Settings, comparison: Comparison) -> dict[str, Any]:
         folder.mkdir(parents=True, exist_ok=True)
 
     with ExitStack() as stack:
-        peers = start_peers(comparison.peers, stack)
+        peers = start_peers(comparison.peers, stack, comparison.kokoro)
         server = stack.enter_context(launch(settings))
         client = stack.enter_context(Client(server.address()))
         results = _measure(ServedTritone(client, server.process.pid), peers.speakers, comparison)
@@ -100,8 +101,8 @@ def _measure(
 
     warm_up = SENTENCES_OF_60_TO_100_CHARS[:_WARM_UP_SENTENCES]
     sentences = SENTENCES_OF_60_TO_100_CHARS * comparison.runs
-    for name, requests in _time_in_turns(rivals, warm_up, sentences).items():
-        engines[name].update(_summarise(requests))
+    for name, requests in time_in_turns(rivals, warm_up, sentences).items():
+        engines[name].update(summarise(requests))
 
     results = {
         "cores": psutil.cpu_count(),
@@ -135,11 +136,11 @@ def _time_each_length(
 
     for chars in comparison.lengths_chars:
         text = text_of_length(chars)
-        heard = _time_in_turns(speakers, [text[:_WARM_UP_CHARS]], [text] * comparison.runs)
+        heard = time_in_turns(speakers, [text[:_WARM_UP_CHARS]], [text] * comparison.runs)
 
         for number, (name, requests) in enumerate(heard.items()):
             file_name = f"{number}-{len(text)}.wav"  # A peer's name may not suit a file.
-            summary = _summarise(requests)
+            summary = summarise(requests)
             figures = {
                 "chars": len(text),
                 "first_audio_ms": summary["first_audio_median_ms"],
@@ -157,7 +158,7 @@ def _time_each_length(
     return clips
 
 
-def _time_in_turns(
+def time_in_turns(
     speakers: Mapping[str, Speaker], warm_up: list[str], texts: list[str]
 ) -> dict[str, list[Heard]]:
     """Each speaker says each text. The requests of the warm-up are left out of the result."""
@@ -170,7 +171,7 @@ def _time_in_turns(
     return {name: requests[len(warm_up) :] for name, requests in heard.items()}
 
 
-def _summarise(requests: list[Heard]) -> Figures:
+def summarise(requests: list[Heard]) -> Figures:
     first_audio_ms = []
     underruns = 0
     for heard in requests:
@@ -198,8 +199,6 @@ def _score_clips(
     clips: Mapping[str, list[Clip]], scorer: "Scorer", engines: dict[str, Figures]
 ) -> None:
     for name, own_clips in clips.items():
-        if name == "kokoro":  # It has no voice here.
-            continue
         scores = scorer(tqdm(own_clips, f"Scoring {name}", disable=None))
         engines[name]["wer"] = scores["wer"]
         engines[name]["naturalness"] = scores["naturalness"]

@@ -20,7 +20,7 @@ _MAX_TOKENS = 200
 
 
 class Recogniser:
-    """A Whisper model that transcribes English speech of any length."""
+    """A Whisper model that transcribes speech of any length."""
 
     def __init__(self, model: str = MODEL) -> None:
         logging.set_verbosity_error()
@@ -29,15 +29,14 @@ class Recogniser:
         self._model: Any = WhisperForConditionalGeneration.from_pretrained(model)
 
         # A model that knows only English refuses to be told a language.
-        multilingual = getattr(self._model.generation_config, "is_multilingual", True)
-        self._task = {"language": "en", "task": "transcribe"} if multilingual else {}
+        self._is_multilingual = getattr(self._model.generation_config, "is_multilingual", True)
 
-    def transcribe(self, audio: NDArray[np.int16], sample_rate: int) -> str:
+    def transcribe(self, audio: NDArray[np.int16], sample_rate: int, language: str = "en") -> str:
         wave = at_model_rate(audio, sample_rate)
         texts = []
         while len(wave):
             end = _end_of_first_part(wave)
-            texts.append(self._transcribe_part(wave[:end]))
+            texts.append(self._transcribe_part(wave[:end], language))
             wave = wave[end:]
         return " ".join(texts)
 
@@ -50,12 +49,11 @@ class Recogniser:
         heard = [self.normalize(transcript) for transcript in transcripts]
         return jiwer.wer(expected, heard)
 
-    def _transcribe_part(self, wave: NDArray[np.float32]) -> str:
+    def _transcribe_part(self, wave: NDArray[np.float32], language: str) -> str:
+        task = {"language": language, "task": "transcribe"} if self._is_multilingual else {}
         inputs = self._processor(wave, sampling_rate=MODEL_RATE, return_tensors="pt")
         with torch.inference_mode():
-            tokens = self._model.generate(
-                inputs.input_features, max_new_tokens=_MAX_TOKENS, **self._task
-            )
+            tokens = self._model.generate(inputs.input_features, max_new_tokens=_MAX_TOKENS, **task)
         return self._processor.batch_decode(tokens, skip_special_tokens=True)[0].strip()
 
 

@@ -27,7 +27,11 @@ _LIMITER_KNEE = 0.8  # of full scale. Above it, the peaks of louder speech are r
 class AudioOutput:
     """One stream's audio, on a sample clock that runs on from each generation to the next."""
 
-    def __init__(self, bundle: Bundle, speed: float, volume: float) -> None:
+    def __init__(
+        self, bundle: Bundle, speed: float, volume: float, own_speeds: tuple[float, float] = (1, 1)
+    ) -> None:
+        """`own_speeds` are the model's slowest and fastest. Beyond them its audio is stretched."""
+        self._own_speeds = own_speeds
         self._sample_rate = bundle.sample_rate
         self._frame_samples = bundle.frame_samples
         self._volume = volume
@@ -43,7 +47,12 @@ class AudioOutput:
     def change_speed(self, speed: float) -> None:
         """Call it only between two generations."""
         self.speed = min(max(speed, _MIN_SPEED), _MAX_SPEED)
-        self._tempo = Tempo(self.speed, self._sample_rate) if self.speed != 1 else None
+        slowest, fastest = self._own_speeds
+        self.model_speed = min(max(self.speed, slowest), fastest)
+        self.stretch_speed = self.speed / self.model_speed
+
+        is_stretched = self.stretch_speed != 1
+        self._tempo = Tempo(self.stretch_speed, self._sample_rate) if is_stretched else None
         self._trimmer = SilenceTrimmer(self._sample_rate)
 
     def pause(self, seconds: float) -> list[Samples]:
@@ -119,11 +128,13 @@ class AudioOutput:
             if frame >= self._frames and not last:
                 break
             starts.popleft()
-            events.append(self._word_event(word, min(frame, self._frames - 1)))
+            if frame >= self._frames:
+                frame = self._frames - 1
+            events.append(self._word_event(word, frame))
         return events
 
-    def _word_event(self, word: Word, frame: int) -> Event:
-        samples_a_frame = self._frame_samples / self.speed
+    def _word_event(self, word: Word, frame: float) -> Event:
+        samples_a_frame = self._frame_samples / self.stretch_speed
         after_trimming = max(frame * samples_a_frame - self._trimmer.trimmed_samples, 0)
         sample = self._generation_start + after_trimming
         return {

@@ -7,6 +7,7 @@ from tritone_backend.stages import PREFILL_CHUNK
 
 _STEP_WEIGHT = 0.02  # of the newest step, in the average of steps
 _DECAY_A_FRAME = 0.995  # makes the codec's cost an average over the last few hundred frames
+_PASSAGE_WEIGHT = 0.25  # of the newest call for a whole passage, in the average of such calls
 _ENOUGH_FRAMES = 50  # for that average to say what the machine can do
 _RECOVERY_HALF_LIFE_S = 1.0
 
@@ -32,6 +33,7 @@ class Costs:
         self._prompt_s = 0.0
         self._codec_frames = 0.0
         self._lowest = _Lowest()
+        self._passage_frame_s: dict[str, float] = {}  # by operation
 
     @property
     def codec_frame_s(self) -> float:
@@ -48,6 +50,15 @@ class Costs:
         if not self._codec_frames:
             return 0
         return self.step_s + self.codec_frame_s
+
+    def passage_s(self, operation: str, frames: float) -> float:
+        """How long a call for a whole passage will take. The first is taken to be like decoding."""
+        return frames * self._passage_frame_s.get(operation, self.codec_frame_s)
+
+    def note_passage(self, operation: str, seconds: float, frames: float) -> None:
+        latest_s = seconds / frames
+        average_s = self._passage_frame_s.get(operation, latest_s)
+        self._passage_frame_s[operation] = average_s + _PASSAGE_WEIGHT * (latest_s - average_s)
 
     def note_step(self, seconds: float) -> None:
         self.step_s += _STEP_WEIGHT * (seconds - self.step_s)

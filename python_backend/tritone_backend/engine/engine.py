@@ -36,6 +36,7 @@ from .flow_control import FlowControl
 from .health import Health
 from .house_style import HouseStyle
 from .policy import Policy
+from .prebuffer import Pace
 from .scheduler import ChunkBatch, Scheduler
 from .seating import Seating
 from .sink import Sink
@@ -71,7 +72,6 @@ class Engine:
         policy: Policy | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._bundle = bundle
         self._settings = settings
         self._policy = policy or Policy()
         self._clock = clock
@@ -79,10 +79,12 @@ class Engine:
         self.voices = Voices(bundle)
         self._driver = load_driver(self.voices)
         self.voice_loader = VoiceLoader(self.voices, self._driver, stages)
-        self._house_style = HouseStyle(family_of(bundle), self._driver.language, settings.lexicon)
+        self._family = family_of(bundle)
+        self._house_style = HouseStyle(self._family, self._driver.language, settings.lexicon)
 
         self._costs = Costs()
         self._scheduler = Scheduler(bundle.frame_s, self._policy, self._costs)
+        self._pace = Pace(bundle.frame_s, self._costs)
         self.admission = Admission(bundle.frame_s, self._policy, self._costs)
         self.health = Health(stages, self._costs, settings.stall_timeout_s, clock)
 
@@ -145,8 +147,9 @@ class Engine:
             context=context or StreamContext(),
             sink=sink,
             on_admitted=on_admitted,
-            bundle=self._bundle,
+            family=self._family,
             driver=self._driver,
+            pace=self._pace,
             flow=flow,
             now=self._clock(),
         )
@@ -229,6 +232,7 @@ class Engine:
             streams, call = batch
             generations = [stream.generation for stream in streams]
             slots = [stream.slot for stream in streams]
+            passage_frames = max(stream.passage_frames for stream in streams)
 
         with self._failure_ends(streams):
             inputs = self._driver.inputs(call, generations, slots)
@@ -237,6 +241,8 @@ class Engine:
             with self._lock:
                 took_s = self._clock() - began_at
                 if self._shows_the_cost(streams, took_s):
+                    if passage_frames:
+                        self._costs.note_passage(call.operation, took_s, passage_frames)
                     if call.is_prompt:
                         self._costs.note_prompt(took_s)
                     else:

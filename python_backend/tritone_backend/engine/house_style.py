@@ -20,6 +20,7 @@ class HouseStyle:
 
     def __init__(self, family: Family, usual_language: str | None, lexicon_file: str) -> None:
         """Raises InvalidError for a lexicon that cannot be read."""
+        self._family = family
         self._usual_language = usual_language
         self._latin_only = bool(family.languages) and all(map(uses_latin_letters, family.languages))
         self._lexicon = Lexicon(read_lexicon(Path(lexicon_file)) if lexicon_file else {})
@@ -31,9 +32,10 @@ class HouseStyle:
                 spoken_text(_NEEDS_EVERY_TABLE, Conventions(language, latin_only=True))
 
     def conventions(self, options: Options) -> Conventions:
+        voice_language = self._family.voice_language(options.voice)
         return Conventions(
-            language=options.language or self._usual_language,
+            language=options.language or voice_language or self._usual_language,
             lexicons=[Lexicon(options.pronunciations), self._lexicon],
             normalise=options.normalize,
-            latin_only=self._latin_only,
+            latin_only=uses_latin_letters(voice_language) if voice_language else self._latin_only,
         )

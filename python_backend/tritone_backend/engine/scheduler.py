@@ -59,6 +59,7 @@ class Work:
     ready_frames: int = 0  # frames that the codec could decode now
     joins: tuple[Call, ...] = ()  # other calls that could also take its next step
     silent_frames: int = 0  # how many of its next frames are known to hold no speech
+    passage_frames: float = 0  # if its call is for a whole passage, about how long that is
 
     # Each ranking writes these. They are kept here so that a step allocates nothing for a stream.
     priority: Priority = field(default=Priority.NEW, init=False)
@@ -99,6 +100,8 @@ class Scheduler:
         ranking = self._rank(streams, now)
         for leader in ranking:
             if leader.call and leader.ready_frames < leader.wanted_frames:
+                if leader.passage_frames and self._would_starve_another(ranking, leader):
+                    continue
                 batch = self._sharing_a_step(ranking, leader.call)
                 return StepBatch(sorted(batch, key=_BY_SLOT), leader.call)
         return None
@@ -115,7 +118,8 @@ class Scheduler:
         busy_workers = len(streams) - len(waiting)
         is_last_worker = busy_workers + 1 >= self._policy.codec_workers
 
-        ranking = self._rank(waiting, now)
+        # One that waits for a whole passage is far from a chunk, so no worker is kept for it.
+        ranking = [stream for stream in self._rank(waiting, now) if not stream.passage_frames]
         for leader in ranking:
             if is_last_worker and leader.priority is not ranking[0].priority:
                 return None
@@ -183,6 +187,18 @@ class Scheduler:
             if listener.buffered_s < ramp_s + place * turn_s:
                 urgent_count = place
         return urgent_count
+
+    def _would_starve_another(self, ranking: list[W], leader: W) -> bool:
+        """Whether a listener in greater need could run dry during this call for a whole passage.
+
+        The call then waits, while the codec adds to that listener's buffer.
+        """
+        assert leader.call is not None
+        call_s = self._costs.passage_s(leader.call.operation, leader.passage_frames)
+        needed_s = call_s + self._policy.ramp_s
+        if leader.deadline is not None:
+            needed_s = min(needed_s, leader.buffered_s)
+        return any(other.deadline is not None and other.buffered_s < needed_s for other in ranking)
 
     # The size of a chunk
 

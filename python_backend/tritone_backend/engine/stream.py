@@ -9,6 +9,7 @@ two, it obeys any direction in the text: a pause, or a change of rate.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
 
@@ -17,8 +18,8 @@ from numpy.typing import NDArray
 
 from tritone import TritoneError, wire
 from tritone._context import StreamContext
-from tritone_backend.bundles.manifest import Bundle
-from tritone_backend.families.protocols import Driver, Generation
+from tritone_backend.families.family import Family
+from tritone_backend.families.protocols import Driver, Generation, WholePassage
 from tritone_backend.options import Options
 from tritone_backend.text.normalize.reader import Conventions
 from tritone_backend.text.words import Direction, Pause
@@ -26,11 +27,13 @@ from tritone_backend.text.words import Direction, Pause
 from .audio_output import AudioOutput
 from .flow_control import FlowControl
 from .playback import Playback
+from .prebuffer import Pace, Prebuffer
 from .scheduler import Work
 from .sink import Event, Output, Samples, Sink
 from .text_queue import Flush, TextQueue
 
 _NO_SLOT = -1
+_USUAL_CHARS_PER_S = 15
 
 # A stream is silent once it has had no text, and its listener nothing to play, for this long.
 _SILENT_AFTER_S = 1.0
@@ -63,8 +66,9 @@ class Stream(Work):
         context: StreamContext,
         sink: Sink,
         on_admitted: Callable[[], None],
-        bundle: Bundle,
+        family: Family,
         driver: Driver,
+        pace: Pace,
         flow: FlowControl,
         now: float,
     ) -> None:
@@ -74,12 +78,14 @@ class Stream(Work):
         self.context = context
         self._sink = sink
         self._on_admitted = on_admitted
-        self._bundle = bundle
+        self._bundle = family.bundle
         self._driver = driver
+        self._pace = pace
 
         self.text = TextQueue(options, conventions)
         self.flow = flow
-        self._audio = AudioOutput(bundle, options.speed, options.volume)
+        self._audio = AudioOutput(self._bundle, options.speed, options.volume, family.own_speeds)
+        self._prebuffer = Prebuffer(self._bundle.sample_rate)
         self._playback = Playback()
 
         self.state = StreamState.WAITING_FOR_ROOM
@@ -102,7 +108,8 @@ class Stream(Work):
 
     @property
     def speed(self) -> float:
-        return self._audio.speed
+        """How many seconds of the model's audio it needs in each second."""
+        return self._audio.stretch_speed
 
     def take_slot(self, slot: int) -> None:
         self.slot = slot
@@ -177,6 +184,12 @@ class Stream(Work):
         has_more_to_read = generation.read(self.text.words)
         self._update_work(generation)
 
+        if isinstance(generation, WholePassage):
+            self.passage_frames = generation.expected_frames if self.call else 0
+            if generation.waves:
+                self._deliver_decoded(generation.waves.popleft(), now, last=not generation.waves)
+                return True
+
         if generation.done and not generation.frames and not decoding:
             self._end_generation(generation, now)
             return True
@@ -195,7 +208,10 @@ class Stream(Work):
     def _begin_generation(self) -> Generation:
         # Each stream draws from its own seed, so that its neighbours cannot change its speech.
         random = np.random.default_rng([self.options.seed, self._generations_spoken])
-        return self._driver.begin(self.options, random, self._previous_generation)
+        options = self.options
+        if options.speed != self._audio.model_speed:
+            options = replace(options, speed=self._audio.model_speed)
+        return self._driver.begin(options, random, self._previous_generation)
 
     def _update_work(self, generation: Generation) -> None:
         """Tells the scheduler what this stream can run."""
@@ -216,6 +232,8 @@ class Stream(Work):
             # A last step may make no frame. Then the last chunk was not known to be the last.
             self._send_speech(self._audio.drain(), generation, now, last=True)
             self._generations_spoken += 1
+        if not (generation.continues and self.text.ended):
+            self._release_held_audio(now)
         self._audio.end_generation()
         self._previous_generation = generation
         self.generation = None
@@ -249,8 +267,8 @@ class Stream(Work):
 
     def _obey(self, direction: Direction, now: float) -> None:
         if isinstance(direction, Pause):
-            seconds = direction.seconds / self.speed if direction.natural else direction.seconds
-            for silence in self._audio.pause(seconds):
+            speed = self._audio.speed if direction.natural else 1
+            for silence in self._audio.pause(direction.seconds / speed):
                 self._send(silence, [], now)
         else:
             self._audio.change_speed(self.options.speed * direction.factor)
@@ -267,6 +285,8 @@ class Stream(Work):
             chunk.append(chunk[-1])  # past the generation's end, its last frame stands in
 
         del waiting[:frames]
+        if self.popped_frames == 0 and isinstance(self.generation, WholePassage):
+            self._prebuffer.is_holding = True
         self.ready_frames -= frames
         self.popped_frames += frames
         self.needs_prepare = True
@@ -279,17 +299,49 @@ class Stream(Work):
         last = generation.done and not generation.frames
         samples = self._audio.convert(wave, generation.muted_frames, last=last)
         self._send_speech(samples, generation, now, last=last)
+        if self._prebuffer.is_holding and self._has_head_start(now):
+            self._release_held_audio(now)
         self.needs_prepare = True
+
+    def _deliver_decoded(self, wave: NDArray[np.float32], now: float, *, last: bool) -> None:
+        """Sends samples that its generation made without the codec."""
+        generation = self.generation
+        assert generation is not None
+        self.state = StreamState.SPEAKING
+        self.popped_frames += len(wave) // self._bundle.frame_samples
+        samples = self._audio.convert(wave, generation.muted_frames, last=last)
+        self._send_speech(samples, generation, now, last=last)
+
+    def _has_head_start(self, now: float) -> bool:
+        """Whether its listener could play from now on with no gap."""
+        passage = self.generation
+        assert isinstance(passage, WholePassage)
+        later_chars = self.text.chars - passage.text_end if self.text.ended else 0
+        later_s = later_chars / _USUAL_CHARS_PER_S / self._audio.speed
+
+        buffered_s = max((self.deadline or now) - now, 0) + self._prebuffer.held_s
+        needed_s = self._pace.head_start_s(len(passage.frames), later_s)
+        return buffered_s > 0 and buffered_s >= needed_s
+
+    def _release_held_audio(self, now: float) -> None:
+        for samples, events in self._prebuffer.release():
+            self._send(samples, events, now)
 
     def _send_speech(
         self, samples: Samples, generation: Generation, now: float, *, last: bool
     ) -> None:
-        if len(samples):
+        if len(samples) or last:
             self._send(samples, self._audio.pop_word_events(generation, last=last), now)
-        elif last:
-            self._send_last_words(generation)
 
     def _send(self, samples: Samples, events: list[Event], now: float) -> None:
+        if self._prebuffer.is_holding:
+            self._prebuffer.hold(samples, events)
+            return
+        if not len(samples):
+            if events:
+                self._sink(Output(events=events))
+            return
+
         first_audio_s = None
         if self._first_audio_s is None:
             first_audio_s = max(now - self.text.first_text_at, 0)
@@ -302,11 +354,6 @@ class Stream(Work):
         for _ in range(self.flow.add_marks(self._playback.sent_s, now)):
             events.append({"type": wire.MARK})
         self._sink(Output(samples, events, first_audio_s=first_audio_s, underrun=underrun))
-
-    def _send_last_words(self, generation: Generation) -> None:
-        events = self._audio.pop_word_events(generation, last=True)
-        if events:
-            self._sink(Output(events=events))
 
     # The end
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tritone import InvalidError
 from tritone_backend.families.protocols import Driver
-from tritone_backend.families.registry import has_fixed_voice
+from tritone_backend.families.registry import family_of
 from tritone_backend.options import Options
 from tritone_backend.stages import FETCH_VOICES, Stages
 from tritone_backend.voices.catalog import NO_VOICE, Voices
@@ -29,7 +29,8 @@ class VoiceLoader:
         self._voices = voices
         self._driver = driver
         self._stages = stages
-        self._has_files = not has_fixed_voice(voices.bundle)
+        self._family = family_of(voices.bundle)
+        self._has_files = not self._family.has_fixed_voice
         self._loaded: deque[VoiceKeys] = deque(maxlen=_REMEMBERED)
         self._loaded_lock = threading.Lock()
 
@@ -42,28 +43,32 @@ class VoiceLoader:
             return True
         if not self._has_files:
             return False
+        if voice == DEFAULT_VOICE and self._family.voice_language(voice):
+            return True  # A language can choose another voice.
         return bool(voice_if_known) or not self._is_loaded(self._keys(voice, second_voice))
 
     def load(
         self, values: dict[str, Any], voice_if_known: str = "", language_if_spoken: str = ""
     ) -> Options:
         """Checks the values as `Engine.check` does. The two hints replace the defaults."""
-        if language_if_spoken:
-            with suppress(InvalidError):
-                Options.check({"language": language_if_spoken}, self._voices)
-                values = {"language": language_if_spoken, **values}
         if voice_if_known and self._is_known(voice_if_known):
             values = {"voice": voice_if_known, **values}
+        if language_if_spoken:
+            with suppress(InvalidError):
+                hint = {"language": language_if_spoken}
+                Options.check({"voice": values.get("voice"), **hint}, self._voices)
+                values = hint | values
         options = Options.check(values, self._voices)
         if not self._has_files:
             return options
 
-        keys = self._keys(options.voice, options.second_voice)
-        if not self._is_loaded(keys):
-            self._driver.check(options)  # A driver reads what it needs of a voice here.
-            self._fetch_in_stages(keys)
-            with self._loaded_lock:
-                self._loaded.append(keys)
+        for share in self._family.blend(options.voice):
+            keys = self._keys(share.voice, options.second_voice)
+            if not self._is_loaded(keys):
+                self._driver.check(options)  # A driver reads what it needs of a voice here.
+                self._fetch_in_stages(keys)
+                with self._loaded_lock:
+                    self._loaded.append(keys)
         return options
 
     def _is_known(self, name: str) -> bool:

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from tritone import InvalidError
 from tritone_backend.bundles.manifest import STAGES, Bundle, BundleError
+from tritone_backend.options import Options
 from tritone_backend.stages import Arrays, Int8Plan, prefill_chunk
 from tritone_backend.text.languages import NAMES
+from tritone_backend.voices.blends import Share
 from tritone_backend.voices.catalog import Voices
 from tritone_backend.voices.starts import StartState
 
@@ -35,6 +37,9 @@ class Family(ABC):
 
     int8_plans: ClassVar[Mapping[str, Int8Plan]] = {}
     """How each stage is quantised on a CPU. A stage that is not named stays in float32."""
+
+    own_speeds: ClassVar[tuple[float, float]] = (1, 1)
+    """The slowest and fastest speech that the model makes itself. The engine stretches the rest."""
 
     clones_with_transcript: ClassVar[bool] = False
     """Whether `clone` has a use for the words that are spoken in the clip."""
@@ -66,6 +71,18 @@ class Family(ABC):
         if code and self.languages and code not in self.languages:
             known = ", ".join(sorted(NAMES.get(each, each) for each in self.languages))
             raise InvalidError(f"this model does not speak {NAMES[code]}: it has auto, {known}")
+
+    def blend(self, voice: str) -> list[Share]:
+        """The voices that a caller's name stands for. It may raise InvalidError."""
+        return [Share(voice, 1)]
+
+    def voice_language(self, voice: str) -> str | None:
+        """The language of a voice, if each of the model's voices speaks just one."""
+        return None
+
+    def settle(self, options: Options) -> Options:
+        """Makes options that are each valid agree with each other, or raises InvalidError."""
+        return options
 
     @property
     def prefill_chunk(self) -> int:

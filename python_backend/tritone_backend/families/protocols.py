@@ -20,7 +20,7 @@ from tritone_backend.text.words import Word, Words
 class WordStart(NamedTuple):
     """A written word, and the frame of its generation in which its sound starts."""
 
-    frame: int
+    frame: float
     word: Word
 
 
@@ -71,6 +71,20 @@ class Generation(Protocol):
         """What to run next. It is None while the generation waits for text, and once it is done."""
 
 
+class WholePassage:
+    """The base of a generation that reads a whole passage, and makes all its frames in one call.
+
+    Such calls are long, so the scheduler runs one only when no listener would run dry meanwhile.
+    """
+
+    def __init__(self) -> None:
+        self.expected_frames = 0.0  # about how long the passage is, once it has been read
+        self.text_end = 0  # where it ends in the stream's text, in characters
+
+        # In place of frames, it may make samples that need no codec. The engine removes them.
+        self.waves: deque[NDArray[np.float32]] = deque()
+
+
 class Driver(Protocol):
     """The object that feeds one model: it begins generations, and turns them into batches."""
 
@@ -87,7 +101,8 @@ class Driver(Protocol):
     def begin(self, options: Options, random: np.random.Generator, before: Any) -> Generation:
         """A new generation. `before` is the stream's previous one, or None.
 
-        All of the generation's random numbers must come from `random`.
+        All of the generation's random numbers must come from `random`. The speed in `options` is
+        within the family's `own_speeds`.
         """
 
     def inputs(self, call: Call, generations: Sequence[Any], slots: list[int]) -> Arrays:

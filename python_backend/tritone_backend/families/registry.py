@@ -16,6 +16,7 @@ from .protocols import Driver
 # The names are written into manifests and stored voices, so they never change.
 _FAMILIES: dict[str, type[Family] | str] = {
     "dsm": "tritone_backend.families.dsm.family:BuiltinFamily",
+    "kokoro": "tritone_backend.families.kokoro.family:KokoroFamily",
     "kyutai": "tritone_backend.families.dsm.family:KyutaiFamily",
     "pocket": "tritone_backend.families.pocket.family:PocketFamily",
     "qwen": "tritone_backend.families.qwen.family:QwenFamily",

@@ -9,12 +9,13 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tritone import BusyError, Client, TritoneError
 from tritone.wire import MODEL, VOICES_MODEL
+from tritone_backend.bundles.manifest import STAGES, Bundle, BundleError
 from tritone_backend.logs import is_ours
 from tritone_backend.runtimes.hardware import choose
 from tritone_backend.settings import Settings
@@ -133,7 +134,7 @@ def launch(
         command, environment = find_triton(scratch)
 
         repository = scratch / "models"
-        _copy_models(repository, stages=not settings.inline, voices=voices)
+        _copy_models(repository, stages=_stage_models(settings), voices=voices)
         command += server_flags(repository, shared_memory_prefix)
         command += port_flags(host, ports)
         environment |= models_environment(settings, allowed_origins)
@@ -159,7 +160,18 @@ def model_repository() -> Path:
     return package.parents[1] / "model_repository"
 
 
-def _copy_models(repository: Path, *, stages: bool, voices: bool) -> None:
+def _stage_models(settings: Settings) -> Container[str]:
+    """The stages that need a Triton model. Each is a process, which takes memory."""
+    if settings.inline:
+        return ()
+    with suppress(BundleError):  # Triton will say what is wrong with it.
+        stages = Bundle.open(Path(settings.bundle)).speaking_stages
+        if "depth" not in stages:
+            return stages
+    return (*STAGES, "frame")
+
+
+def _copy_models(repository: Path, *, stages: Container[str], voices: bool) -> None:
     """Copies `tts`, and those of the other models that are wanted."""
     for model in model_repository().iterdir():
         if model.name == MODEL:
@@ -167,7 +179,7 @@ def _copy_models(repository: Path, *, stages: bool, voices: bool) -> None:
         elif model.name == VOICES_MODEL:
             wanted = voices
         else:
-            wanted = stages
+            wanted = model.name in stages
 
         if wanted and model.is_dir():
             shutil.copytree(model, repository / model.name)

@@ -37,7 +37,7 @@ class LocalEngine:
             settings = choose(settings)
 
         stages = load_stages(bundle, settings)
-        self._engine = Engine(bundle, stages, settings, policy(settings))
+        self._engine = Engine(bundle, stages, settings, policy(settings, bundle))
         self._engine.check({})  # loads pydantic now, so that the first stream does not wait for it
         self._engine.start()
 

@@ -231,6 +231,25 @@ class PooledStage(ABC):
         return KeptStates(KEPT_ROWS[self.name] * values_per_row)
 
 
+def join_rows(parts: list[Arrays]) -> Arrays:
+    """The outputs of several runs as those of one. Shorter passages are padded with zeros."""
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate(_padded([part[name] for part in parts])) for name in parts[0]}
+
+
+def _padded(arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    shapes = {array.shape[1:] for array in arrays}
+    if len(shapes) == 1:
+        return arrays
+
+    padded = []
+    for array in arrays:
+        padded.append(np.zeros((len(array), *max(shapes)), array.dtype))
+        padded[-1][:, : array.shape[1]] = array
+    return padded
+
+
 def _with_garbled_rows(passed_on: Arrays, outputs: Arrays) -> Arrays:
     """Joins the two, and names in `garbled` the rows whose outputs are not numbers.
 

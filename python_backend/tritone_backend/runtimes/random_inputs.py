@@ -21,12 +21,13 @@ def random_inputs(
     *,
     id_ranges: Mapping[str, range] | None = None,
     least_setting: float = 0.05,
+    scale: float = 1,
 ) -> Arrays:
     """The inputs of a call of this shape. With the defaults, they are valid for any network.
 
     `specs` come from `graph.call_inputs`, or from a device stage's `input_specs`, for the shape's
-    length. Ids are 0 or 1, unless `id_ranges` has the input's name. Vectors are normal. Settings,
-    such as a temperature or the number for a draw, lie between `least_setting` and 1.
+    length. Ids are 0 or 1, unless `id_ranges` has the input's name. Vectors are normal, times
+    `scale`. Settings, such as a temperature or a draw's number, lie between `least_setting` and 1.
     """
     id_ranges = id_ranges or {}
     inputs: Arrays = {}
@@ -41,7 +42,7 @@ def random_inputs(
         elif spec.is_integer:
             inputs[name] = random.integers(_IDS_OF_ANY_NETWORK.stop, size=size)
         elif is_vector:
-            inputs[name] = random.standard_normal(size, np.float32)
+            inputs[name] = scale * random.standard_normal(size, np.float32)
         elif name == "penalty":
             inputs[name] = random.uniform(1, 1.1, size).astype(np.float32)
         else:

@@ -9,6 +9,7 @@ NAMES = {
     "en": "english",
     "es": "spanish",
     "fr": "french",
+    "hi": "hindi",
     "it": "italian",
     "ja": "japanese",
     "ko": "korean",
@@ -18,7 +19,7 @@ NAMES = {
     "zh": "chinese",
 }
 _CODES = {name: code for code, name in NAMES.items()}
-_IN_OTHER_SCRIPTS = ("ja", "ko", "ru", "zh")
+_IN_OTHER_SCRIPTS = ("hi", "ja", "ko", "ru", "zh")
 
 
 def uses_latin_letters(code: str) -> bool:

@@ -13,11 +13,12 @@ from piper.phonemize_espeak import ESPEAK_DATA_DIR
 from .context import Role, role
 from .markup import COLOUR_CODE
 from .scripts import romanised
+from .words import Word
 
 PUNCTUATION = ",.?!"
 """The closing punctuation that a word's phonemes can carry."""
 
-_TO_NEAREST_PUNCTUATION = str.maketrans(";:—–…。，？！", ",,,,..,?!")
+_TO_NEAREST_PUNCTUATION = str.maketrans(";:—–…。，？！।॥", ",,,,..,?!..")
 _CLOSING = re.compile(rf"(?P<punctuation>[{PUNCTUATION}])[{PUNCTUATION}\"'”’»)\]*_]*$")
 _ESPEAK_PUNCTUATION = re.compile(f"[{PUNCTUATION};:]")
 
@@ -33,7 +34,7 @@ _THIRD_PERSON_CUE = "she"
 _CARRIER = "cat"
 _VOWEL_CARRIER = "apple"
 _LETTER_A = "eigh"
-_SHIBBOLETH = "go far"
+_SHIBBOLETH = "go far 2"  # Every voice that we use says this in its own way.
 
 _espeak_lock = threading.Lock()  # eSpeak keeps its state in globals.
 
@@ -53,6 +54,17 @@ class Pronouncer:
         self._clause: deque[str] = deque(maxlen=3)  # its last words
         self._last_spoken = ""
 
+    def add_word(self, word: Word) -> list[Pronounced]:
+        """Adds each part of a word's spoken form, or the phonemes that its writer gave."""
+        if word.phonemes.strip():
+            return [self.add_phonemes(word.phonemes.strip(), word.said)]
+
+        parts = word.said.split()
+        if len(parts) > 1:
+            # Several parts come from the normaliser, whose "A" is the letter and not the article.
+            parts = [re.sub(r"^A\b", _LETTER_A, part) for part in parts]
+        return [self.add(part) for part in parts]
+
     def add(self, word: str) -> Pronounced:
         word = _printable(word)
         spoken = phonemize(word, self._voice, role(word, self._clause, after=""))
@@ -68,7 +80,7 @@ class Pronouncer:
 
     def add_phonemes(self, phonemes: str, word: str) -> Pronounced:
         """Adds a word whose phonemes are given. Only its closing punctuation is read."""
-        spoken = f"{phonemes}{_closing_punctuation(word)}".split()
+        spoken = f"{phonemes}{closing_punctuation(word)}".split()
         revised = self._revise(word, spoken[0]) if self._clause else None
         self._clause.clear()
         return Pronounced(revised, tuple(spoken))
@@ -77,7 +89,7 @@ class Pronouncer:
         """Punctuation that stands alone closes the word before it. Returns its new sound."""
         clause = list(self._clause)
         self._clause.clear()
-        if not clause or not _closing_punctuation(punctuation):
+        if not clause or not closing_punctuation(punctuation):
             return None
 
         *before, word = clause
@@ -118,20 +130,21 @@ def phonemize(
     return tuple(spoken)
 
 
-def _closing_punctuation(word: str) -> str:
+def closing_punctuation(word: str) -> str:
+    """The nearest of `PUNCTUATION` to what closes the word, if anything does."""
     closing = _CLOSING.search(word.translate(_TO_NEAREST_PUNCTUATION))
     return closing["punctuation"] if closing else ""
 
 
 def _in_role(body: str, ending: str, word_role: Role, voice: str) -> tuple[str, ...]:
     """The spoken words of `body` and its `ending`, as they sound after the role's cue."""
-    alone = _spoken_words(body + ending, voice)
+    alone = spoken_words(body + ending, voice)
     if word_role not in _CUES:
         return alone
 
     is_third_person = word_role is Role.VERB and body.endswith("s")
     cue = _THIRD_PERSON_CUE if is_third_person else _CUES[word_role]
-    cued = _spoken_words(f"{cue} {body}{ending}", voice)[1:]
+    cued = spoken_words(f"{cue} {body}{ending}", voice)[1:]
     # eSpeak runs some pairs together, such as "had been".
     return cued if len(cued) == len(alone) else alone
 
@@ -143,7 +156,9 @@ def _printable(word: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _spoken_words(text: str, voice: str) -> tuple[str, ...]:
+def spoken_words(text: str, voice: str) -> tuple[str, ...]:
+    """The phonemes of each word that eSpeak says for a text, with no punctuation."""
+    text = _printable(text)
     with _espeak_lock:
         # Setting a voice reads its files, which takes far longer than a word does. So it is set
         # only if eSpeak is found to have another, as it does after Piper has run in this process.

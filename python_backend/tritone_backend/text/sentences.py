@@ -8,7 +8,7 @@ to an abbreviation. The titles here are for the languages that have no such rule
 
 import re
 
-_SENTENCE_PUNCTUATION = ".?!…。？！"
+_SENTENCE_PUNCTUATION = ".?!…。？！।॥"
 _CLAUSE_PUNCTUATION = ",;:，；：、"
 _DASHES = "—–"
 _CLOSERS = "\"'”’“»」』）)]}*_"  # German closes a quotation with “.

@@ -39,7 +39,7 @@ class TtsModel:
             stages = self._load_inline_stages(bundle, settings)
         else:
             stages = remote_stages(bundle, prefix)
-        self._engine = Engine(bundle, stages, settings, policy(settings))
+        self._engine = Engine(bundle, stages, settings, policy(settings, bundle))
         self._engine.check({})  # loads pydantic now, so that the first caller does not wait for it
 
         self._probe = Probe(self._engine)

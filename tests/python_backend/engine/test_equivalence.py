@@ -10,7 +10,10 @@ from helpers.rig import Rig
 from helpers.support import SENTENCE, same_frames, same_speech
 from tritone_backend import LocalEngine
 from tritone_backend.engine.policy import Policy
+from tritone_backend.runtimes import load_stages
 from tritone_backend.settings import Settings
+from tritone_backend.stages import passage_lengths
+from tritone_bench.reference.published_kokoro import spectral_distance_db
 from tritone_loadtest.prompts import SENTENCES
 
 PRICE = "It costs 48,210 euros, or so I hear!"
@@ -87,10 +90,10 @@ def test_a_stream_in_a_busy_batch_equals_itself_alone(any_bundle, alone, codec_b
     step_rows = [call["rows"] for call in rig.calls["frame"]]
     has_short_generations = any_bundle.family in ("pocket", "qwen")
     least_crowd = 3 if has_short_generations else 4
-    assert max(len(rows) for rows in step_rows) >= least_crowd
-
     gaps = [np.diff(rows).max(initial=1) for rows in step_rows]
-    assert max(gaps) > 1, "a frozen row lay inside a batch"
+    if not passage_lengths(any_bundle):  # Such a model has no steps. The next test batches it.
+        assert max(len(rows) for rows in step_rows) >= least_crowd
+        assert max(gaps) > 1, "a frozen row lay inside a batch"
 
     shared_a_chunk = any(len(call["rows"]) > 1 for call in rig.calls["codec"])
     assert shared_a_chunk == (codec_batch > 1)
@@ -101,10 +104,31 @@ def test_a_stream_in_a_busy_batch_equals_itself_alone(any_bundle, alone, codec_b
         assert same_speech(caller.speech, expected.speech)
 
 
+@pytest.mark.parametrize("runtime", ["onnx", "torch"])
+@pytest.mark.parametrize("exact", [False, True])
+def test_passages_of_unequal_lengths_in_one_call_equal_themselves_alone(
+    tiny_kokoro, runtime, exact
+):
+    bundle = tiny_kokoro.bundle
+    texts = ["Yes.", "Not today.", "No!", "A short one", "Why not?"]
+    stages = load_stages(bundle, Settings(slots=5, runtime=runtime, device="cpu", float32=True))
+    rig = Rig(bundle, slots=5, policy=Policy(prompt_batch=5), stages=stages)
+    callers = [rig.open(exact=exact).write(text, end=True) for text in texts]
+    rig.run()
+
+    assert [len(call["rows"]) for call in [*rig.calls["temporal"], *rig.calls["frame"]]] == [5, 5]
+    for text, caller in zip(texts, callers, strict=True):
+        expected = rig.say(text, exact=exact).speech
+        assert caller.speech.words == expected.words
+        # A batch changes how the pitch is rounded, and with that the phases in the source.
+        assert spectral_distance_db(expected.audio, caller.speech.audio, 24_000) < 0.5
+
+
 def test_two_voices_that_start_in_the_same_step_keep_apart(any_bundle, alone):
     text = "Your table is ready."
     voices = [any_bundle.voices[0], any_bundle.voices[-1]]
-    rig = Rig(any_bundle, policy=Policy(codec_batch=2))
+    prompt_batch = 2 if passage_lengths(any_bundle) else 1
+    rig = Rig(any_bundle, policy=Policy(codec_batch=2, prompt_batch=prompt_batch))
     callers = [rig.open(voice=voice).write(text, end=True) for voice in voices]
     rig.run()
 

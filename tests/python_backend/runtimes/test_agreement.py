@@ -15,7 +15,7 @@ SLOTS = 3
 
 
 def as_on_a_gpu(bundle, name):
-    precision = stage_precision(name, FIRST_WITH_BFLOAT16)
+    precision = stage_precision(bundle, name, FIRST_WITH_BFLOAT16)
     return TorchStage(bundle, name, SLOTS, "cpu", precision=precision)
 
 

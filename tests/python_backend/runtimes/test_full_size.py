@@ -19,7 +19,7 @@ from tritone_backend.runtimes.gpu.precision import stage_precision
 from tritone_backend.runtimes.gpu.torch import TorchStage
 from tritone_backend.runtimes.gpu.trials import stage_inputs
 from tritone_backend.shapes import Shape
-from tritone_bench.random_models.stand_ins import MODELS, QWEN, StandIn
+from tritone_bench.random_models.stand_ins import KOKORO, MODELS, QWEN, StandIn
 from tritone_build.export import export
 
 pytestmark = pytest.mark.slow
@@ -44,6 +44,8 @@ def load(tmp_path_factory, bundle):
     def skeleton(model):
         """It has no voices, because saving their state would need values."""
         with_voices = StandIn.of(model).skeleton(tmp_path_factory.mktemp("skeleton"))
+        if model == KOKORO:  # An LSTM on the meta device takes a millisecond for each position.
+            with_voices.config["passage_lengths"] = {op: [3, 5] for op in ("text", "step", "whole")}
         return replace(with_voices, voices=[])
 
     @cache
@@ -56,7 +58,7 @@ def load(tmp_path_factory, bundle):
             shapes = StandIn.of(model).shapes(name)
             weights = {key: torch.empty(shape, device="meta") for key, shape in shapes.items()}
 
-        precision = stage_precision(name, H100)
+        precision = stage_precision(source, name, H100)
         with CachedShapes():
             return TorchStage(source, name, SLOTS, "meta", precision=precision, weights=weights)
 
@@ -78,9 +80,11 @@ def storage_of(tensor):
 @pytest.mark.parametrize("name", STAGES)
 @pytest.mark.parametrize("model", [*MODELS, "builtin"])
 def test_every_shape_runs_on_the_device_alone_and_waits_once(load, gpu, model, name):
+    if (model, name) == (KOKORO, "depth"):
+        pytest.skip("this family has no depth stage")
     stage = load(model, name)
     for operation, launches in stage.launches.items():
-        if operation != "prefill":
+        if operation != "prefill" and (model, name) != (KOKORO, "temporal"):
             assert {1, 8, 32} <= {shape.rows for shape in launches}
 
         for shape in launches:

@@ -200,8 +200,8 @@ def test_doctor_says_what_the_gpu_can_run(machine, facts, verdict):
         ((9, 0), ["bfloat16", "bfloat16", "float32"]),
     ],
 )
-def test_only_temporal_takes_float16_where_there_is_no_bfloat16(capability, precisions):
-    assert [stage_precision(name, capability) for name in STAGES] == precisions
+def test_only_temporal_takes_float16_where_there_is_no_bfloat16(bundle, capability, precisions):
+    assert [stage_precision(bundle, name, capability) for name in STAGES] == precisions
 
 
 def test_the_memory_budget_sizes_the_slots(bundle):

@@ -76,7 +76,7 @@ def test_batches_with_idle_and_swapped_rows_equal_onnx_runtime(any_bundle, stage
     stage = TorchStage(any_bundle, stage_name, 12, "cpu")
 
     assert_close(outputs(stage, calls), outputs(OnnxStage(any_bundle, stage_name, 12), calls))
-    if stage_name != "depth":  # which has no state, and so no rows to swap
+    if stage.pool:  # A stage with no state has no rows to swap.
         assert stage.rows.of != sorted(stage.rows.of)
 
 
@@ -97,7 +97,7 @@ def test_torch_compile_takes_each_function_once_for_all_layers_and_equals_eager(
         fused = outputs(TorchStage(any_bundle, stage_name, 1, "cpu", fused=True), calls)
 
     assert len(traced) <= MOST_COMPILES[stage_name]
-    if stage_name != "codec":  # not every codec has a layer to fuse
+    if stage_name != "codec" and any_bundle.family != "kokoro":  # these may have nothing to fuse
         assert traced
     assert_close(fused, outputs(TorchStage(any_bundle, stage_name, 1, "cpu"), calls))
 

@@ -49,14 +49,15 @@ def test_the_check_compiles_every_stage_of_the_built_in_voice(bundle):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stage", STAGES)
-@pytest.mark.parametrize("model", ["tiny_large", "tiny_small", "tiny_pocket", "tiny_qwen"])
-def test_every_stage_of_every_family_compiles(request, model, stage):
-    bundle = request.getfixturevalue(model).bundle
+def test_every_stage_of_every_family_compiles(any_bundle, stage_name, size):
+    if any_bundle.family == "dsm":
+        pytest.skip("the test above compiles the built-in voice")
 
     # There are two slots, because each further batch size takes as long again.
-    compiled = dict(plans.compile_stage(bundle, stage, slots=2))
-    assert list(compiled) == list(bundle.stages[stage])
+    # Kokoro has the most shapes, so it has only one slot unless the tests run at their full size.
+    slots = size(1, 2) if any_bundle.family == "kokoro" else 2
+    compiled = dict(plans.compile_stage(any_bundle, stage_name, slots))
+    assert list(compiled) == list(any_bundle.stages[stage_name])
     assert all(memoryview(plan.data).nbytes > 0 for plan in compiled.values())
 
 
@@ -202,7 +203,7 @@ class Precompiler:
         self.loaded = []
 
     def load_stage(self, bundle, stage, settings):
-        precision = stage_precision(stage, self.gpu.capability)
+        precision = stage_precision(bundle, stage, self.gpu.capability)
         with tensorrt_cache.stage_plans(bundle, stage, settings.slots, self.gpu.name, precision):
             self.loaded.append(stage)
 

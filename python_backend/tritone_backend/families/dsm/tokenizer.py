@@ -1,6 +1,5 @@
 """Turns one written word at a time into a DSM model's tokens, so that text can stream."""
 
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -13,7 +12,7 @@ from tritone_backend.text.words import Word
 from .config import DsmConfig
 
 if TYPE_CHECKING:
-    from tritone_backend.text.phonemes import Pronounced
+    pass
 
 _CACHED_WORDS = 8192
 
@@ -83,7 +82,7 @@ class PhonemeReader:
     def read(self, word: Word) -> Spoken:
         revised = None
         words: list[Tokens] = []
-        for pronounced in self._pronounce(word):
+        for pronounced in self._pronouncer.add_word(word):
             new_tokens = self._encode(pronounced.revised or "")
             if new_tokens and self._last_had_tokens:
                 if words:
@@ -96,13 +95,3 @@ class PhonemeReader:
                 if tokens:
                     words.append(tokens)
         return Spoken(revised, words)
-
-    def _pronounce(self, word: Word) -> list["Pronounced"]:
-        if word.phonemes.strip():
-            return [self._pronouncer.add_phonemes(word.phonemes.strip(), word.said)]
-
-        parts = word.said.split()
-        if len(parts) > 1:
-            # Several parts come from the normaliser, whose "A" is the letter and not the article.
-            parts = [re.sub(r"^A\b", "eigh", part) for part in parts]
-        return [self._pronouncer.add(part) for part in parts]

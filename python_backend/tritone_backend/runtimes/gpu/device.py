@@ -1,7 +1,7 @@
 """What the TensorRT and torch runtimes share: a stage with a launch for each shape of call."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tritone_backend.bundles.manifest import STATE, Bundle
 from tritone_backend.runtimes.graph import InputSpec
-from tritone_backend.runtimes.pooled import PooledStage, Slots
+from tritone_backend.runtimes.pooled import PooledStage, Slots, join_rows
 from tritone_backend.shapes import Shape, shapes
 from tritone_backend.stages import Arrays
 
@@ -35,7 +35,7 @@ class DeviceStage(PooledStage):
         # The codec goes first, because a listener is waiting for its result.
         self.queue = Queue(self.device, goes_first=name == "codec")
         capability = torch.cuda.get_device_capability() if self.queue.stream else None
-        self.precision = precision or stage_precision(name, capability)
+        self.precision = precision or stage_precision(bundle, name, capability)
         self.rows = Rows(slots)
 
         # Each of these is filled by `start`, for each operation.
@@ -107,6 +107,10 @@ class DeviceStage(PooledStage):
         """Runs the shortest of `launches` that holds the inputs, at the cheapest batch size."""
         open_input = self._open_inputs[operation]
         length = inputs[open_input].shape[1] if open_input else 1
+        most_rows = _most_rows(launches, length)
+        if len(slots) > most_rows and not self.pool:
+            return self._launch_in_parts(launches, operation, inputs, most_rows)
+
         shape, swaps = self.rows.choose(slots.tolist(), length, launches)
 
         with self.queue.current():
@@ -114,6 +118,16 @@ class DeviceStage(PooledStage):
                 self.state.swap(swap.high, swap.low)
             rows = np.array([self.rows.of[slot] for slot in slots])
             return launches[shape](inputs, rows)
+
+    def _launch_in_parts(
+        self, launches: Mapping[Shape, Launch], operation: str, inputs: Arrays, part_rows: int
+    ) -> Arrays:
+        """For more whole passages than one launch takes."""
+        parts = []
+        for first in range(0, len(inputs["count"]), part_rows):
+            part = {name: array[first : first + part_rows] for name, array in inputs.items()}
+            parts.append(self.launch(launches, operation, part, np.arange(len(part["count"]))))
+        return join_rows(parts)
 
     def save(self, slot: int) -> Tensors:
         with self.queue.current():
@@ -157,5 +171,11 @@ class DeviceStage(PooledStage):
 
         state = {STATE + name: tensor[: shape.rows] for name, tensor in self.pool.items()}
         execute = self.bind(operation, shape, inputs | state)
-        is_prompt = self.name == "temporal" and shape.length > 1
+        is_prompt = self.name == "temporal" and shape.length > 1 and bool(self.pool)
         return Binding(shape, inputs, execute, self.state, is_prompt)
+
+
+def _most_rows(prepared: Collection[Shape], length: int) -> int:
+    """The largest batch at the shortest prepared length that holds this one."""
+    padded_length = min(shape.length for shape in prepared if shape.length >= length)
+    return max(shape.rows for shape in prepared if shape.length == padded_length)

@@ -32,7 +32,7 @@ class Frame:
 
         self.inputs = {}
         for operation, launches in self.launches.items():
-            self.inputs[operation] = launches[Shape(rows=1, length=1)].input_names
+            self.inputs[operation] = launches[min(launches)].input_names
         log_graphs("frame", self.graph_counts())
 
     def __call__(self, operation: str, arrays: Arrays) -> Arrays:

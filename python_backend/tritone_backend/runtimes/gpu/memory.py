@@ -29,7 +29,7 @@ def slots_within(
     bytes_per_slot = _SCRATCH_BYTES_PER_SLOT
 
     for stage in bundle.speaking_stages:
-        value_bytes = 4 if stage_precision(stage, capability) == "float32" else 2
+        value_bytes = 4 if stage_precision(bundle, stage, capability) == "float32" else 2
         weights_bytes = value_bytes * _values_in_weights(bundle, stage)
         row_bytes = value_bytes * _values_in_a_row_of_state(bundle, stage)
 

@@ -90,7 +90,7 @@ def profiles(bundle: Bundle, stage: str, operation: str, slots: int) -> list[Sha
 
 def compile_stage(bundle: Bundle, stage: str, slots: int) -> Iterator[tuple[str, Plan]]:
     """Yields each operation with its plan, as for a GPU that has bfloat16."""
-    precision = stage_precision(stage, FIRST_WITH_BFLOAT16)
+    precision = stage_precision(bundle, stage, FIRST_WITH_BFLOAT16)
     for operation in bundle.stages[stage]:
         call_shapes = profiles(bundle, stage, operation, slots)
         yield operation, compile_graph(bundle.graph(stage, operation), call_shapes, precision)

@@ -39,7 +39,7 @@ def precompile(bundle: Bundle, settings: Settings) -> None:
 
 
 def _has_engines(bundle: Bundle, stage: str, slots: int, gpu: driver.Gpu) -> bool:
-    precision = stage_precision(stage, gpu.capability)
+    precision = stage_precision(bundle, stage, gpu.capability)
     paths = stage_engine_paths(bundle, stage, slots, gpu.name, precision)
     return all(path.exists() for path in paths.values())
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tritone_backend.runtimes.random_inputs import random_inputs
 from tritone_backend.shapes import Shape
-from tritone_backend.stages import Arrays
+from tritone_backend.stages import Arrays, passage_lengths
 
 from .device import DeviceStage
 
@@ -43,7 +43,8 @@ def stage_inputs(
     stage: DeviceStage, operation: str, shape: Shape, random: np.random.Generator
 ) -> Arrays:
     """Random inputs for one call of this shape."""
-    return random_inputs(stage.input_specs(operation, shape.length), shape, random)
+    specs = stage.input_specs(operation, shape.length)
+    return random_inputs(specs, shape, random, scale=stage.bundle.config.get("trial_scale", 1))
 
 
 def trial_calls(stage: DeviceStage, operation: str, shape: Shape) -> list[TrialCall]:
@@ -59,6 +60,8 @@ def trial_calls(stage: DeviceStage, operation: str, shape: Shape) -> list[TrialC
     if "prefill" in stage.launches:
         calls.append(call("prefill", length=1))
     calls.append(call(operation, shape.length))
+    if passage_lengths(stage.bundle) and stage.name == "temporal":
+        return calls  # It has no state for later calls to read.
 
     later_length = 1 if stage.name == "temporal" else shape.length
     for _ in range(_CALLS_PER_TRIAL - 1):

@@ -101,6 +101,8 @@ def _suits_group_query_attention(model: onnx.ModelProto) -> bool:
         return False
     if any(node.op_type == "Mod" and node.input[0] == _POSITION for node in model.graph.node):
         return False
+    if not any(value.name == _FIRST_KEYS for value in model.graph.input):
+        return False  # It reads whole passages, and has no cache.
     head_size = _input_shape(model, _FIRST_KEYS)[3]
     return head_size % _HEAD_SIZE_MULTIPLE == 0
 

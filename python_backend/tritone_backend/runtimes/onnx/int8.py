@@ -14,6 +14,8 @@ from tritone_backend.runtimes import graph
 from tritone_backend.runtimes.rewriting import ONNX_RUNTIME_DOMAIN, rebuild_for_onnx_runtime
 from tritone_backend.stages import Arrays, Int8Plan
 
+from .convolutions import Unfolding, as_matrix, swap_axes
+
 _BLOCK_SIZE = 64
 _LEAST_SCALE = 1e-12  # so that weights which are all zero are not divided by zero
 _INT8_ARITHMETIC = 4  # the `accuracy_level` at which MatMulNBits also rounds its input to int8
@@ -42,6 +44,15 @@ class Int8Kind(StrEnum):
     It takes two to three times as long when a call has many positions.
     """
 
+    CONVOLUTIONS = "convolutions"
+    """Like `ROWS`, for convolutions in place of matrix products."""
+
+    UNIT_CONVOLUTIONS = "unit convolutions"
+    """For convolutions whose inputs lie from -1 to 1, and so need no scale. Others are clipped.
+
+    Each value is rounded once, and not once for each tap that reads it, which is much quicker.
+    """
+
 
 class _Product(NamedTuple):
     """The names of the tensors in one int8 product."""
@@ -64,7 +75,7 @@ def quantise_products(model: onnx.ModelProto, path: Path, plan: Int8Plan) -> Arr
     nodes = []
     tensors: Arrays = {}
     for node in model.graph.node:
-        weight = weights.value_of(node.input[1]) if node.op_type == "MatMul" else None
+        weight = weights.matrix_of(node, kind)
         if weight is None or min(weight.shape) < _SHORTEST_SIDE:
             nodes.append(node)
             continue
@@ -77,7 +88,10 @@ def quantise_products(model: onnx.ModelProto, path: Path, plan: Int8Plan) -> Arr
         )
         if product.weight not in tensors:
             tensors[product.weight], tensors[product.scales] = quantise(weight)
-        nodes += _product_nodes(kind, product, weight.shape)
+        if node.op_type == "Conv":
+            nodes += _convolution_nodes(kind, product, node)
+        else:
+            nodes += _product_nodes(kind, product, weight.shape)
 
     initializers = [
         *(numpy_helper.from_array(value, name) for name, value in _SHARED_CONSTANTS.items()),
@@ -94,6 +108,15 @@ class _Weights:
         stored = graph.weights(path)
         self._stored = {name: weight for name, weight in stored.items() if name_part in name}
         self._producers = {name: node for node in model.graph.node for name in node.output}
+
+    def matrix_of(self, node: onnx.NodeProto, kind: Int8Kind) -> NDArray[Any] | None:
+        """The node's weight as [inputs, outputs], if it is a node that this kind quantises."""
+        if kind in (Int8Kind.ROWS, Int8Kind.BLOCKS):
+            return self.value_of(node.input[1]) if node.op_type == "MatMul" else None
+        if node.op_type != "Conv" or not Unfolding.of(node):
+            return None
+        kernel = self.value_of(node.input[1])
+        return None if kernel is None else as_matrix(kernel)
 
     def value_of(self, name: str) -> NDArray[Any] | None:
         """The tensor's value if it is such a weight, perhaps transposed or reshaped, or None."""
@@ -164,15 +187,46 @@ def _product_by_rows(product: _Product) -> list[onnx.NodeProto]:
         make_node("ReduceMax", [magnitudes, "int8.axis"], [largest]),
         make_node("Add", [largest, "int8.least"], [scale]),
         make_node("Div", [product.input, scale], [scaled]),
-        make_node("QuantizeLinear", [scaled, "int8.step", "int8.zero"], [quantised]),
-        make_node(
-            "MatMulIntegerToFloat",
-            [quantised, product.weight, "int8.step", product.scales, "int8.zero"],
-            [result],
-            domain=ONNX_RUNTIME_DOMAIN,
-        ),
+        _round_to_int8(scaled, quantised),
+        _multiply_in_int8(product._replace(input=quantised, output=result)),
         make_node("Mul", [result, scale], [product.output]),
     ]
+
+
+def _convolution_nodes(
+    kind: Int8Kind, product: _Product, conv: onnx.NodeProto
+) -> list[onnx.NodeProto]:
+    sequence, quantised, windows, unbiased, result = (
+        f"{product.output}.conv{number}" for number in range(5)
+    )
+    unfolding = Unfolding.of(conv)
+    assert unfolding is not None
+    bias = conv.input[2]
+
+    if kind is Int8Kind.UNIT_CONVOLUTIONS:
+        nodes = [
+            _round_to_int8(sequence, quantised),
+            *unfolding.nodes(quantised, windows),
+            _multiply_in_int8(product._replace(input=windows, output=result), bias),
+        ]
+    else:
+        nodes = [
+            *unfolding.nodes(sequence, windows),
+            *_product_by_rows(product._replace(input=windows, output=unbiased)),
+            make_node("Add", [unbiased, bias], [result]),
+        ]
+    return [swap_axes(product.input, sequence), *nodes, swap_axes(result, product.output)]
+
+
+def _round_to_int8(unit_values: str, quantised: str) -> onnx.NodeProto:
+    return make_node("QuantizeLinear", [unit_values, "int8.step", "int8.zero"], [quantised])
+
+
+def _multiply_in_int8(product: _Product, bias: str = "") -> onnx.NodeProto:
+    inputs = [product.input, product.weight, "int8.step", product.scales, "int8.zero"]
+    if bias:
+        inputs += ["", bias]  # The weights have no zero point.
+    return make_node("MatMulIntegerToFloat", inputs, [product.output], domain=ONNX_RUNTIME_DOMAIN)
 
 
 def _placeholder(name: str, value: NDArray[Any]) -> onnx.TensorProto:

@@ -41,14 +41,16 @@ class Session:
         slots: int,
         int8: Int8Plan | None,
         unread_output: str,
+        is_heavy: bool = False,
     ) -> None:
+        """`is_heavy` says that a call's tensors are large, so their memory matters most."""
         model = graph.load(path)
         merge_duplicates(model)
         grow_depth_caches(model)
         # A graph that reads past a row's position needs that row's caches cleared for a new stream.
         self.reads_whole_caches = not read_only_filled_positions(model)
         int8_weights = quantise_products(model, path, int8) if int8 else {}
-        self.runtime = _load_session(model, path.parent, threads, int8_weights)
+        self.runtime = _load_session(model, path.parent, threads, int8_weights, is_heavy)
 
         self.specs = {spec.name: spec for spec in self.runtime.get_inputs()}
         self.input_names = [name for name in self.specs if not name.startswith(STATE)]
@@ -67,6 +69,8 @@ class Session:
             spec = self.specs[STATE + name]
             pool.setdefault(name, np.zeros((slots, *spec.shape[1:]), _DTYPES[spec.type]))
 
+        # Nearly every passage has a length of its own, so buffers for it would not be used again.
+        self._reads_whole_passages = bool(self.open_ended_inputs) and not self.state_names
         self._binding_for = lru_cache(_MAX_BINDINGS)(self._new_binding)
 
     def warm_up(self, length: int) -> None:
@@ -84,6 +88,10 @@ class Session:
         A row between them is idle. All that changes for it is the cache entry at its next position,
         which its own next step overwrites before reading.
         """
+        if self._reads_whole_passages:
+            values = self.runtime.run(self.output_names, self._typed(inputs))
+            return dict(zip(self.output_names, values, strict=True))
+
         first_row = int(rows[0])
         live = rows - rows[0]
         batch = int(live[-1]) + 1
@@ -100,6 +108,9 @@ class Session:
             else:
                 results[name] = buffer[live]
         return results
+
+    def _typed(self, inputs: Arrays) -> Arrays:
+        return {name: np.asarray(inputs[name], _DTYPES[self.specs[name].type]) for name in inputs}
 
     def _new_binding(self, _thread: int, shapes: InputShapes) -> "_Binding":
         """The thread is part of the cache's key, so that no two threads share buffers."""
@@ -154,7 +165,7 @@ class _Binding:
 
 
 def _load_session(
-    model: onnx.ModelProto, weights_folder: Path, threads: int, int8_weights: Arrays
+    model: onnx.ModelProto, weights_folder: Path, threads: int, int8_weights: Arrays, is_heavy: bool
 ) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
@@ -163,6 +174,13 @@ def _load_session(
     options.add_session_config_entry(
         "session.model_external_initializers_file_folder_path", str(weights_folder)
     )
+
+    # Our int8 products are final. ONNX Runtime would put more roundings around their inputs.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    if is_heavy:
+        # These keep few large tensors alive at once, and no block of memory for each shape of call.
+        options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+        options.enable_mem_pattern = False
 
     # These values must live until the session has been made.
     values = [ort.OrtValue.ortvalue_from_numpy(weight) for weight in int8_weights.values()]

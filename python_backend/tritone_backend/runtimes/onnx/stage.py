@@ -5,18 +5,22 @@ import platform
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tritone_backend.bundles.manifest import STAGES, UNREAD, Bundle, is_kv_cache
 from tritone_backend.cores import cores
-from tritone_backend.runtimes.pooled import PooledStage, Slots
-from tritone_backend.stages import Arrays, Int8Plan
+from tritone_backend.runtimes import graph
+from tritone_backend.runtimes.pooled import PooledStage, Slots, join_rows
+from tritone_backend.stages import Arrays, Int8Plan, passage_lengths
 
 from .session import Session
 
 _MAX_THREADS = 4  # for temporal and depth, and again for all of the codec's streams together
+_MAX_PASSAGE_THREADS = 8  # A model that reads whole passages needs them all for one stream.
 _MAX_IDLE_GAP = 4  # running through this many idle rows costs less than starting another run
+
+# Few servers decode a passage whole, and that takes far longer than loading its graph does.
+_LOADED_WHEN_USED = "whole"
 
 
 class OnnxStage(PooledStage):
@@ -43,20 +47,35 @@ class OnnxStage(PooledStage):
         if name == "codec" and codec_cores > 1:
             self._row_threads = ThreadPoolExecutor(codec_cores, "codec")
 
-        threads = thread_count(name, codec_cores)
+        self._int8 = int8
+        self._threads = thread_count(name, codec_cores)
+        if passage_lengths(bundle):
+            self._threads = min(cores(), _MAX_PASSAGE_THREADS)
+
         for operation in bundle.stages[name]:
-            path = bundle.graph(name, operation)
-            session = Session(path, threads, self.pool, slots, int8, unread_output=UNREAD)
-            self._sessions[operation] = session
-            self.inputs[operation] = session.input_names
+            self.inputs[operation] = list(graph.call_inputs(bundle.graph(name, operation), 1))
+            if operation != _LOADED_WHEN_USED:
+                self._load(operation)
 
         if name in STAGES:  # an encoder has no listener waiting for its first call
             self._sessions["step"].warm_up(bundle.frames_a_call)
         self.ready_voices()
         _return_freed_memory()
 
+    def _load(self, operation: str) -> Session:
+        int8 = self._int8
+        if int8 and int8.operations and operation not in int8.operations:
+            int8 = None
+
+        path = self.bundle.graph(self.name, operation)
+        is_heavy = bool(passage_lengths(self.bundle))
+        session = Session(path, self._threads, self.pool, self.slots, int8, UNREAD, is_heavy)
+        self._sessions[operation] = session
+        _return_freed_memory()
+        return session
+
     def run(self, operation: str, inputs: Arrays, slots: Slots) -> Arrays:
-        session = self._sessions[operation]
+        session = self._sessions.get(operation) or self._load(operation)
         has_prompt = "count" in inputs and inputs["count"].max() > 1
         if has_prompt:
             parts = _run_each_row(session, inputs, slots)
@@ -64,10 +83,7 @@ class OnnxStage(PooledStage):
             parts = _run_side_by_side(session, inputs, slots, self._row_threads)
         else:
             parts = _run_neighbours_together(session, inputs, slots)
-
-        if len(parts) == 1:
-            return parts[0]
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return join_rows(parts)
 
     def frames_at_once(self, rows: int, frames: int) -> int:
         if self._sessions["step"].open_ended_inputs:
