@@ -111,14 +111,16 @@ class TextHalf(nn.Module):
         }
 
     def whole(self, inputs: Tensors) -> Tensors:
-        """Runtimes are compared by each tick's `loudness`, as rounding shifts the wave's phase."""
+        """Runtimes are compared by its `hidden` features, as rounding shifts the wave's phase."""
         score = self.score(inputs)
         timeline = Whole(score.span.count, score.features)
         audio = self.generator(score.features, score.source, inputs["style"][:, 0], timeline)
 
         ticks = Span(inputs["count"], inputs["encodings"])
-        audio = audio.unflatten(1, (-1, TICK_SAMPLES)) * ticks.mask
-        return {"audio": audio, "loudness": audio.abs().mean(2)}
+        return {
+            "audio": audio.unflatten(1, (-1, TICK_SAMPLES)) * ticks.mask,
+            "hidden": score.features * score.span.mask,
+        }
 
     def score(self, inputs: Tensors) -> Score:
         encodings = inputs["encodings"]

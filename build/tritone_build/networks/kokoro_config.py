@@ -30,4 +30,6 @@ class KokoroConfig:
     decoder_width: int = 1024
     decoder_skip: int = 64
 
-    estimate: int = 128  # This is Tritone's own: see `kokoro_estimator.py`.
+    # These are Tritone's own: see `kokoro_estimator.py`.
+    estimate: int = 128
+    known_passages: int = 2090

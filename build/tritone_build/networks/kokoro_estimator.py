@@ -3,7 +3,7 @@
 Each norm takes a mean and a deviation over the whole passage, which a stream has not decoded yet.
 They follow closely from things that the text half knows. So the text half describes the passage,
 an encoder makes a short *estimate* of that, and the codec decodes every statistic from it.
-Both are linear, and `recipe/kokoro/` fits them.
+`recipe/kokoro/` fits both.
 """
 
 import torch
@@ -30,15 +30,25 @@ def describe(features: Tensor, pitch: Tensor, energy: Tensor, timbre: Tensor, sp
 
 
 class StatisticsEncoder(nn.Module):
-    """From a passage's description to its estimate."""
+    """From a passage's description to its estimate.
+
+    A linear map gives most of it. Each passage that it was fitted on adds a correction, in the
+    measure that the two are alike. That is ridge regression with a Gaussian kernel.
+    """
 
     def __init__(self, config: KokoroConfig) -> None:
         super().__init__()
         described = config.style + 1 + 2 * (config.width + _CURVE_FACTS)
         self.linear = nn.Linear(described, config.estimate)
+        self.place = nn.Linear(described, config.estimate)
+        self.known_places = nn.Parameter(torch.zeros(config.known_passages, config.estimate))
+        self.corrections = nn.Parameter(torch.zeros(config.known_passages, config.estimate))
 
     def forward(self, description: Tensor) -> Tensor:
-        return self.linear(description)
+        apart = self.place(description).unsqueeze(1) - self.known_places
+        likeness = (-(apart * apart).sum(2, keepdim=True)).exp()
+        # The corrections mostly cancel, so a GPU's matrix product would round them too coarsely.
+        return self.linear(description) + (likeness * self.corrections).sum(1)
 
 
 class StatisticsDecoder(nn.Module):

@@ -27,6 +27,7 @@ _LEAK = 0.1
 _WINDOW = 20
 _HOP = 5
 _BINS = _WINDOW // 2 + 1
+_MAX_LOG_MAGNITUDE = 5  # This is far beyond full scale.
 
 # A stream's source leads its features by 800 samples, so that the two meet at the first level. It
 # then has to wait this many positions for them at the second. The output is 2,455 samples late.
@@ -44,6 +45,9 @@ class Timeline(Protocol):
 
     def statistics(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Each channel's mean and standard deviation over the passage, for the next norm."""
+
+    def limit(self, activated: Tensor) -> Tensor:
+        """Keeps an activation within its usual range, where no norm measures it again."""
 
 
 class Whole:
@@ -64,6 +68,9 @@ class Whole:
 
     def statistics(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return self._span(x).statistics(x)
+
+    def limit(self, activated: Tensor) -> Tensor:
+        return activated
 
 
 class Streamed:
@@ -90,6 +97,9 @@ class Streamed:
         own = slice(start, self._channels_used)
         return self._means[..., own], self._deviations[..., own]
 
+    def limit(self, activated: Tensor) -> Tensor:
+        return activated.clamp(-1, 1)  # Otherwise a bad estimate would grow from layer to layer.
+
 
 class SnakeConv(nn.Module):
     """An instance norm, the activation x + sin²(alpha x) / alpha, and a convolution.
@@ -113,7 +123,7 @@ class SnakeConv(nn.Module):
         angle = x * (gain * self.alpha) + (offset - mean * gain) * self.alpha
 
         sine = angle.sin()
-        activated = (angle + sine * sine) * self.scale
+        activated = timeline.limit((angle + sine * sine) * self.scale)
         return convolve(self.conv, timeline.widen(activated, self.lag, self.lag))
 
 
@@ -247,7 +257,7 @@ class Generator(nn.Module):
         return torch.cat([magnitudes, phases], 2)
 
     def _synthesise(self, x: Tensor, timeline: Timeline) -> Tensor:
-        magnitudes = x[..., :_BINS].exp()
+        magnitudes = x[..., :_BINS].clamp(max=_MAX_LOG_MAGNITUDE).exp()
         phases = x[..., _BINS:].sin()
         spectra = torch.cat([magnitudes * phases.cos(), magnitudes * phases.sin()], 2)
         return self.inverse(spectra, timeline).flatten(1)

@@ -26,6 +26,7 @@ _TINY = KokoroConfig(
     decoder_width=36,
     decoder_skip=4,
     estimate=6,
+    known_passages=5,
 )
 _TINY_LENGTHS = {"text": [16, 96], "step": [40, 240], "whole": [40, 240]}
 _STYLE_ROWS = 510
@@ -36,7 +37,7 @@ _BIASES = {"duration_proj.bias": -3.0, "F0_proj.bias": 150.0, "conv_post.bias": 
 _GAINS = {
     "F0_conv.weight": 0.01,
     "conv_post.weight": 0.1,
-    ".conv.weight": 0.3,
+    ".scale": 0.2,
     "inverse.matrix": 0.1,
     "estimator.linear.weight": 0.01,
     "estimator.log_deviations.weight": 0.1,

@@ -17,7 +17,7 @@ from tritone_backend.settings import Settings
 from tritone_backend.text.words import Word
 from tritone_loadtest.playback import play
 
-CLAUSES = "Thanks for waiting, I have found it, at last. It is here, and it is yours."
+CLAUSES = "Thank you for waiting, I have found it, at last. It is here, and it is yours."
 LONG = "This one goes on and on without any place at which to stop for breath."
 TICK_S = 0.025
 
@@ -68,9 +68,12 @@ def underruns(caller):
 @pytest.mark.parametrize(
     ("options", "passages"),
     [
-        ({}, ["Thanks for waiting,", "I have found it, at last.", "It is here, and it is yours."]),
-        ({"exact": True}, [CLAUSES[:45], CLAUSES[46:]]),
-        ({"whole_text": True}, [CLAUSES[:45], CLAUSES[46:]]),
+        (
+            {},
+            ["Thank you for waiting,", "I have found it, at last.", "It is here, and it is yours."],
+        ),
+        ({"exact": True}, [CLAUSES[:48], CLAUSES[49:]]),
+        ({"whole_text": True}, [CLAUSES[:48], CLAUSES[49:]]),
     ],
 )
 def test_only_the_first_passage_of_a_stream_stops_at_a_clause(rig, options, passages):
@@ -85,7 +88,7 @@ def test_text_letter_by_letter_gives_the_same_speech_and_it_starts_at_the_first_
     for written, letter in enumerate(CLAUSES):
         caller.write(letter)
         rig.run()
-        assert caller.outputs or written < len("Thanks for waiting, I have ")
+        assert caller.outputs or written < len("Thank you for waiting, I have ")
     caller.write("", end=True)
     rig.run()
 

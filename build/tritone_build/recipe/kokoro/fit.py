@@ -2,8 +2,7 @@
 
 A passage's statistics are 18,432 numbers, which move together. So an estimate holds only their
 first principal components, and the few directions in which they change the speech's loudness. A
-ridge regression finds those from a description. A Gaussian kernel did a fifth better, which was not
-worth a second kind of layer.
+kernel ridge regression finds those from a description.
 """
 
 from collections import defaultdict
@@ -15,9 +14,12 @@ from torch import Tensor
 
 from tritone_backend.stages import Arrays
 from tritone_build.networks.kokoro_config import KokoroConfig
+from tritone_build.networks.kokoro_estimator import StatisticsEncoder
 
-_HELD_OUT_SHARE = 0.05
-_RIDGE = 10
+_RIDGE = 1e-3
+_LINEAR_SHARE = 0.1  # of the kernel, beside the Gaussian
+_GAUSSIAN_SHARPNESS = 0.15
+_EMPHASIS = 3  # of the voice, the length, the pitch and the energy, against each feature
 _LOUDNESS_DIRECTIONS = 48
 
 # A channel's range holds its peak in this share of passages. A rare clipped value does less harm
@@ -37,7 +39,7 @@ def read_measurements(work: Path) -> dict[str, Tensor]:
 
 def fit(measured: dict[str, Tensor]) -> Arrays:
     """The tensors of `estimator.safetensors`. It prints the error on passages that it left out."""
-    held_out = round(_HELD_OUT_SHARE * len(measured["means"]))
+    held_out = len(measured["means"]) - KokoroConfig.known_passages
 
     # An error in a mean matters in proportion to that channel's deviation.
     log_deviations = measured["deviations"].log()
@@ -49,13 +51,13 @@ def fit(measured: dict[str, Tensor]) -> Arrays:
 
     estimates = statistics @ components.T
     descriptions = measured["description"]
-    weight, bias = _ridge_regression(descriptions[held_out:], estimates[held_out:])
+    encoder = _fit_encoder(descriptions[held_out:], estimates[held_out:])
 
-    errors = (descriptions[:held_out] @ weight.T + bias) @ components - statistics[:held_out]
+    errors = encoder(descriptions[:held_out]) @ components - statistics[:held_out]
     spread = statistics[:held_out].square().mean().sqrt()
     print(f"The statistics vary by {spread:.4f}, and are estimated within {errors.std():.4f}")
 
-    tensors = {"estimator.linear.weight": weight, "estimator.linear.bias": bias}
+    tensors = {f"estimator.{name}": values for name, values in encoder.state_dict().items()}
     weights = (components * units).T.chunk(2)
     biases = (centre * units).chunk(2)
     for name, matrix, offset in zip(("means", "log_deviations"), weights, biases, strict=True):
@@ -78,13 +80,33 @@ def _components(statistics: Tensor, sensitivities: Tensor) -> Tensor:
     return torch.cat([common, principal(not_covered, _LOUDNESS_DIRECTIONS)])
 
 
-def _ridge_regression(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """The weight and the bias of a linear map. Each input is penalised in its own units."""
-    mean = inputs.mean(0)
-    deviation = inputs.std(0)
-    standardised = ((inputs - mean) / deviation).double()
+def _fit_encoder(descriptions: Tensor, estimates: Tensor) -> StatisticsEncoder:
+    config = KokoroConfig()
+    descriptions = descriptions.double()
+    mean = descriptions.mean(0)
+    scale = _emphases(config, descriptions.shape[1]) / descriptions.std(0)
+    inputs = (descriptions - mean) * scale
 
-    gram = standardised.T @ standardised + _RIDGE * torch.eye(inputs.shape[1])
-    centred = (targets - targets.mean(0)).double()
-    weight = torch.linalg.solve(gram, standardised.T @ centred).T.float() / deviation
-    return weight, targets.mean(0) - weight @ mean
+    axes = torch.linalg.svd(inputs, full_matrices=False).Vh[: config.estimate]
+    axes = axes * _GAUSSIAN_SHARPNESS**0.5
+    places = inputs @ axes.T
+    kernel = _LINEAR_SHARE * inputs @ inputs.T + (-torch.cdist(places, places).square()).exp()
+    corrections = torch.linalg.solve(kernel + _RIDGE * torch.eye(len(kernel)), estimates.double())
+
+    linear = _LINEAR_SHARE * corrections.T @ inputs
+    tensors = {"known_places": places, "corrections": corrections}
+    for name, weight in (("linear", linear * scale), ("place", axes * scale)):
+        tensors[f"{name}.weight"] = weight
+        tensors[f"{name}.bias"] = -weight @ mean
+
+    encoder = StatisticsEncoder(config)
+    encoder.load_state_dict(tensors)
+    return encoder.requires_grad_(False)
+
+
+def _emphases(config: KokoroConfig, described: int) -> Tensor:
+    """A weight for each value that `describe` gives. Together they have a length of 1."""
+    emphases = torch.full([described], float(_EMPHASIS))
+    means_and_deviations = emphases[config.style + 1 :].view(2, -1)
+    means_and_deviations[:, : config.width] = 1
+    return emphases / emphases.norm()

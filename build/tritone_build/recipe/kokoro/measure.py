@@ -47,6 +47,9 @@ class _Recorder:
     def widen(self, x: Tensor, before: int, after: int) -> Tensor:
         return F.pad(x, (0, 0, before, after))
 
+    def limit(self, activated: Tensor) -> Tensor:
+        return activated
+
     def delay(self, x: Tensor, positions: int) -> Tensor:
         return x
 

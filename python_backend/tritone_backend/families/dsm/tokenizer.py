@@ -3,16 +3,13 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sentencepiece import SentencePieceProcessor
 
 from tritone_backend.text.words import Word
 
 from .config import DsmConfig
-
-if TYPE_CHECKING:
-    pass
 
 _CACHED_WORDS = 8192
 

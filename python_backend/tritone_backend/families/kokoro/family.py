@@ -41,9 +41,10 @@ class KokoroFamily(Family):
         if find_name(voice, self.bundle.voices):  # A bundle can be built with a blend.
             return [Share(voice, 1)]
 
-        shares = parse_blend(voice)
-        for share in shares:
-            accent_of(share.voice)  # A voice that no bundle can hold is refused with the reason.
+        shares = []
+        for name, weight in parse_blend(voice):
+            accent_of(name)  # A voice that no bundle can hold is refused with the reason.
+            shares.append(Share(find_name(name, self.bundle.voices) or name, weight))
         return shares
 
     def accent(self, voice: str) -> Accent:

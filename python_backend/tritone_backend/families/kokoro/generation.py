@@ -18,8 +18,9 @@ from .script import Script, Speaker
 from .timing import MUTED_FRAMES, SILENT_FRAMES, Timing
 
 # These count characters. A listener waits for a segment's first passage, so a clause can end that.
+# The model can add a hiss to a shorter clause that it reads alone.
 _MOST_CHARS = 200
-_LEAST_CLAUSE_CHARS = 12
+_LEAST_CLAUSE_CHARS = 20
 
 _USUAL_FRAMES_PER_SYMBOL = 1.3
 _FRAMES_PER_WAVE = 40

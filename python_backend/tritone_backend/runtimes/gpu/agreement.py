@@ -24,7 +24,7 @@ from .trials import DISTINCT_STREAMS, Trial, TrialCall, run_trial, trial_calls, 
 
 # The least ratio of signal to error, in the worst row. A stage is judged by the first of these
 # outputs that it has.
-LEAST_DECIBELS = {"hidden": 20, "codes": 20, "loudness": 10, "audio": 30}
+LEAST_DECIBELS = {"hidden": 20, "codes": 20, "audio": 30}
 MAX_DRAW_ERROR = 0.1  # on average, in the worst codebook
 
 
