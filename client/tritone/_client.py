@@ -176,8 +176,8 @@ class Client(_BaseClient):
     def status(self) -> dict[str, Any]:
         """Returns the server's status, or raises the reason that it cannot speak now.
 
-        `streams` is the number of open streams, `bundle` is the bundle's hash, and `refuses` lists
-        the options that the model does not take. A server that is merely full does not raise.
+        `streams` is the number of open streams, and `bundle` is the bundle's hash. The other keys
+        say what the model can do. A server that is merely full does not raise.
         """
         return self._command(wire.STATUS)
 

@@ -20,6 +20,7 @@ class StreamContext:
     can_retry: bool = False
     voice_if_known: str = ""
     language_if_spoken: str = ""
+    word_ends: bool = False
 
     def parameters(self) -> dict[str, str | bool]:
         """Only the fields that are set."""

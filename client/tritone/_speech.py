@@ -4,7 +4,7 @@ import enum
 import os
 import struct
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,12 +35,17 @@ class Word:
 
     `start_s` counts from the first sample of the stream's audio. `text` is the slice
     `[start_char:end_char]` of all the fragments joined together.
+
+    `end_s` is where its sound ends. In a `Speech` that is final. A chunk's last word may go on in
+    later chunks, which then move its end with `word_end_s`. So comparisons leave it out. It is None
+    from a server that is too old to send it.
     """
 
     text: str
     start_s: float
     start_char: int
     end_char: int
+    end_s: float | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +59,7 @@ class Chunk:
         flushed: Whether the audio of one `FLUSH` ends with this chunk.
         reason: On the last chunk, why the stream ended: "complete", "cancelled" or "runaway".
         paused: Whether every word so far has been spoken to its end, with no `FLUSH` asking for it.
+        word_end_s: A later end for the last word of the earlier chunks, if it went on in this one.
     """
 
     audio: NDArray[np.int16]
@@ -62,6 +68,7 @@ class Chunk:
     flushed: bool = False
     reason: str | None = None
     paused: bool = False
+    word_end_s: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,17 +97,32 @@ def make_chunk(audio: NDArray[np.int16], sample_rate: int, events: list[dict[str
     flushed = False
     paused = False
     reason = None
+    word_end_s = None
     for event in events:
         if event["type"] == wire.WORD:
-            word = Word(event["text"], event["start_s"], event["start_char"], event["end_char"])
-            words.append(word)
+            words.append(_word(event))
+        elif event["type"] == wire.WORD_END:
+            word_end_s = event["end_s"]
         elif event["type"] == wire.FLUSHED:
             flushed = True
         elif event["type"] == wire.PAUSE:
             paused = True
         elif event["type"] == wire.END:
             reason = event["reason"]
-    return Chunk(audio, sample_rate, words, flushed, reason, paused)
+    return Chunk(audio, sample_rate, words, flushed, reason, paused, word_end_s)
+
+
+def _word(event: dict[str, Any]) -> Word:
+    return Word(
+        event["text"], event["start_s"], event["start_char"], event["end_char"], event.get("end_s")
+    )
+
+
+def add_words(words: list[Word], chunk: Chunk) -> None:
+    """Brings a list of a stream's words up to date with its next chunk."""
+    if words and chunk.word_end_s is not None:
+        words[-1] = replace(words[-1], end_s=chunk.word_end_s)
+    words += chunk.words
 
 
 def count_marks(events: list[dict[str, Any]]) -> int:
@@ -110,7 +132,9 @@ def count_marks(events: list[dict[str, Any]]) -> int:
 def join_chunks(chunks: Iterable[Chunk]) -> Speech:
     chunks = list(chunks)
     audio = np.concatenate([chunk.audio for chunk in chunks])
-    words = [word for chunk in chunks for word in chunk.words]
+    words: list[Word] = []
+    for chunk in chunks:
+        add_words(words, chunk)
     last = chunks[-1]
     return Speech(audio, last.sample_rate, words, last.reason)
 

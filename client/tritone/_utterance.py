@@ -150,7 +150,8 @@ class Utterance:
 
     def _add_context(self, request: Any) -> None:
         """Only the first attempt says that it can retry, so a later one waits for room."""
-        context = replace(self._context, can_retry=self._retries > 0 and not self._failures)
+        can_retry = self._retries > 0 and not self._failures
+        context = replace(self._context, can_retry=can_retry, word_ends=True)
         for name, value in context.parameters().items():
             if isinstance(value, bool):
                 request.parameters[name].bool_param = value

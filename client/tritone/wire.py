@@ -25,6 +25,7 @@ CONTROL_KEY = "TRITONE_CONTROL_KEY"
 
 # Types of event.
 WORD = "word"
+WORD_END = "word_end"
 FLUSHED = "flushed"
 PAUSE = "pause"
 CUT = "cut"

@@ -10,6 +10,7 @@ from tritone_backend.text.words import Word
 
 from .sink import NO_AUDIO, Event, Samples
 from .tempo import Tempo
+from .word_ends import WordEnds
 
 _FULL_SCALE = 32767
 _AUDIBLE_PEAK = 260  # -42 dBFS
@@ -43,6 +44,7 @@ class AudioOutput:
 
         self._closing_silence = 0  # the samples since the last sound, which count toward a pause
         self._paused_s = 0.0  # since the last speech
+        self._word_ends = WordEnds(bundle.sample_rate)
 
     def change_speed(self, speed: float) -> None:
         """Call it only between two generations."""
@@ -99,12 +101,15 @@ class AudioOutput:
         if not len(samples):
             return samples
 
-        is_audible = np.abs(samples[::-1]) >= _AUDIBLE_PEAK
-        since_last_sound = int(is_audible.argmax())
-        if is_audible[since_last_sound]:
+        is_audible = np.abs(samples) >= _AUDIBLE_PEAK
+        since_last_sound = int(is_audible[::-1].argmax())
+        sound_end = None
+        if is_audible[-1 - since_last_sound]:
             self._closing_silence = since_last_sound
+            sound_end = self._samples + len(samples) - since_last_sound
         else:
             self._closing_silence += len(samples)
+        self._word_ends.hear(is_audible, self._samples, sound_end)
 
         self._paused_s = 0
         self._samples += len(samples)
@@ -113,10 +118,11 @@ class AudioOutput:
     def end_generation(self) -> None:
         self._generation_start = self._samples
         self._trimmer.trimmed_samples = 0
+        self._word_ends.end_generation()
         self._frames = 0
 
     def pop_word_events(self, generation: Generation, *, last: bool) -> list[Event]:
-        """Events for the words that start in the frames converted so far.
+        """Events for the words that start or go on in the frames converted so far.
 
         A start that is only an estimate can lie past the generation's end. So with `last`, all
         the words that are left are placed on its last frame.
@@ -131,7 +137,7 @@ class AudioOutput:
             if frame >= self._frames:
                 frame = self._frames - 1
             events.append(self._word_event(word, frame))
-        return events
+        return self._word_ends.add_ends(events)
 
     def _word_event(self, word: Word, frame: float) -> Event:
         samples_a_frame = self._frame_samples / self.stretch_speed

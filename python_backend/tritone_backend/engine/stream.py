@@ -331,7 +331,10 @@ class Stream(Work):
         self, samples: Samples, generation: Generation, now: float, *, last: bool
     ) -> None:
         if len(samples) or last:
-            self._send(samples, self._audio.pop_word_events(generation, last=last), now)
+            events = self._audio.pop_word_events(generation, last=last)
+            if not self.context.word_ends:
+                events = [event for event in events if event["type"] != wire.WORD_END]
+            self._send(samples, events, now)
 
     def _send(self, samples: Samples, events: list[Event], now: float) -> None:
         if self._prebuffer.is_holding:

@@ -15,6 +15,9 @@ with suppress(ModuleNotFoundError):  # the GPU check runs without it, and only a
 _MIN_FILTER_SPEED = 0.5
 _MAX_FILTER_SPEED = 2
 
+# The filter holds back as much as it was last given at once, so it is given little at a time.
+_PIECE_SAMPLES = 1024
+
 
 class Tempo:
     """FFmpeg's `atempo` filter for one stream. Its state lasts from chunk to chunk."""
@@ -33,12 +36,13 @@ class Tempo:
         if self._graph is None:
             self._graph = self._build_graph()
 
-        frame = av.AudioFrame.from_ndarray(samples[None], "s16", "mono")
-        frame.sample_rate = self._rate
-        frame.pts = self._samples_given
-        self._samples_given += len(samples)
-
-        self._graph.push(frame)
+        for start in range(0, len(samples), _PIECE_SAMPLES):
+            piece = samples[start : start + _PIECE_SAMPLES]
+            frame = av.AudioFrame.from_ndarray(piece[None], "s16", "mono")
+            frame.sample_rate = self._rate
+            frame.pts = self._samples_given
+            self._samples_given += len(piece)
+            self._graph.push(frame)
         return self._pull_all()
 
     def drain(self) -> Samples:

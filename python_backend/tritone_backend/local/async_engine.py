@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 from tritone import Chunk, Speech, Voice, wire
@@ -41,6 +42,7 @@ class AsyncLocalEngine:
             loop.call_soon_threadsafe(inbox.put_nowait, output)
 
         checked = await self._load(options, context)
+        context = replace(context, word_ends=True)
         stream = self._engine.open(checked, sink, context=context, backpressure=True)
         writing = asyncio.create_task(self._write_all(stream, text))
         try:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from tritone import FLUSH, Chunk, InvalidError, wire
+from tritone._context import StreamContext
 from tritone._speech import Fragment, count_marks, make_chunk
 from tritone_backend.engine.engine import Engine
 from tritone_backend.engine.sink import Output
@@ -19,7 +20,8 @@ class LocalStream:
         self._engine = engine
         self._inbox: queue.SimpleQueue[Output | Exception] = queue.SimpleQueue()
         checked = engine.voice_loader.load(options)
-        self._stream = engine.open(checked, self._inbox.put, backpressure=True)
+        context = StreamContext(word_ends=True)
+        self._stream = engine.open(checked, self._inbox.put, context=context, backpressure=True)
         self._done = False
 
         if isinstance(text, str):
