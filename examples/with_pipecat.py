@@ -1,59 +1,107 @@
-"""Speaks a text through each of Pipecat's services that fit Tritone, and saves a WAV for each.
+"""A Pipecat agent that speaks through Tritone, calls a tool, and is interrupted.
 
-    python with_pipecat.py GATEWAY KEY TEXT FOLDER
+    pip install 'pipecat-ai[openai,cartesia,elevenlabs]'
+    python with_pipecat.py --plugin cartesia
 
-In an agent, the service stands between the LLM and the transport. Here it is the only stage.
+Only `make_tts` knows of Tritone. In your own agent, a real transport replaces `ToEarpiece`.
 """
 
 import asyncio
-import sys
-import wave
+from argparse import Namespace
 
-from pipecat.frames.frames import ErrorFrame, TTSAudioRawFrame, TTSSpeakFrame
-from pipecat.services.gradium.tts import GradiumTTSService
-from pipecat.services.openai import tts as openai
+from pipecat.frames.frames import (
+    EndFrame,
+    InterruptionFrame,
+    LLMMessagesAppendFrame,
+    OutputAudioRawFrame,
+    StartFrame,
+)
+from pipecat.pipeline.pipeline import Pipeline
+from pipecat.pipeline.worker import PipelineParams, PipelineWorker
+from pipecat.processors.aggregators.llm_context import LLMContext
+from pipecat.processors.aggregators.llm_response_universal import LLMContextAggregatorPair
+from pipecat.services.cartesia.tts import CartesiaTTSService
+from pipecat.services.elevenlabs.tts import ElevenLabsTTSService
+from pipecat.services.llm_service import FunctionCallParams
+from pipecat.services.openai.llm import OpenAILLMService
 from pipecat.services.tts_service import TTSService
-from pipecat.tests.utils import SleepFrame, run_test
+from pipecat.transports.base_output import BaseOutputTransport
+from pipecat.transports.base_transport import TransportParams
+from pipecat.workers.runner import WorkerRunner
+
+import scripted_call
+from scripted_call import Earpiece
 
 
-def make_services(gateway: str, key: str) -> dict[str, TTSService]:
-    websocket_url = gateway.replace("http", "ws", 1)
-    services = {
-        "openai": openai.OpenAITTSService(base_url=f"{gateway}/v1", api_key=key),
-        "gradium": GradiumTTSService(url=f"{websocket_url}/api/speech/tts", api_key=key),
-    }
-    if hasattr(openai, "OpenAIRealtimeTTSService"):  # Pipecat has it from version 1.18.
-        services["realtime"] = openai.OpenAIRealtimeTTSService(
-            base_url=f"{websocket_url}/v1/realtime", api_key=key
+def make_tts(flags: Namespace) -> TTSService:
+    url = flags.gateway.replace("http", "ws", 1)
+    if flags.plugin == "cartesia":
+        return CartesiaTTSService(url=f"{url}/tts/websocket", api_key=flags.key)
+    return ElevenLabsTTSService(url=url, api_key=flags.key)
+
+
+async def find_booking(params: FunctionCallParams) -> None:
+    """Find the caller's table, and tonight's menu."""
+    await asyncio.sleep(scripted_call.TOOL_TAKES_S)
+    await params.result_callback(scripted_call.BOOKING)
+
+
+class ToEarpiece(BaseOutputTransport):
+    """A transport whose audio goes to the scripted caller."""
+
+    def __init__(self, earpiece: Earpiece) -> None:
+        super().__init__(TransportParams(audio_out_enabled=True))
+        self._earpiece = earpiece
+
+    async def start(self, frame: StartFrame) -> None:
+        await super().start(frame)
+        await self.set_transport_ready(frame)
+
+    async def write_audio_frame(self, frame: OutputAudioRawFrame) -> bool:
+        await self._earpiece.play(frame.audio)
+        return True
+
+
+class PipecatAgent:
+    """A pipeline from the caller's text to its ear."""
+
+    def __init__(self, flags: Namespace, llm_url: str, earpiece: Earpiece) -> None:
+        settings = OpenAILLMService.Settings(
+            model=flags.llm_model, system_instruction=scripted_call.INSTRUCTIONS
         )
-    return services
+        llm = OpenAILLMService(base_url=llm_url, api_key=flags.llm_key, settings=settings)
+        self._context = LLMContext(tools=[find_booking])
+        user, assistant = LLMContextAggregatorPair(self._context)
+
+        # The transport lets each word through as it is played, so `assistant` records only those.
+        pipeline = Pipeline([user, llm, make_tts(flags), ToEarpiece(earpiece), assistant])
+        params = PipelineParams(audio_out_sample_rate=scripted_call.SAMPLE_RATE)
+        self.worker = PipelineWorker(pipeline, params=params, enable_rtvi=False)
+
+    async def tell(self, text: str) -> None:
+        message = {"role": "user", "content": text}
+        await self.worker.queue_frame(LLMMessagesAppendFrame([message], run_llm=True))
+
+    async def interrupt(self) -> None:
+        await self.worker.queue_frame(InterruptionFrame())
+
+    def transcript(self) -> list[str]:
+        said = [message for message in self._context.messages if message["role"] == "assistant"]
+        return [message["content"] for message in said if message.get("content")]
 
 
-async def speak(name: str, service: TTSService, text: str) -> list[TTSAudioRawFrame]:
-    """Runs a pipeline of this one service, and returns its audio."""
-    frames_to_send = [TTSSpeakFrame(text), SleepFrame(5)]
-    downstream, upstream = await run_test(service, frames_to_send=frames_to_send, start_timeout=20)
+async def main(flags: Namespace) -> None:
+    earpiece = Earpiece()
+    async with scripted_call.llm_url(flags) as llm_url:
+        agent = PipecatAgent(flags, llm_url, earpiece)
+        runner = WorkerRunner()
+        await runner.add_workers(agent.worker)
+        running = asyncio.create_task(runner.run())
 
-    for frame in upstream:
-        if isinstance(frame, ErrorFrame):
-            sys.exit(f"{name}: {frame.error}")
-    return [frame for frame in downstream if isinstance(frame, TTSAudioRawFrame)]
-
-
-def save(frames: list[TTSAudioRawFrame], path: str) -> None:
-    with wave.open(path, "wb") as file:
-        file.setnchannels(1)
-        file.setsampwidth(2)
-        file.setframerate(frames[0].sample_rate)
-        for frame in frames:
-            file.writeframes(frame.audio)
-
-
-async def main(gateway: str, key: str, text: str, folder: str) -> None:
-    for name, service in make_services(gateway, key).items():
-        frames = await speak(name, service, text)
-        save(frames, f"{folder}/{name}.wav")
+        await scripted_call.make_call(agent, earpiece, flags)
+        await agent.worker.queue_frame(EndFrame())
+        await running
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    asyncio.run(main(scripted_call.parse_flags(__doc__)))

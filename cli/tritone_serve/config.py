@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tritone_backend.settings import STALL_TIMEOUT_S, Settings
+from tritone_gateway.rules import Certificate
 
 DEFAULT_TRITON_PORTS = {"grpc": 8001, "http": 8000, "metrics": 8002}
 DEFAULT_GATEWAY_PORT = 8080
@@ -40,6 +41,9 @@ class AccessConfig:
     allowed_origins: Sequence[str]
     max_connections: int
     max_requests_per_minute: int
+    certificate: Certificate | None
+    wyoming_host: str | None  # None chooses one that opens no way round the keys.
+    wyoming_port: int | None  # None leaves it off.
 
 
 @dataclass(frozen=True, kw_only=True)

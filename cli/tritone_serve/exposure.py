@@ -1,21 +1,15 @@
-"""Decides who can reach what: the gateway's address and rules, and the address of Triton."""
+"""Decides who can reach what: the gateway's addresses and rules, and the address of Triton."""
 
-import socket
+import ssl
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
 
-from tritone_backend.launcher.ports import PortInUseError, listen
-from tritone_gateway.rules import Rules, is_local
+from tritone_gateway.rules import Certificate, Rules, is_local
 
-from .config import DEFAULT_GATEWAY_PORT, AccessConfig, ConfigError
+from .config import AccessConfig, ConfigError
 
 _LOOPBACK = "127.0.0.1"
 _HOW_TO_OPEN = "set TRITONE_API_KEYS or --api-key-file, or give --no-auth if anyone may call"
-
-# The most that the kernel may hold for one caller. Its default of megabytes would hide minutes of
-# a slow reader's progress.
-_UNSENT_BYTES = 128 * 1024
 
 
 @dataclass(frozen=True)
@@ -24,6 +18,7 @@ class Exposure:
 
     gateway_host: str
     triton_host: str
+    wyoming_host: str | None  # It is None where Wyoming is off.
     rules: Rules
 
 
@@ -42,21 +37,7 @@ def choose_exposure(access: AccessConfig, *, local: bool) -> Exposure:
         max_requests=access.max_requests_per_minute,
         only_local=is_local(gateway_host),
     )
-    return Exposure(gateway_host, _triton_host(access), rules)
-
-
-def open_gateway_socket(host: str, port: int | None, read_timeout_s: float) -> socket.socket:
-    """The gateway's listening socket. Its connections inherit the options that are set here."""
-    listening = _listen(host, port)
-    options = {
-        "TCP_NODELAY": 1,
-        "TCP_NOTSENT_LOWAT": _UNSENT_BYTES,
-        "TCP_USER_TIMEOUT": int(1000 * read_timeout_s),  # This drops a caller that reads nothing.
-    }
-    for name, value in options.items():
-        with suppress(AttributeError, OSError):  # Not every system has each option.
-            listening.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return listening
+    return Exposure(gateway_host, _triton_host(access), _wyoming_host(access), rules)
 
 
 def _check(access: AccessConfig) -> None:
@@ -67,6 +48,10 @@ def _check(access: AccessConfig) -> None:
             )
     if access.max_connections < 1 or access.max_requests_per_minute < 1:
         raise ConfigError("--max-connections and --max-requests must be at least 1")
+    if access.wyoming_host and access.wyoming_port is None:
+        raise ConfigError("--wyoming-host needs --wyoming-port")
+    if access.certificate:
+        _check_certificate(access.certificate)
 
 
 def _gateway_host(access: AccessConfig, local: bool) -> str:
@@ -95,16 +80,33 @@ def _triton_host(access: AccessConfig) -> str:
     return access.host
 
 
-def _listen(host: str, port: int | None) -> socket.socket:
-    flag = "--gateway-port"
-    if port is not None:
-        return listen(host, port, flag)
+def _wyoming_host(access: AccessConfig) -> str | None:
+    if access.wyoming_port is None:
+        return None
+    if access.wyoming_host:
+        return access.wyoming_host
+
+    is_open_to_anyone = access.no_auth and not access.keys
+    if is_local(access.host) or is_open_to_anyone:
+        return access.host
+    print(
+        "tritone: Wyoming takes no key, so it listens on this machine alone. "
+        "To open it to a network that you trust, give --wyoming-host",
+        file=sys.stderr,
+    )
+    return _LOOPBACK
+
+
+def _check_certificate(certificate: Certificate) -> None:
+    """The gateway would find a bad one only once the model has loaded."""
+
+    def refuse_password() -> str:
+        raise ConfigError("the key for TLS has a password: give one that has none")
 
     try:
-        return listen(host, DEFAULT_GATEWAY_PORT, flag)
-    except PortInUseError:
-        print(
-            f"tritone: port {DEFAULT_GATEWAY_PORT} is in use, so the gateway takes a free one",
-            file=sys.stderr,
-        )
-        return listen(host, 0, flag)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(*certificate, password=refuse_password)
+    except OSError as error:
+        raise ConfigError(
+            f"--tls-cert and --tls-key must be a certificate and its key, in PEM files: {error}"
+        ) from None

@@ -1,6 +1,6 @@
 """Runs the gateway as a process of its own.
 
-The supervisor holds the listening socket, so that callers wait out a restart and are not refused.
+The supervisor holds the listening sockets, so that callers wait out a restart and are not refused.
 The gateway reads its config from standard input, because that holds the keys, which a command line
 would show. It writes a heartbeat to standard output for as long as its event loop turns.
 """
@@ -19,7 +19,9 @@ from dataclasses import asdict, dataclass
 from tritone_backend.launcher.binary import LaunchError
 from tritone_backend.launcher.process_group import process_group
 from tritone_backend.logs import log_as_json
-from tritone_gateway.rules import Rules
+from tritone_gateway.rules import Certificate, Rules
+
+from .listeners import Listeners
 
 _START_TIMEOUT_S = 120
 _POLL_S = 0.01
@@ -33,6 +35,7 @@ class GatewayConfig:
     balancer_address: str | None
     model_name: str
     rules: Rules
+    certificate: Certificate | None
     drain_timeout_s: float
 
     def to_json(self) -> str:
@@ -42,6 +45,8 @@ class GatewayConfig:
     def from_json(cls, text: str) -> "GatewayConfig":
         fields = json.loads(text)
         fields["rules"] = Rules(**fields["rules"])
+        if fields["certificate"]:
+            fields["certificate"] = Certificate(*fields["certificate"])
         return cls(**fields)
 
 
@@ -91,15 +96,15 @@ class GatewayProcess:
 
 
 @contextmanager
-def spawn_gateway(listening: socket.socket, hung_after_s: float) -> Iterator[GatewayProcess]:
+def spawn_gateway(listeners: Listeners, hung_after_s: float) -> Iterator[GatewayProcess]:
     """A gateway that loads its libraries, and then waits for `start_serving`."""
-    descriptor = listening.fileno()
+    descriptors = [listening.fileno() for listening in listeners.sockets]
     with process_group(
-        [sys.executable, "-P", "-m", __name__, str(descriptor)],
+        [sys.executable, "-P", "-m", __name__, *map(str, descriptors)],
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        pass_fds=[descriptor],
+        pass_fds=descriptors,
     ) as process:
         yield GatewayProcess(process, hung_after_s)
 
@@ -110,7 +115,7 @@ def _run_gateway() -> None:
     from tritone_gateway.backend import BalancerBackend, TritonBackend
     from tritone_gateway.server import Server
 
-    listening = socket.socket(fileno=int(sys.argv[1]))
+    listeners = Listeners(*(socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:]))
     config = GatewayConfig.from_json(sys.stdin.read())
     log_as_json()
 
@@ -120,7 +125,10 @@ def _run_gateway() -> None:
         balancer = BalancerBackend(config.balancer_address)
 
     app = application(triton, config.model_name, config.rules, balancer)
-    Server(app, config.drain_timeout_s, _send_heartbeat).run([listening])
+    server = Server(
+        app, config.drain_timeout_s, _send_heartbeat, config.certificate, listeners.wyoming
+    )
+    server.run([listeners.http])
 
 
 def _send_heartbeat() -> None:

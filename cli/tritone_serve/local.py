@@ -1,6 +1,5 @@
 """Serves with the engine and the gateway in this one process, and no Triton."""
 
-import socket
 import time
 from collections.abc import Callable
 from typing import Any
@@ -16,10 +15,11 @@ from tritone_gateway.rules import Rules
 from tritone_gateway.server import Server
 
 from .config import ServeConfig
+from .listeners import Listeners
 from .startup import Startup
 
 
-def serve_local(config: ServeConfig, rules: Rules, listening: socket.socket) -> None:
+def serve_local(config: ServeConfig, rules: Rules, listeners: Listeners) -> None:
     startup = Startup(config)
     with LocalEngine(startup.bundle, startup.settings) as engine:
         startup.end_phase("load", time.monotonic())
@@ -27,9 +27,16 @@ def serve_local(config: ServeConfig, rules: Rules, listening: socket.socket) -> 
         startup.end_phase("warm_up", time.monotonic())
 
         backend: Any = AsyncLocalEngine(engine)
-        watch = _EngineWatch(backend, on_ready=lambda: startup.announce(listening))
+        watch = _EngineWatch(backend, on_ready=lambda: startup.announce(listeners))
         app = application(backend, config.model.name, rules)
-        Server(app, config.drain_timeout_s, watch.on_heartbeat).run([listening])
+        server = Server(
+            app,
+            config.drain_timeout_s,
+            watch.on_heartbeat,
+            config.access.certificate,
+            listeners.wyoming,
+        )
+        server.run([listeners.http])
 
     if not watch.has_started:
         raise LaunchError("the gateway could not start, for the reason above")

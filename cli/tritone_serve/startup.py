@@ -10,6 +10,7 @@ from tritone_backend.launcher.ports import address
 from tritone_backend.logs import log, log_as_json
 
 from .config import ServeConfig
+from .listeners import Listeners
 from .model import build_bundle, check_gpu_budget, choose_hardware, fit_slots
 
 
@@ -20,6 +21,7 @@ class Startup:
         """Runs the first phase, which builds or finds the bundle."""
         self._phase_began_at = time.monotonic()
         self._phases_s: dict[str, float] = {}
+        self._scheme = "https" if config.access.certificate else "http"
 
         settings = choose_hardware(config.settings)
         if config.gpu_budget:
@@ -43,12 +45,19 @@ class Startup:
         self._phases_s[name] = round(ended_at - self._phase_began_at, 3)
         self._phase_began_at = ended_at
 
-    def announce(self, gateway: socket.socket, triton_addresses: Sequence[str] = ()) -> None:
+    def announce(self, listeners: Listeners, triton_addresses: Sequence[str] = ()) -> None:
         """Ends the last phase, and says on standard output that the server is ready."""
         self.end_phase("gateway", time.monotonic())
         log("ready", bundle=self.bundle.sha256, device=self.settings.device, start_s=self._phases_s)
 
-        host, port = gateway.getsockname()[:2]
-        addresses = ", ".join([*triton_addresses, f"gateway http://{address(host, port)}"])
+        addresses = [*triton_addresses, f"gateway {self._scheme}://{_address(listeners.http)}"]
+        if listeners.wyoming:
+            # It comes before the gateway's, so that the line still ends with that.
+            addresses.insert(-1, f"wyoming {_address(listeners.wyoming)}")
         # One write holds the line and its end, so that no line of the log can come between them.
-        print(f"Tritone is ready: {addresses}\n", end="", flush=True)
+        print(f"Tritone is ready: {', '.join(addresses)}\n", end="", flush=True)
+
+
+def _address(listening: socket.socket) -> str:
+    host, port = listening.getsockname()[:2]
+    return address(host, port)

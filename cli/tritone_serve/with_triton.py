@@ -3,7 +3,6 @@
 import os
 import secrets
 import signal
-import socket
 import sys
 import time
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ from tritone_gateway.rules import is_local
 from .config import ServeConfig
 from .exposure import Exposure
 from .gateway_process import GatewayConfig, GatewayProcess, spawn_gateway
+from .listeners import Listeners
 from .startup import Startup
 from .supervised import Supervised, keep_running
 
@@ -49,13 +49,13 @@ class Supervisor:
         self,
         config: ServeConfig,
         exposure: Exposure,
-        listening: socket.socket,
+        listeners: Listeners,
         first_gateway: GatewayProcess,
     ) -> None:
         """`first_gateway` has been spawned, and does not serve yet."""
         self._config = config
         self._exposure = exposure
-        self._listening = listening
+        self._listeners = listeners
         self._unused_gateway: GatewayProcess | None = first_gateway
         self._ports = config.triton_ports
         self._drain_deadline: float | None = None  # SIGTERM sets it.
@@ -72,7 +72,7 @@ class Supervisor:
             self._parts = [triton, gateway]
             signal.signal(signal.SIGTERM, self._on_sigterm)
             addresses = [f"{protocol} {self._address(protocol)}" for protocol in self._ports]
-            self._startup.announce(self._listening, addresses)
+            self._startup.announce(self._listeners, addresses)
 
             with suppress(_StoppedWhileRestarting):
                 keep_running(self._parts, until=lambda: self._drain_deadline is not None)
@@ -111,13 +111,14 @@ class Supervisor:
             balancer_address=self._config.balancer,
             model_name=self._config.model.name,
             rules=self._exposure.rules,
+            certificate=self._config.access.certificate,
             drain_timeout_s=self._config.drain_timeout_s,
         )
         with ExitStack() as stack:
             gateway = self._unused_gateway
             self._unused_gateway = None
             if gateway is None:
-                spawned = spawn_gateway(self._listening, self._config.hung_after_s)
+                spawned = spawn_gateway(self._listeners, self._config.hung_after_s)
                 gateway = stack.enter_context(spawned)
 
             stack.callback(gateway.stop, grace_s=0)
@@ -149,7 +150,7 @@ class Supervisor:
 
     def _drain_gateway(self, gateway: Supervised[GatewayProcess], deadline: float) -> None:
         """The gateway may still hold audio for slow readers, or relay other replicas' speech."""
-        self._listening.close()
+        self._listeners.close()
         process = gateway.running()
         if process:
             time_left_s = deadline - time.monotonic()

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import hmac
 import time
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
@@ -14,40 +15,28 @@ from starlette.websockets import WebSocket
 from tritone import BusyError
 from tritone.wire import MAX_CLIP_BYTES
 
-from .errors import cause, refusal
+from .errors import cause, note_refusal, refusal
+from .late_key import LateKey, may_send_key_late
 from .ledger import NO_KEY, visit_of
+from .quota import Quota
 from .rules import LEAST_BODY_BYTES_PER_S, MAX_BODY_BYTES, REQUEST_TIMEOUT_S, Rules, is_local
 
 _PUBLIC_PATHS = {"/", "/docs", "/openapi.json", "/health", "/ready", "/api/build_info"}
 
+# Some versions of Open WebUI ask for these with no key. They then get a shorter answer.
+_KEY_OPTIONAL_PATHS = {"/v1/audio/voices", "/v1/audio/models"}
 
-class Quota:
-    """What one API key has in use: its open connections, and a token bucket of requests."""
-
-    def __init__(self, rules: Rules, label: str) -> None:
-        self.label = label
-        self.connections = 0
-        self._requests_per_minute = rules.max_requests
-        self._requests_left = float(rules.max_requests)
-        self._refilled_at = time.monotonic()
-
-    def spend_request(self) -> None:
-        self._refill()
-        if self._requests_left < 1:
-            limit = self._requests_per_minute
-            raise BusyError(f"this key is past its limit of {limit:,} requests a minute")
-        self._requests_left -= 1
-
-    def _refill(self) -> None:
-        now = time.monotonic()
-        earned = (now - self._refilled_at) * self._requests_per_minute / 60
-        self._requests_left = min(self._requests_left + earned, self._requests_per_minute)
-        self._refilled_at = now
+_SUBPROTOCOL_KEY_PREFIX = "openai-insecure-api-key."
 
 
 def quota_of(connection: HTTPConnection) -> Quota:
     """The quota of the key that this connection was admitted with."""
     return connection.scope["quota"]
+
+
+def came_without_key(connection: HTTPConnection) -> bool:
+    """Whether the server has keys, and let this request in without one."""
+    return "quota" not in connection.scope
 
 
 class Access:
@@ -68,23 +57,47 @@ class Access:
             return
 
         connection = HTTPConnection(scope)
+        keys = _offered_keys(connection)
+        lacks_key = bool(self._rules.keys) and not keys
+        is_public = _is_public(scope) or (lacks_key and scope["path"] in _KEY_OPTIONAL_PATHS)
+        awaits_key = lacks_key and may_send_key_late(scope)
+
+        quota = self._keyless_quota
         try:
             self._check_host(connection)
-            quota = None if _is_public(scope) else self._admit(connection)
+            if not is_public:
+                self._check_origin(connection)
+                if not awaits_key:
+                    quota = self._authenticate(keys)
+                self._admit(connection, quota)
         except HTTPException as error:
             await _refuse(error, scope, receive, send)
             return
 
-        if quota is None:
+        if is_public:
             await self._app(scope, receive, send)
-            return
+        elif awaits_key:
+            await self._serve_after_key(connection, LateKey(receive, send))
+        else:
+            await self._serve(quota, scope, _LimitedBody(scope, receive), send)
 
+    async def _serve(self, quota: Quota, scope: Scope, receive: Receive, send: Send) -> None:
         scope["quota"] = quota
-        quota.connections += 1
+        with quota.counting_connection():
+            await self._app(scope, receive, send)
+
+    async def _serve_after_key(self, connection: HTTPConnection, socket: LateKey) -> None:
+        """Until their keys come, all such sockets share one quota."""
         try:
-            await self._app(scope, _LimitedBody(scope, receive), send)
-        finally:
-            quota.connections -= 1
+            with self._keyless_quota.counting_connection():
+                keys = await socket.read_keys()
+            quota = self._authenticate(keys)
+            self._admit(connection, quota)
+        except HTTPException as error:
+            note_refusal(connection, error.status_code)
+            await socket.refuse(error.detail)
+            return
+        await self._serve(quota, connection.scope, socket.receive, socket.send)
 
     def _check_host(self, connection: HTTPConnection) -> None:
         """A site can point its own name at this machine (DNS rebinding), and so read from it.
@@ -102,22 +115,18 @@ class Access:
             message = "with no key, this server answers only to local names and --allow-origin's"
             raise HTTPException(403, message)
 
-    def _admit(self, connection: HTTPConnection) -> Quota:
-        if not self._allows_origin(connection):
-            message = "pages of this origin may not call: allow it with --allow-origin"
-            raise HTTPException(403, message)
-
-        quota = self._authenticate(connection)
+    def _admit(self, connection: HTTPConnection, quota: Quota) -> None:
         visit_of(connection).key_label = quota.label
-        limit = self._rules.max_connections
-        if quota.connections >= limit:
-            raise HTTPException(429, f"this key has its limit of {limit:,} connections open")
-
         try:
+            quota.check_connections()
             quota.spend_request()
         except BusyError as error:
             raise HTTPException(429, cause(error)) from None
-        return quota
+
+    def _check_origin(self, connection: HTTPConnection) -> None:
+        if not self._allows_origin(connection):
+            message = "pages of this origin may not call: allow it with --allow-origin"
+            raise HTTPException(403, message)
 
     def _allows_origin(self, connection: HTTPConnection) -> bool:
         """A page of another site must not reach this server through its visitor's browser."""
@@ -138,11 +147,11 @@ class Access:
             return is_local(site.hostname or "")
         return True
 
-    def _authenticate(self, connection: HTTPConnection) -> Quota:
+    def _authenticate(self, keys: Sequence[str]) -> Quota:
         if not self._rules.keys:
             return self._keyless_quota
 
-        offered = [_digest(key) for key in _offered_keys(connection)]
+        offered = [_digest(key) for key in keys]
         if not offered:
             raise HTTPException(401, "this server needs an API key")
 
@@ -164,6 +173,11 @@ def _host_name(url: str) -> str:
         return ""
 
 
+def needs_key(path: str) -> bool:
+    """Whether an HTTP route refuses a caller with no key, on a server that has keys."""
+    return path not in _PUBLIC_PATHS | _KEY_OPTIONAL_PATHS
+
+
 def _is_public(scope: Scope) -> bool:
     if scope["type"] != "http":
         return False
@@ -174,13 +188,21 @@ def _offered_keys(connection: HTTPConnection) -> list[str]:
     """Looks in each place where some dialect's clients put their key."""
     _, _, bearer_token = connection.headers.get("authorization", "").partition(" ")
     candidates = [
-        bearer_token.strip(),
+        bearer_token,
         connection.headers.get("x-api-key"),
         connection.headers.get("kyutai-api-key"),
+        connection.headers.get("xi-api-key"),
         connection.query_params.get("token"),
         connection.query_params.get("auth_id"),
+        connection.query_params.get("api_key"),
+        connection.query_params.get("access_token"),
     ]
-    return [key for key in candidates if key]
+    for subprotocol in connection.scope.get("subprotocols", ()):
+        if subprotocol.startswith(_SUBPROTOCOL_KEY_PREFIX):
+            candidates.append(subprotocol.removeprefix(_SUBPROTOCOL_KEY_PREFIX))
+
+    # A key holds no space, so any around it came with a paste.
+    return [key.strip() for key in candidates if key and key.strip()]
 
 
 def _digest(key: str) -> bytes:

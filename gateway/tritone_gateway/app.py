@@ -6,12 +6,15 @@ from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Route, WebSocketRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tritone import TritoneError
 
-from . import dialects, errors
+from . import dialects, errors, openapi
 from .access import Access
 from .backend import SpeechBackend
 from .ledger import Metrics, Visits
@@ -37,6 +40,7 @@ def application(
     app = FastAPI(
         title="Tritone",
         version=importlib.metadata.version("tritone"),
+        description=openapi.DESCRIPTION,
         lifespan=lifespan,
         # FastAPI's own documentation pages load scripts from other sites. Ours is in `page`.
         docs_url=None,
@@ -48,16 +52,23 @@ def application(
         },
     )
 
-    dialects_by_path: dict[str, str] = {}
+    dialects_by_path = {}
     for name, router in dialects.routers().items():
         app.include_router(router)
-        dialects_by_path |= {getattr(route, "path", ""): name for route in router.routes}
+        for route in router.routes:
+            if isinstance(route, Route | WebSocketRoute):
+                dialects_by_path[route.path_regex] = name
     app.include_router(voices.router)
     app.include_router(health.router)
     app.include_router(metrics.router)
     page.add_routes(app)
+    openapi.correct(app)
+
+    app.state.rules = rules
+    app.state.metrics = Metrics()
 
     # The middleware that is added last runs first, so a refusal gets its CORS headers too.
+    app.add_middleware(_PostsAreJson)
     app.add_middleware(Access, rules=rules)
     app.add_middleware(
         CORSMiddleware,
@@ -66,5 +77,21 @@ def application(
         allow_headers=["*"],
         expose_headers=["x-request-id"],
     )
-    app.add_middleware(Visits, dialects_by_path=dialects_by_path, metrics=Metrics())
+    app.add_middleware(Visits, dialects_by_path=dialects_by_path, metrics=app.state.metrics)
     return app
+
+
+class _PostsAreJson:
+    """ASGI middleware that has each POST read as JSON, which is all that any of them takes.
+
+    `curl -d` calls its body a form, and `fetch` calls it text. FastAPI would refuse both, to keep
+    out other sites' forms. `Access` does that already, by their origin.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") == "POST":
+            MutableHeaders(scope=scope)["content-type"] = "application/json"
+        await self._app(scope, receive, send)

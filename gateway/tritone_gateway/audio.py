@@ -1,8 +1,9 @@
 """The audio formats that a caller can ask for, and the encoder that makes them."""
 
 import reprlib
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple, Self
 
 import av
 import numpy as np
@@ -16,6 +17,8 @@ _OPUS_RATES = (8000, 12_000, 16_000, 24_000, 48_000)
 _DEFAULT_RATE = 24_000
 _TELEPHONE_RATE = 8000
 _LOSSY_BITS_PER_SAMPLE = 3  # This gives 72 kbit/s at 24 kHz.
+_LEAST_BIT_RATE = 16_000
+_MOST_BIT_RATE = 256_000  # Opus takes no more for one channel.
 
 _STREAMING_OPTIONS = {
     "flush_packets": "1",  # Each packet is written as soon as it is made.
@@ -43,20 +46,41 @@ FORMATS = {
     "mulaw": _Encoding("audio/basic", "mulaw", "pcm_mulaw"),
     "alaw": _Encoding("audio/x-alaw-basic", "alaw", "pcm_alaw"),
 }
+"""The formats that any route can be asked for by name."""
+
+MEDIA_TYPES = [encoding.media_type for encoding in FORMATS.values()]
+
+ENCODINGS = {
+    **FORMATS,
+    "m4a": _Encoding("audio/mp4", "ipod", "aac"),  # It cannot be streamed.
+    # Only Cartesia's clients ask for these.
+    "float": _Encoding("audio/pcm", "f32le", "pcm_f32le"),
+    "float wav": _Encoding("audio/wav", "wav", "pcm_f32le"),
+    "mulaw wav": _Encoding("audio/wav", "wav", "pcm_mulaw"),
+    "alaw wav": _Encoding("audio/wav", "wav", "pcm_alaw"),
+}
 
 
 @dataclass(frozen=True)
 class AudioFormat:
-    """One of `FORMATS` at a sample rate."""
+    """One of `ENCODINGS` at a sample rate."""
 
     name: str
     sample_rate: int
+    bit_rate: int | None = None  # It is for a lossy format, which has a default.
 
     @classmethod
-    def of(cls, name: Any, sample_rate: Any = None) -> Self:
+    def of(
+        cls,
+        name: Any,
+        sample_rate: Any = None,
+        bit_rate: int | None = None,
+        *,
+        among: Collection[str] = FORMATS,
+    ) -> Self:
         """Checks a caller's values. The default rate is 24 kHz, or 8 kHz for mulaw and alaw."""
-        if not isinstance(name, str) or name not in FORMATS:
-            choices = ", ".join(FORMATS)
+        if not isinstance(name, str) or name not in among:
+            choices = ", ".join(among)
             raise InvalidError(f"the format must be one of {choices}, not {reprlib.repr(name)}")
 
         if sample_rate is None:
@@ -67,11 +91,15 @@ class AudioFormat:
             choices = ", ".join(str(rate) for rate in rates)
             given = reprlib.repr(sample_rate)
             raise InvalidError(f"{name}'s rate must be one of {choices}, not {given}")
-        return cls(name, int(sample_rate))
+
+        if bit_rate is not None and not _LEAST_BIT_RATE <= bit_rate <= _MOST_BIT_RATE:
+            limits = f"{_LEAST_BIT_RATE // 1000} to {_MOST_BIT_RATE // 1000} kbit/s"
+            raise InvalidError(f"the bit rate must be from {limits}")
+        return cls(name, int(sample_rate), bit_rate)
 
     @property
     def media_type(self) -> str:
-        return FORMATS[self.name].media_type
+        return ENCODINGS[self.name].media_type
 
 
 class _Pipe:
@@ -94,25 +122,29 @@ class Encoder:
 
     Both are held to one thread. Otherwise FFmpeg would start a thread for each core, which only
     the garbage collector would end.
+
+    With a `file`, the bytes go there, and FFmpeg fills in its headers' lengths at the end.
     """
 
-    def __init__(self, audio_format: AudioFormat) -> None:
+    def __init__(self, audio_format: AudioFormat, file: IO[bytes] | None = None) -> None:
         rate = audio_format.sample_rate
         self._resampler = av.AudioResampler("s16", "mono", rate, threads=1)
         self._samples_given = 0
 
         self._pipe = _Pipe()
+        self._output = self._pipe if file is None else file
         if audio_format.name == "wav":
-            self._pipe.write(wav_header(rate, samples=None))
+            self._output.write(wav_header(rate, samples=None))
 
         self._container: Any = None
-        encoding = FORMATS[audio_format.name]
+        encoding = ENCODINGS[audio_format.name]
         if encoding.container:
+            options = dict(_STREAMING_OPTIONS) if file is None else {}
             self._container = av.open(
-                self._pipe, "w", encoding.container, container_options=dict(_STREAMING_OPTIONS)
+                self._output, "w", encoding.container, container_options=options
             )
             self._stream = self._container.add_stream(encoding.codec, rate, layout="mono")
-            self._stream.bit_rate = _LOSSY_BITS_PER_SAMPLE * rate
+            self._stream.bit_rate = audio_format.bit_rate or _LOSSY_BITS_PER_SAMPLE * rate
             self._stream.thread_count = 1
 
     def encode(self, samples: NDArray[np.int16], sample_rate: int, last: bool) -> bytes:
@@ -124,7 +156,7 @@ class Encoder:
             if self._container:
                 self._container.mux(self._stream.encode(frame))
             else:
-                self._pipe.write(frame.to_ndarray().astype("<i2").tobytes())
+                self._output.write(frame.to_ndarray().astype("<i2").tobytes())
 
         if last and self._container:
             self._container.mux(self._stream.encode(None))  # None flushes the encoder.

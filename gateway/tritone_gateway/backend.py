@@ -35,8 +35,7 @@ class SpeechBackend(Protocol):
     async def status(self) -> dict[str, Any]:
         """Raises unless speech can be made now.
 
-        The gateway reads `bundle`, the bundle's hash, and `refuses`, the options that the model
-        does not take.
+        The gateway reads `bundle`, the bundle's hash, and the keys that `ModelFacts` has.
         """
 
     async def close(self) -> None:

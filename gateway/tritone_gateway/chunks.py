@@ -22,6 +22,7 @@ class EncodedChunk:
     start_s: float
     stop_s: float
     words: list[Word]  # These are the words that start in this chunk.
+    word_end_s: float | None  # This is a later end for the word before those.
     flushed: bool
     paused: bool
     reason: str | None  # Only the last chunk has one.
@@ -55,6 +56,7 @@ class ChunkEncoder:
             start_s=round(start_s, 3),
             stop_s=round(stop_s, 3),
             words=chunk.words,
+            word_end_s=chunk.word_end_s,
             flushed=chunk.flushed,
             paused=chunk.paused,
             reason=chunk.reason,
@@ -62,7 +64,7 @@ class ChunkEncoder:
 
 
 class WordSpan(NamedTuple):
-    """A word with both its start and its end."""
+    """A word with the time that it takes up, which includes any silence after it."""
 
     text: str
     start_s: float

@@ -57,18 +57,26 @@ def error_response(status: int, message: str) -> Response:
     return JSONResponse(body, status, headers)
 
 
+def status_of(error: TritoneError) -> int:
+    return _STATUS_BY_KIND[error.kind]
+
+
 def tritone_error_response(error: TritoneError) -> Response:
-    return error_response(_STATUS_BY_KIND[error.kind], cause(error))
+    return error_response(status_of(error), cause(error))
 
 
 def refusal(connection: HTTPConnection, status: int, message: str) -> Response:
     """The answer to a request that never became a turn. It is logged and counted."""
-    visit_of(connection).note_refusal(_KIND_BY_STATUS.get(status, "invalid"), status)
+    note_refusal(connection, status)
     return error_response(status, message)
 
 
+def note_refusal(connection: HTTPConnection, status: int) -> None:
+    visit_of(connection).note_refusal(_KIND_BY_STATUS.get(status, "invalid"), status)
+
+
 async def on_tritone_error(request: Request, error: TritoneError) -> Response:
-    return refusal(request, _STATUS_BY_KIND[error.kind], cause(error))
+    return refusal(request, status_of(error), cause(error))
 
 
 async def on_http_error(request: Request, error: HTTPException) -> Response:
@@ -77,5 +85,8 @@ async def on_http_error(request: Request, error: HTTPException) -> Response:
 
 async def on_invalid_request(request: Request, error: RequestValidationError) -> Response:
     first = error.errors()[0]
+    if first["type"] == "json_invalid":
+        return refusal(request, 400, f"the body must be JSON: {first['ctx']['error']}")
+
     field = ".".join(str(step) for step in first["loc"])
     return refusal(request, 400, f"{field[:_MAX_FIELD_CHARS]}: {first['msg']}")

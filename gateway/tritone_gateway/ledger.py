@@ -4,6 +4,7 @@ Neither holds a caller's text or key.
 """
 
 import logging
+import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -47,7 +48,7 @@ class Metrics:
 
 @dataclass
 class Visit:
-    """One HTTP request, or one WebSocket with all of its turns."""
+    """One HTTP request, or one WebSocket or Wyoming connection with all of its turns."""
 
     id: str  # Its response has this as `x-request-id`.
     dialect: str
@@ -88,7 +89,9 @@ def visit_of(connection: HTTPConnection) -> Visit:
 class Visits:
     """ASGI middleware that gives each connection its `Visit`, and each response that visit's id."""
 
-    def __init__(self, app: ASGIApp, dialects_by_path: Mapping[str, str], metrics: Metrics) -> None:
+    def __init__(
+        self, app: ASGIApp, dialects_by_path: Mapping[re.Pattern[str], str], metrics: Metrics
+    ) -> None:
         self._app = app
         self._dialects_by_path = dialects_by_path
         self._metrics = metrics
@@ -98,7 +101,7 @@ class Visits:
             await self._app(scope, receive, send)
             return
 
-        dialect = self._dialects_by_path.get(scope["path"], _NO_DIALECT)
+        dialect = self._dialect_of(scope["path"])
         address, _port = scope.get("client") or ("", 0)
         visit = Visit(new_id(), dialect, address, self._metrics)
         scope["visit"] = visit
@@ -110,3 +113,9 @@ class Visits:
             await send(message)
 
         await self._app(scope, receive, send_with_id)
+
+    def _dialect_of(self, path: str) -> str:
+        for pattern, dialect in self._dialects_by_path.items():
+            if pattern.match(path):
+                return dialect
+        return _NO_DIALECT

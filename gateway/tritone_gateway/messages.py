@@ -2,7 +2,7 @@
 
 import json
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
@@ -57,16 +57,29 @@ class Message(BaseModel):
             raise InvalidError(_describe(error.errors()[0])) from None
 
 
-def parse_json(frame: str | bytes) -> Json:
-    """Returns the fields of a frame, which are sure to have a string as their `type`."""
+def parse_object(frame: str | bytes) -> Json:
+    """Returns the fields of a frame."""
     try:
         fields = json.loads(frame)
     except (ValueError, RecursionError) as error:
         raise InvalidError(f"a message is not JSON: {error}") from None
 
-    if not isinstance(fields, dict) or not isinstance(fields.get("type"), str):
+    if not isinstance(fields, dict):
+        raise InvalidError("a message must be a JSON object")
+    return fields
+
+
+def parse_json(frame: str | bytes) -> Json:
+    """Returns the fields of a frame, which are sure to have a string as their `type`."""
+    fields = parse_object(frame)
+    if not isinstance(fields.get("type"), str):
         raise InvalidError("a message must be a JSON object with a type")
     return fields
+
+
+def as_lines(messages: Iterable[Json]) -> bytes:
+    """Writes messages as a body of JSON Lines."""
+    return "".join(f"{json.dumps(message)}\n" for message in messages).encode()
 
 
 def unexpected(fields: Json) -> InvalidError:

@@ -3,6 +3,7 @@
 import ipaddress
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 MAX_BODY_BYTES = 1_000_000  # This limits a WebSocket message too.
 
@@ -30,6 +31,13 @@ class Rules:
     max_connections: int
     max_requests: int
     only_local: bool
+
+
+class Certificate(NamedTuple):
+    """The PEM files with which the gateway serves TLS. The first may hold the key too."""
+
+    chain_file: str
+    key_file: str | None
 
 
 def is_local(host: str) -> bool:

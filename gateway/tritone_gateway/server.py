@@ -1,6 +1,8 @@
 """Runs the application, and drains it on SIGTERM."""
 
+import asyncio
 import signal
+import socket
 import time
 from collections.abc import Callable
 from types import FrameType
@@ -10,7 +12,7 @@ from fastapi import FastAPI
 
 from .connections import IdleConnections, PatientWebSocket
 from .garbage import Collector
-from .rules import MAX_BODY_BYTES
+from .rules import MAX_BODY_BYTES, Certificate
 from .speaker import Speaker
 
 _PING_INTERVAL_S = 20
@@ -27,9 +29,18 @@ class Server(uvicorn.Server):
         app: The gateway, from `application`.
         drain_s: The longest that open turns may go on after SIGTERM.
         beat: It is called once the server serves, and then twice a second.
+        certificate: With one, HTTP and the WebSockets are served by TLS alone.
+        wyoming: A listening socket for Home Assistant's protocol.
     """
 
-    def __init__(self, app: FastAPI, drain_s: float, beat: Callable[[], object]) -> None:
+    def __init__(
+        self,
+        app: FastAPI,
+        drain_s: float,
+        beat: Callable[[], object],
+        certificate: Certificate | None = None,
+        wyoming: socket.socket | None = None,
+    ) -> None:
         config = uvicorn.Config(
             app,
             timeout_graceful_shutdown=_LAST_BYTES_TIMEOUT_S,
@@ -43,14 +54,34 @@ class Server(uvicorn.Server):
             # means nothing. TCP notices a peer that has gone, because it acknowledges no ping.
             ws_ping_timeout=None,
             ws_per_message_deflate=False,  # Compressing audio would only cost time.
+            ssl_certfile=certificate.chain_file if certificate else None,
+            ssl_keyfile=certificate.key_file if certificate else None,
         )
         super().__init__(config)
         self._app = app
         self._drain_s = drain_s
         self._beat = beat
+        self._wyoming = wyoming
+        self._wyoming_server: asyncio.Server | None = None
         self._idle_connections = IdleConnections()
         self._collector = Collector()
         self._drain_deadline: float | None = None
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        if self._wyoming is None or not self.started:
+            return
+
+        from .dialects.wyoming import WyomingService  # Only a server that is asked to imports it.
+
+        state = self._app.state
+        service = WyomingService(state.speaker, state.rules, state.metrics, self._app.version)
+        self._wyoming_server = await service.listen(self._wyoming)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if self._wyoming_server is not None:
+            self._wyoming_server.close()
+        await super().shutdown(sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """SIGTERM starts a drain. Any other signal, such as Ctrl-C, stops the server at once."""

@@ -23,12 +23,14 @@ from .turn import Replies, Turn, run_turn
 MAX_OPEN_TURNS = 64  # This is for one socket.
 MAX_TURNS_IN_LINE = 1000  # This is for a socket whose turns run in order.
 _MAX_OPEN_CHARS = MAX_OPEN_TURNS * wire.MAX_TEXT_CHARS
+_MAX_REASON_BYTES = 123
 
 
 class _OpenTurn(NamedTuple):
-    """A turn, and the task that speaks it."""
+    """A turn, its replies, and the task that speaks it."""
 
     turn: Turn
+    replies: Replies
     task: asyncio.Task[None]
 
 
@@ -77,9 +79,11 @@ class Socket:
             else:
                 await self._websocket.send_text(json.dumps(message))
 
-    async def close(self, code: int = WS_1000_NORMAL_CLOSURE) -> None:
+    async def close(self, code: int = WS_1000_NORMAL_CLOSURE, reason: str = "") -> None:
+        """The reason is cut to what a closing frame can hold."""
+        reason = reason.encode(errors="replace")[:_MAX_REASON_BYTES].decode(errors="ignore")
         with suppress(WebSocketDisconnect, RuntimeError):
-            await self._websocket.close(code)
+            await self._websocket.close(code, reason)
 
     def start_turn(self, turn: Turn, replies: Replies, turn_id: Id = None) -> None:
         """Speaks a turn in the background. It counts as a request against the key's quota."""
@@ -94,7 +98,7 @@ class Socket:
         self._turns_started += 1
         turn = replace(turn, request_id=f"{self.visit.id}-{self._turns_started}")
         task = asyncio.create_task(self._run(turn, replies, turn_id))
-        self._open_turns[turn_id] = _OpenTurn(turn, task)
+        self._open_turns[turn_id] = _OpenTurn(turn, replies, task)
 
     def feed_of(self, turn_id: Id) -> TextFeed | None:
         """The feed of the turn with this id, if that turn is open and has one."""
@@ -102,6 +106,11 @@ class Socket:
             return None
         text = self._open_turns[turn_id].turn.text
         return text if isinstance(text, TextFeed) else None
+
+    def replies_of(self, turn_id: Id) -> Replies | None:
+        """The replies of the turn with this id, if that turn is open."""
+        open_turn = self._open_turns.get(turn_id)
+        return open_turn.replies if open_turn else None
 
     def release_id(self, turn_id: Id) -> None:
         """Frees an id for another turn, while its present turn sends its last message."""

@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 import time
-from collections.abc import AsyncIterable, Iterator
+from collections.abc import AsyncIterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -14,8 +14,8 @@ from starlette.requests import HTTPConnection
 from tritone import BusyError, Chunk, TritoneError, UnavailableError
 from tritone._context import StreamContext
 
-from .backend import SpeechBackend
-from .text_feed import TextFeed
+from .backend import SpeechBackend, Text
+from .model_facts import ModelFacts
 
 # Other services' clients send one of those services' voices by default.
 _FOREIGN_VOICE = re.compile(
@@ -23,6 +23,9 @@ _FOREIGN_VOICE = re.compile(
     alloy|ash|ballad|cedar|coral|echo|fable|marin|nova|onyx|sage|shimmer|verse  # OpenAI's names
     | [A-Za-z0-9_-]{16}  # Gradium's ids
     | .+/.+  # Kyutai's paths
+    | [0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}  # Cartesia's ids
+    | [A-Za-z0-9]{20}  # ElevenLabs' ids
+    | None  # what Pipecat puts in ElevenLabs' URL when it has no voice
     """,
     re.VERBOSE,
 )
@@ -55,7 +58,7 @@ class Speaker:
         self.open_turns = 0
 
         self._speech_backend = balancer or backend
-        self._refused_options: list[str] | None = None  # It is None until the first status.
+        self._facts: ModelFacts | None = None  # It is None until the first status.
         self._status_came_at = -math.inf
         self._status = asyncio.create_task(self._ask_status())
 
@@ -80,8 +83,14 @@ class Speaker:
             raise answer.with_traceback(None)
         return answer
 
+    async def facts(self) -> ModelFacts:
+        """What the model can do. That never changes, so one good status is enough."""
+        if self._facts is None:
+            return ModelFacts.of(await self.status())
+        return self._facts
+
     def stream(
-        self, text: str | TextFeed, options: dict[str, Any], context: StreamContext
+        self, text: Text, options: dict[str, Any], context: StreamContext
     ) -> AbstractAsyncContextManager[AsyncIterable[Chunk]]:
         """Opens a stream on the backend. Leaving its block cancels the speech."""
         self._refuse_if_draining()
@@ -103,18 +112,30 @@ class Speaker:
         finally:
             self.open_turns -= 1
 
+    @contextmanager
+    def resting_turn(self) -> Iterator[None]:
+        """Leaves an open turn out of the count while it has nothing to say."""
+        self.open_turns -= 1
+        try:
+            yield
+        finally:
+            self.open_turns += 1
+
     def translate_options(self, voice: Any, **hints: Any) -> dict[str, Any]:
         """Turns another service's request into a stream's options.
 
         One of that service's own voices becomes our default. A hint is dropped if it is None, or if
         the model does not take it.
         """
-        if self._refused_options is None:
+        refused: Sequence[str] = ()
+        if self._facts is None:
             self._latest_status()  # for later requests: this one does not wait
+        else:
+            refused = self._facts.refused_options
 
         options = {}
         for name, value in hints.items():
-            if value is not None and name not in (self._refused_options or ()):
+            if value is not None and name not in refused:
                 options[name] = value
 
         if isinstance(options.get("language"), str):
@@ -143,7 +164,7 @@ class Speaker:
             return error
         finally:
             self._status_came_at = time.monotonic()
-        self._refused_options = status["refuses"]
+        self._facts = ModelFacts.of(status)
         return status
 
 

@@ -1,12 +1,23 @@
 """Text that reaches a turn while it is being spoken."""
 
 import asyncio
+import enum
+import re
 from collections.abc import AsyncIterator
 
 from tritone import FLUSH, InvalidError
 from tritone._speech import Fragment
 
 MAX_WAITING_FRAGMENTS = 100_000
+
+_SENTENCE_END = re.compile(r"""[.!?…。！？]["'”’)*]{0,4}$""")
+
+
+class Signal(enum.Enum):
+    """What a feed can give besides fragments."""
+
+    REST = enum.auto()  # No text is expected for a while, so the turn may give its slot back.
+    END = enum.auto()
 
 
 class TextFeed:
@@ -18,9 +29,10 @@ class TextFeed:
     def __init__(self, idle_timeout_s: float | None = None) -> None:
         self.ended = False
         self.chars = 0
-        self._waiting: asyncio.Queue[Fragment | None] = asyncio.Queue()  # None is the end.
+        self._waiting: asyncio.Queue[Fragment | Signal] = asyncio.Queue()
         self._idle_timeout_s = idle_timeout_s
         self._half_character = ""
+        self._has_words = False
 
     def write(self, text: str) -> str:
         """Adds text, and returns what was added. Text that comes after the end is dropped.
@@ -34,6 +46,7 @@ class TextFeed:
 
         self._put(text)
         self.chars += len(text)
+        self._has_words |= bool(text.strip())
         return text
 
     def write_words(self, text: str) -> None:
@@ -41,16 +54,31 @@ class TextFeed:
         needs_space = text and not _ends_in_half_a_character(text)
         self.write(f"{text} " if needs_space else text)
 
+    def write_sentence(self, text: str) -> bool:
+        """Adds a whole sentence, which may have no space at its end. Returns whether it flushed.
+
+        The listener is waiting for the first sentence, so that one is flushed. The others are not,
+        because the model starts afresh at a flush.
+        """
+        flushes = not self._has_words and bool(_SENTENCE_END.search(text.rstrip()))
+        self.write_words(text)
+        if flushes:
+            self.flush()
+        return flushes
+
     def flush(self) -> None:
         self._put(FLUSH)
+
+    def rest(self) -> None:
+        self._put(Signal.REST)
 
     def end(self) -> None:
         if self._half_character:
             self._put(self._half_character)  # The engine's error names it.
         self.ended = True
-        self._waiting.put_nowait(None)
+        self._waiting.put_nowait(Signal.END)
 
-    def _put(self, fragment: Fragment) -> None:
+    def _put(self, fragment: Fragment | Signal) -> None:
         if self._waiting.qsize() >= MAX_WAITING_FRAGMENTS:
             raise InvalidError(
                 f"more than the limit of {MAX_WAITING_FRAGMENTS:,} fragments are waiting"
@@ -58,16 +86,22 @@ class TextFeed:
         if not self.ended:
             self._waiting.put_nowait(fragment)
 
+    async def pop(self) -> Fragment | Signal:
+        """Waits for what comes next. Cancelling the wait loses nothing."""
+        try:
+            async with asyncio.timeout(self._idle_timeout_s):
+                return await self._waiting.get()
+        except TimeoutError:
+            self.ended = True
+            return Signal.END
+
     async def __aiter__(self) -> AsyncIterator[Fragment]:
         while True:
-            try:
-                fragment = await asyncio.wait_for(self._waiting.get(), self._idle_timeout_s)
-            except TimeoutError:
-                break
-            if fragment is None:
-                break
-            yield fragment
-        self.ended = True
+            item = await self.pop()
+            if item is Signal.END:
+                return
+            if not isinstance(item, Signal):
+                yield item
 
 
 def _join_surrogates(text: str) -> str:

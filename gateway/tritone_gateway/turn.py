@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,10 @@ from tritone import InternalError, TritoneError, wire
 from tritone._context import StreamContext
 
 from .audio import AudioFormat
+from .backend import Chunks
 from .chunks import ChunkEncoder, EncodedChunk
 from .ledger import Visit
+from .resting import RestingStream
 from .speaker import Speaker
 from .text_feed import TextFeed
 
@@ -28,6 +30,7 @@ class Turn:
             answer with no audio for a failure.
         gives_way: Whether it is cut short when its text has stopped, and a later turn on its socket
             finds no room. Some clients abandon a turn without a word.
+        rests: Whether it gives its slot back while its feed is quiet, and does not time out.
         request_id: Its name in the log. The transport fills this in.
     """
 
@@ -36,6 +39,7 @@ class Turn:
     audio_format: AudioFormat
     never_empty: bool = False
     gives_way: bool = False
+    rests: bool = False
     request_id: str = ""
 
     @property
@@ -97,7 +101,7 @@ async def run_turn(
             if line is not None:
                 await stack.enter_async_context(line)
 
-            async with speaker.stream(turn.text, turn.options, context) as chunks:
+            async with _open(speaker, turn, context) as chunks:
                 encoder = ChunkEncoder(turn.audio_format, turn.never_empty)
                 async for chunk in chunks:
                     encoded = encoder.encode(chunk)
@@ -117,3 +121,9 @@ async def run_turn(
             await replies.on_complete()
         else:
             await replies.on_cut_short(outcome)
+
+
+def _open(speaker: Speaker, turn: Turn, context: StreamContext) -> Chunks:
+    if turn.rests and isinstance(turn.text, TextFeed):
+        return aclosing(RestingStream(speaker, turn.text, turn.options, context).chunks())
+    return speaker.stream(turn.text, turn.options, context)

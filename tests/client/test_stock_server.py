@@ -1,26 +1,14 @@
 """The client against a `tritonserver` that our launcher did not start, with TLS and a key."""
 
 import shutil
-import subprocess
 
 import grpc
 import pytest
 
-from helpers.support import ROOT, stock_triton, wait_until
+from helpers.support import ROOT, make_certificate, stock_triton, wait_until
 from tritone import Client, UnavailableError
 
 KEY_HEADER = {"Triton-Grpc-Protocol-Key": "sesame"}
-
-
-def make_certificate(folder):
-    """Returns the paths of a self-signed certificate for this machine, and of its private key."""
-    certificate = folder / "certificate.pem"
-    private_key = folder / "key.pem"
-    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes"]
-    command += ["-subj", "/CN=tritone", "-addext", "subjectAltName=IP:127.0.0.1"]
-    command += ["-keyout", private_key, "-out", certificate]
-    subprocess.run(command, check=True, capture_output=True)
-    return certificate, private_key
 
 
 def speak(url, **settings):

@@ -2,13 +2,26 @@
 
 import asyncio
 import json
+import socket
 from contextlib import contextmanager, suppress
 
 import msgpack
+from wyoming.event import async_read_event
 
-from gateway.samples import GRADIUM, KYUTAI, NARI, NATIVE, REALTIME, as_json
+from gateway.samples import (
+    CARTESIA,
+    ELEVENLABS_MULTI,
+    ELEVENLABS_SINGLE,
+    GRADIUM,
+    KYUTAI,
+    NARI,
+    NATIVE,
+    REALTIME,
+    as_json,
+)
 from helpers.serving import of_type
 from tritone_gateway.app import application
+from tritone_gateway.dialects.wyoming import WyomingService
 from tritone_gateway.rules import Rules
 
 TIMEOUT_S = 30
@@ -71,6 +84,32 @@ class AsgiCaller:
         conversation.check()
         return conversation.replies
 
+    def talk_wyoming(self, data, quiet_s=0.02):
+        """Sends these bytes, and returns the events that come until it is quiet or closed."""
+        events = self._runner.run(asyncio.wait_for(self._wyoming(data, quiet_s), TIMEOUT_S))
+        assert self._is_idle(), "a slot has leaked"
+        for event in events:
+            if event.type == "error":
+                assert event.data["text"]
+                assert event.data["code"] != "internal"
+        return events
+
+    async def _wyoming(self, data, quiet_s):
+        state = self._app.state
+        service = WyomingService(state.speaker, state.rules, state.metrics, "0")
+        ours, theirs = socket.socketpair()
+        serving = asyncio.create_task(service.serve(*await asyncio.open_connection(sock=theirs)))
+        reader, writer = await asyncio.open_connection(sock=ours)
+        writer.write(data)
+
+        events = []
+        with suppress(TimeoutError, ConnectionError):
+            while event := await asyncio.wait_for(async_read_event(reader), quiet_s):
+                events.append(event)
+        writer.transport.abort()
+        await serving
+        return events
+
     def _call(self, scope, query, receive, send):
         scope["query_string"] = query.encode()
         self._runner.run(asyncio.wait_for(self._app(scope, receive, send), TIMEOUT_S))
@@ -109,6 +148,8 @@ class Conversation:
         self._heard.set()
         if event["type"] == "websocket.close":
             self._close_codes.append(event["code"])
+            if event.get("reason"):
+                self.replies.append({"type": "error", "closing_reason": event["reason"]})
         elif event.get("text"):
             self.replies.append(json.loads(event["text"], parse_constant=refuse_constant))
         elif event.get("bytes") and self._path == KYUTAI:
@@ -143,13 +184,26 @@ def refuse_constant(constant):
 
 
 def is_error(reply):
-    return reply["type"].lower() == "error" or "status_details" in reply.get("response", ())
+    has_failed = "error" in reply or "status_details" in reply.get("response", ())
+    return has_failed or reply.get("type", "").lower() == "error"
 
 
 def endings(path, replies):
     """For each turn that is open, the frame that ends its text, or None if it needs none."""
     if path == KYUTAI:
         return [b"\0"]
+
+    if path == ELEVENLABS_SINGLE:
+        return [as_json({"text": ""})]
+
+    # These two do not say that a context has opened. So a last one shows that the socket works.
+    if path == CARTESIA:
+        done = [reply["context_id"] for reply in of_type(replies, "done")]
+        return [] if "last" in done else [as_json({"context_id": "last", "transcript": ""})]
+    if path == ELEVENLABS_MULTI:
+        done = [reply["contextId"] for reply in replies if reply.get("isFinal")]
+        last = {"context_id": "last", "text": " ", "flush": True, "close_context": True}
+        return [] if "last" in done else [as_json(last)]
 
     if path == REALTIME:
         created = of_type(replies, "response.created")

@@ -17,6 +17,7 @@ LOCAL_SLOTS = 4
 def running(bundle):
     """A gateway on a real Triton. It has few slots, so that a leaked one soon shows."""
     flags = [f"--slots={SLOTS}", "--inline-stages", "--allow-origin=https://app.example/"]
+    flags.append("--wyoming-port=0")
     with serving(*flags) as gateway:
         yield gateway
 
@@ -51,4 +52,5 @@ def app(bundle):
         return local._engine.free_slots == LOCAL_SLOTS
 
     with calling(AsyncLocalEngine(local), is_idle) as caller:
+        wait_until(is_idle)  # The gateway's first look at the engine has it speak a word.
         yield caller

@@ -32,6 +32,9 @@ def test_a_key_may_be_in_any_dialects_place(keyless):
         {"headers": {"authorization": f"Bearer {KEY}"}},
         {"headers": {"x-api-key": KEY}},
         {"headers": {"kyutai-api-key": KEY}},
+        {"headers": {"xi-api-key": KEY}},
+        {"params": {"api_key": OTHER_KEY}},
+        {"params": {"access_token": OTHER_KEY}},
         {"params": {"token": OTHER_KEY}},
         {"params": {"auth_id": OTHER_KEY}},
     ]

@@ -7,6 +7,7 @@ import gradium
 import msgpack
 import numpy as np
 import pytest
+from websockets.exceptions import InvalidStatus
 
 from helpers.serving import KEY, LONG_TEXT, TEXT, assert_understood, decoded, of_type, send, until
 
@@ -147,3 +148,35 @@ def test_a_bad_message_gets_an_error_with_a_cause(gateway, path):
             socket.send(frame)
             error = str(until(socket, "error")[-1])
         assert "must" in error or "not" in error or "no turn" in error
+
+
+def test_gradiums_padding_bonus_sets_the_speed(http):
+    def length(padding_bonus):
+        config = {"temp": 0, "padding_bonus": padding_bonus}
+        body = {"text": TEXT, "output_format": "pcm", "only_audio": True, "json_config": config}
+        return len(http.post("/api/post/speech/tts", json=body).content)
+
+    assert length(4) / length(-4) == pytest.approx(2, rel=0.15)
+
+
+def test_the_gradium_sdk_lists_the_voices(gateway):
+    client = gradium.client.GradiumClient(base_url=f"{gateway.url}/api/", api_key=KEY)
+    (voice,) = asyncio.run(client.voice_list())
+    assert (voice["uid"], voice["language"]) == ("default", "en")
+
+
+def test_a_browser_gives_the_realtime_socket_its_key_as_a_subprotocol(gateway):
+    def connect(key):
+        offered = ["realtime", f"openai-insecure-api-key.{key}"]
+        return gateway.socket("/v1/realtime", subprotocols=offered, additional_headers={})
+
+    with connect(KEY) as socket:
+        assert socket.subprotocol == "realtime"
+        until(socket, "session.created")
+    with pytest.raises(InvalidStatus, match="401"), connect("wrong"):
+        pass
+
+
+def test_a_route_with_a_voice_in_its_path_is_counted_under_its_dialect(http):
+    http.post("/v1/text-to-speech/default/stream", json={"text": ""})
+    assert 'requests_total{dialect="elevenlabs"' in http.get("/metrics").text

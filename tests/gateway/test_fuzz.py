@@ -12,7 +12,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.samples import BODIES, CONVERSATIONS, KYUTAI, RAW_VALUES, as_json, as_msgpack, replaced
+from gateway.samples import (
+    BODIES,
+    CONVERSATIONS,
+    ELEVENLABS,
+    ELEVENLABS_MULTI,
+    ELEVENLABS_SINGLE,
+    FILE_BODIES,
+    KYUTAI,
+    RAW_VALUES,
+    WYOMING_EVENTS,
+    as_json,
+    as_msgpack,
+    replaced,
+)
 from tritone import InvalidError
 from tritone_gateway.audio import FORMATS, RATES, AudioFormat, Encoder
 
@@ -58,6 +71,21 @@ MSGPACK_VALUES = st.one_of(
 )
 KYUTAI_FORMATS = st.sampled_from(["PcmMessagePack", "OggOpusMessagePack", "Pcm", "OggOpus", "\0"])
 KYUTAI_VOICES = st.sampled_from([b"", b"a/b", b"default", b"\xff"])
+ELEVENLABS_FORMATS = st.builds(
+    "{}_{}{}".format,
+    st.sampled_from([*FORMATS, "ulaw", ""]),
+    st.sampled_from([*RATES, 0, "x"]),
+    st.sampled_from(["", "_0", "_16", "_256", "_9999"]),
+)
+ELEVENLABS_QUERIES = st.fixed_dictionaries(
+    {},
+    optional={
+        "output_format": ELEVENLABS_FORMATS,
+        "auto_mode": st.sampled_from(["true", "False", "x"]),
+        "seed": st.sampled_from(["1", "-1", "x", "9" * 5000]),
+        "language_code": st.sampled_from(["en", "de", "", "\0"]),
+    },
+)
 
 
 def parts_of(value, path=()):
@@ -124,16 +152,36 @@ def test_any_messages_are_answered_and_every_turn_ends(app, path, data, burst):
     query = {}
     if path == KYUTAI:
         query = {"format": data.draw(KYUTAI_FORMATS), "voice": data.draw(KYUTAI_VOICES)}
+    if path in (ELEVENLABS_SINGLE, ELEVENLABS_MULTI):
+        query = data.draw(st.just({}) | ELEVENLABS_QUERIES)
     frames = data.draw(conversations(path))
 
     app.talk(path, frames, urlencode(query), burst)
 
 
-@pytest.mark.parametrize("path", BODIES)
+@settings(max_examples=80)
+@given(data=st.data())
+def test_any_wyoming_events_are_answered_or_refused_with_a_cause(app, data):
+    lines = [as_json(event).encode() for event in WYOMING_EVENTS]
+    index = data.draw(st.integers(0, len(lines) - 1))
+    damaged_line = damaged(WYOMING_EVENTS[index]).map(lambda event: as_json(event).encode())
+    lines[index] = data.draw(st.one_of(damaged_line, damaged_line, st.binary(max_size=8)))
+
+    app.talk_wyoming(b"\n".join([*lines, b""]))
+
+
+@settings(max_examples=80)
+@given(output_format=ELEVENLABS_FORMATS, suffix=st.sampled_from(["", "/stream"]))
+def test_any_elevenlabs_format_is_encoded_or_refused(app, output_format, suffix):
+    query = urlencode({"output_format": output_format})
+    assert app.request("POST", ELEVENLABS + suffix, b'{"text": ""}', query) in (200, 400)
+
+
+@pytest.mark.parametrize("path", BODIES | FILE_BODIES)
 @settings(max_examples=80)
 @given(data=st.data())
 def test_any_body_is_spoken_or_refused(app, path, data):
-    bodies = damaged(BODIES[path]).map(lambda body: as_json(body).encode())
+    bodies = damaged((BODIES | FILE_BODIES)[path]).map(lambda body: as_json(body).encode())
     body = data.draw(st.one_of(bodies, bodies, bodies, st.binary(max_size=8)))
 
     assert app.request("POST", path, body) in (200, 400, 429)

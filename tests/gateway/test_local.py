@@ -23,7 +23,7 @@ def test_it_clones_limits_each_key_logs_no_key_and_stops_cleanly(
         f"--model={tiny_pocket.bundle.folder}",
         f"--api-key-file={key_file}",
         "--max-connections=2",
-        "--max-requests=15",
+        "--max-requests=17",
     ]
 
     # The steps share one server and one key's quota, so their order matters.
@@ -57,6 +57,9 @@ def check_that_a_voice_can_be_added_and_removed(http, clip):
     assert alloy[:9600] != ash[:9600]
     assert len(ash) == len(default)
 
+    assert speak("voices/alloy.wav")[:9600] == alloy[:9600], "a path finds a voice by its stem"
+    check_that_only_a_key_shows_open_webui_a_stored_voice(http)
+
     assert "not audio" in http.put("/v1/voices/cy", content=b"words").json()["detail"]
 
     remaining = http.delete("/v1/voices/alloy").json()["voices"]
@@ -76,7 +79,7 @@ def check_the_limit_on_connections(gateway, http):
 
 
 def check_the_limit_on_requests(http):
-    wait_until(lambda: "15 requests a minute" in http.get("/v1/models").text, 5)
+    wait_until(lambda: "17 requests a minute" in http.get("/v1/models").text, 5)
     assert http.get("/v1/models", params={"token": OTHER_KEY}).status_code == 200
 
 
@@ -89,3 +92,13 @@ def check_that_it_stops_with_a_clean_log(process):
     assert "stream ended" in log
     assert KEY not in log
     assert "Please" not in log
+
+
+def check_that_only_a_key_shows_open_webui_a_stored_voice(http):
+    url = str(http.base_url).rstrip("/")
+    with_key = [voice["id"] for voice in http.get("/v1/audio/voices").json()["voices"]]
+    without_key = [voice["id"] for voice in httpx.get(f"{url}/v1/audio/voices").json()["voices"]]
+
+    assert "alba" in without_key
+    assert with_key == [*without_key, "alloy"]
+    assert httpx.get(f"{url}/v1/audio/models").json()["models"][0]["id"]

@@ -1,11 +1,14 @@
 """Tritone's own WebSocket."""
 
 import json
+import re
+import subprocess
+import sys
 
 import pytest
 
 from helpers.serving import KEY, LONG_TEXT, TEXT, audio_of, of_type, send, until
-from helpers.support import tritone
+from helpers.support import ROOT, tritone
 from tritone_loadtest.gateway_client import client_for
 
 
@@ -85,6 +88,7 @@ def test_the_load_test_speaks_through_the_gateway(gateway, scheme, tmp_path, mon
 
     assert result.returncode == 0, result.stdout + result.stderr
     assert list(tmp_path.glob("1/*.wav")), result.stdout + result.stderr
+    assert re.search(rf"Server: {url}\. Model: builtin\. Date: 20\d\d-", result.stdout)
 
 
 @pytest.mark.parametrize("scheme", ["http", "ws"])
@@ -98,3 +102,63 @@ def test_the_load_tests_client_gets_no_chunk_after_it_cancels(gateway, scheme, m
             chunks += 1
             stream.cancel()
     assert chunks == 1
+
+
+@pytest.mark.parametrize(
+    ("audio_format", "frame_bytes", "silence"),
+    [("mulaw", 160, b"\xff"), ("alaw", 160, b"\xd5"), ("pcm", 960, b"\0")],
+)
+def test_frames_of_a_fixed_size_hold_the_same_audio(gateway, audio_format, frame_bytes, silence):
+    def speak(**fields):
+        start = {"type": "start", "format": audio_format, "seed": 1, **fields}
+        send(socket, start, {"type": "text", "text": "One moment."}, {"type": "flush"})
+        send(socket, {"type": "text", "text": " Yes."}, {"type": "end"})
+        return of_type(until(socket, "done"), "audio")
+
+    with gateway.socket("/v1/stream") as socket:
+        plain = audio_of(speak())
+        frames = speak(frame_ms=20)
+
+    assert {len(audio_of([frame])) for frame in frames} == {frame_bytes}
+    assert audio_of(frames)[len(plain) :] == silence * (-len(plain) % frame_bytes)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"format": "mp3", "frame_ms": 20}, "is for the formats pcm, mulaw, alaw"),
+        ({"frame_ms": 0}, "from 5 to 200"),
+        ({"sample_rate": 22_050, "frame_ms": 10}, "a whole number of samples"),
+    ],
+)
+def test_a_frame_size_that_cannot_be_kept_is_refused(gateway, fields, cause):
+    with gateway.socket("/v1/stream") as socket:
+        send(socket, {"type": "start", **fields})
+        assert cause in until(socket, "error")[-1]["message"]
+
+
+def test_words_have_ends_which_a_caller_can_ask_to_have_moved(gateway):
+    def speak(**fields):
+        send(socket, {"type": "start", **fields}, {"type": "text", "text": "Congratulations!"})
+        send(socket, {"type": "end"})
+        return until(socket, "done")
+
+    with gateway.socket("/v1/stream") as socket:
+        assert not of_type(speak(), "word_end")
+        messages = speak(word_ends=True)
+
+    (word,) = of_type(messages, "words")[0]["words"]
+    ends_s = [word["end_s"], *(message["end_s"] for message in of_type(messages, "word_end"))]
+    assert word["start_s"] < ends_s[0] < 0.7 < ends_s[-1] <= len(audio_of(messages)) / 48_000
+
+
+def test_the_phone_example_plays_whole_frames_and_learns_what_was_heard(gateway, tmp_path):
+    heard = tmp_path / "heard.ulaw"
+    command = [sys.executable, ROOT / "examples" / "phone_call.py", f"--gateway={gateway.url}"]
+    command += [f"--key={KEY}", "--barge-in=3", f"--output={heard}"]
+    transcript = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    assert len(heard.read_bytes()) % 160 == 0
+    assert 0 < len(heard.read_bytes()) <= 3.1 * 8000
+    assert transcript.startswith("Thank you")
+    assert "noon" not in transcript

@@ -8,7 +8,11 @@ import pytest
 from gateway.asgi_caller import calling
 from gateway.samples import (
     BODIES,
+    CARTESIA,
     CONVERSATIONS,
+    ELEVENLABS_MULTI,
+    ELEVENLABS_SINGLE,
+    FILE_BODIES,
     GRADIUM,
     KYUTAI,
     NARI,
@@ -62,6 +66,9 @@ def runaway():
         (NATIVE, [{"type": "start"}], "'reason': 'runaway'"),
         (GRADIUM, [{"type": "setup"}], "cut short: runaway"),
         (KYUTAI, [], "cut short: runaway"),
+        (CARTESIA, [], "cut short: runaway"),
+        (ELEVENLABS_SINGLE, [], "cut short: runaway"),
+        (ELEVENLABS_MULTI, [], "cut short: runaway"),
         (NARI, CONVERSATIONS[NARI][:2], "'stop_reason': 'length'"),
         (REALTIME, [REALTIME_CREATE], "'status': 'incomplete'"),
     ],
@@ -73,8 +80,19 @@ def test_a_socket_says_that_its_speech_was_cut_short(runaway, path, messages, en
 
 @pytest.mark.parametrize("path", BODIES)
 def test_an_http_body_that_was_cut_short_is_left_unfinished(runaway, path):
-    start, *parts = runaway.exchange("POST", path, as_json(BODIES[path]).encode())
+    start, *parts = runaway.exchange(
+        "POST", path, as_json(BODIES[path]).encode(), "output_format=pcm_24000"
+    )
 
     assert start["status"] == 200
     assert parts[-1]["more_body"]
     assert b"end_of_stream" not in parts[-1]["body"]
+    assert b'"done": true' not in parts[-1]["body"]
+
+
+@pytest.mark.parametrize("path", FILE_BODIES)
+def test_a_file_that_was_cut_short_is_an_error(runaway, path):
+    start, body = runaway.exchange("POST", path, as_json(FILE_BODIES[path]).encode())
+
+    assert start["status"] == 500
+    assert b"cut short: runaway" in body["body"]

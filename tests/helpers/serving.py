@@ -27,7 +27,7 @@ FREE_PORTS = ["--grpc-port=0", "--http-port=0", "--metrics-port=0", "--gateway-p
 # With --local there is no Triton, so the line gives only the gateway's address.
 READY_LINE = re.compile(
     r"ready: (?:grpc (?P<grpc>\S+), http (?P<http>\S+), metrics (?P<metrics>\S+), )?"
-    r"gateway (?P<url>\S+)"
+    r"(?:wyoming (?P<wyoming>\S+), )?gateway (?P<url>\S+)"
 )
 
 
@@ -40,6 +40,7 @@ class Gateway:
     process: subprocess.Popen
     metrics: str | None = None
     triton_http: str | None = None
+    wyoming: str | None = None
 
     def socket(self, path, **settings):
         """Opens a WebSocket. It sends the key, unless it is given other headers."""
@@ -60,7 +61,14 @@ def serving(*flags, keys=f"{KEY},{OTHER_KEY}", **settings):
             line = process.stdout.readline()
             ready = READY_LINE.search(line)
             assert ready, f"the server did not start, and printed {line!r}"
-            yield Gateway(ready["url"], ready["grpc"], process, ready["metrics"], ready["http"])
+            yield Gateway(
+                ready["url"],
+                ready["grpc"],
+                process,
+                ready["metrics"],
+                ready["http"],
+                ready["wyoming"],
+            )
         finally:
             process.send_signal(signal.SIGINT)
 
@@ -134,3 +142,9 @@ def assert_understood(recogniser, audio, rate):
     # Two of the twelve words may be misheard, because most dialects cannot choose the seed.
     transcript = recogniser.transcribe(samples, rate)
     assert recogniser.error_rate([TEXT], [transcript]) <= 2 / 12
+
+
+def stated_duration_s(data):
+    """The length that a player would show for a file, before it has played it."""
+    with av.open(io.BytesIO(data)) as container:
+        return container.duration / av.time_base

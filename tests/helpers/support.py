@@ -163,3 +163,14 @@ def _is_admitted(stream):
         return next(stream).flushed
     except BusyError:
         return False
+
+
+def make_certificate(folder):
+    """Returns the paths of a self-signed certificate for this machine, and of its private key."""
+    certificate = folder / "certificate.pem"
+    private_key = folder / "key.pem"
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes"]
+    command += ["-subj", "/CN=tritone", "-addext", "subjectAltName=IP:127.0.0.1"]
+    command += ["-keyout", private_key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    return certificate, private_key

@@ -8,6 +8,7 @@ from tritone_cli import extras, flags
 from tritone_cli.api_keys import api_keys
 from tritone_cli.errors import UsageError, check_seconds
 from tritone_cli.model import lexicon_setting, model_config, settings_from_flags
+from tritone_gateway.rules import Certificate
 from tritone_serve.config import (
     DEFAULT_GATEWAY_PORT,
     DEFAULT_TRITON_PORTS,
@@ -92,6 +93,17 @@ def _add_address_flags(group: flags.Parser) -> None:
         help=f"the port for HTTP, WebSockets and the page (default: {DEFAULT_GATEWAY_PORT})",
     )
     group.add_argument(
+        "--wyoming-port",
+        type=int,
+        metavar="PORT",
+        help="also speak Wyoming, for Home Assistant, on this port; 10200 is usual (default: off)",
+    )
+    group.add_argument(
+        "--wyoming-host",
+        help="the address that Wyoming binds. It takes no key, so anyone who can reach it may call "
+        "(default: 127.0.0.1; with --no-auth and no keys, --host)",
+    )
+    group.add_argument(
         "--triton-host",
         help="the address that Triton's own ports bind (default: --host; with keys, 127.0.0.1)",
     )
@@ -116,6 +128,18 @@ def _add_access_flags(group: flags.Parser) -> None:
         metavar="F",
         help="accept the key on each line of this file, as well as those in TRITONE_API_KEYS. "
         "A comment after a key is its label in the log and the metrics",
+    )
+    group.add_argument(
+        "--tls-cert",
+        type=Path,
+        metavar="F",
+        help="serve https and wss, and not plain HTTP, with the certificate chain in this PEM file",
+    )
+    group.add_argument(
+        "--tls-key",
+        type=Path,
+        metavar="F",
+        help="the certificate's private key, if that is in a file of its own",
     )
     group.add_argument(
         "--no-auth",
@@ -213,7 +237,18 @@ def access_config(args: Namespace) -> AccessConfig:
         allowed_origins=args.allow_origin,
         max_connections=args.max_connections,
         max_requests_per_minute=args.max_requests,
+        certificate=_certificate(args),
+        wyoming_host=args.wyoming_host,
+        wyoming_port=args.wyoming_port,
     )
+
+
+def _certificate(args: Namespace) -> Certificate | None:
+    if args.tls_cert is None:
+        if args.tls_key is not None:
+            raise UsageError("--tls-key needs --tls-cert")
+        return None
+    return Certificate(str(args.tls_cert), str(args.tls_key) if args.tls_key else None)
 
 
 def _check(args: Namespace) -> None:

@@ -2,7 +2,7 @@
 
 A dialect is a module with a FastAPI `router`. It translates its caller's messages into a `Turn`,
 and gives `Replies` that translate the turn's audio back. To add one, write that module and put its
-name in `DIALECTS`.
+name in `DIALECTS`. Only `wyoming` has no router, because it listens on a TCP port of its own.
 """
 
 from importlib import import_module
@@ -13,6 +13,8 @@ DIALECTS = [
     "openai",
     "openai_realtime",
     "native",
+    "cartesia",
+    "elevenlabs",
     "gradium",
     "kyutai",
     "nari",

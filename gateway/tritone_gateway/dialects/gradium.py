@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field
 
 from tritone import BusyError, InvalidError, TritoneError
 from tritone.wire import CANCELLED, MAX_TEXT_CHARS
-from tritone_gateway.audio import AudioFormat
+from tritone_gateway.audio import MEDIA_TYPES, AudioFormat
 from tritone_gateway.chunks import EncodedChunk, WordSpans
 from tritone_gateway.messages import (
     DEFAULT_IF_INVALID,
@@ -23,9 +23,11 @@ from tritone_gateway.messages import (
     Id,
     Json,
     Message,
+    as_lines,
     parse_json,
     unexpected,
 )
+from tritone_gateway.openapi import answers
 from tritone_gateway.responses import SpeechResponse
 from tritone_gateway.sockets import MAX_OPEN_TURNS, Socket
 from tritone_gateway.speaker import Speaker, speaker_of
@@ -36,6 +38,7 @@ router = APIRouter(tags=["Gradium"])
 
 _DEFAULT_RATE = 48_000
 _FRAME_MS = 80
+_MOST_PADDING_BONUS = 4
 _CLOSE_CODES = {
     "invalid": status.WS_1002_PROTOCOL_ERROR,
     "busy": status.WS_1008_POLICY_VIOLATION,
@@ -49,14 +52,14 @@ _ABANDONED_AFTER_S = 10
 class PostRequest(BaseModel):
     """The body of a request for speech."""
 
-    text: str = Field(max_length=MAX_TEXT_CHARS)
+    text: str = Field(max_length=MAX_TEXT_CHARS, examples=["Hello there."])
     voice_id: str | None = Field(None, description="A name. Gradium's ids stand for the default")
     voice: str | None = None
     output_format: str = Field(
         "wav", description="wav, pcm, opus, pcm_RATE, ulaw_8000 or alaw_8000"
     )
     json_config: str | dict[str, Any] | None = Field(
-        None, description="Its `temp` is the temperature"
+        None, description="It may have `temp`, and `padding_bonus` from -4 (fast) to 4 (slow)"
     )
     only_audio: bool = Field(False, description="Otherwise the socket's messages, one on each line")
 
@@ -83,7 +86,11 @@ class Text(Message):
     text: str
 
 
-@router.post("/api/post/speech/tts", summary="Speak a text")
+@router.post(
+    "/api/post/speech/tts",
+    summary="Speak a text",
+    **answers("Messages, or with only_audio the audio", "application/x-ndjson", *MEDIA_TYPES),
+)
 async def post(body: PostRequest, request: Request) -> SpeechResponse:
     feed = TextFeed()
     turn = _make_turn(speaker_of(request), body, feed)
@@ -93,6 +100,23 @@ async def post(body: PostRequest, request: Request) -> SpeechResponse:
     if body.only_audio:
         return SpeechResponse(turn)
     return SpeechResponse(turn, "application/x-ndjson", partial(_render_lines, spans=WordSpans()))
+
+
+@router.get("/api/voices", include_in_schema=False)
+@router.get("/api/voices/", summary="List the voices, as Gradium's SDK asks for them")
+async def voices(request: Request) -> list[Json]:
+    speaker = speaker_of(request)
+    facts = await speaker.facts()
+    return [
+        {
+            "uid": voice.name,
+            "name": voice.name,
+            "description": None,
+            "language": facts.languages_of(voice.name)[0],
+            "is_catalog": voice.preset,
+        }
+        for voice in await speaker.backend.voices()
+    ]
 
 
 @router.websocket("/api/speech/tts")
@@ -156,7 +180,9 @@ class _Session:
 def _make_turn(speaker: Speaker, settings: Setup | PostRequest, feed: TextFeed) -> Turn:
     audio_format = _audio_format(settings.output_format or "wav")
     voice = settings.voice_id or settings.voice
-    options = speaker.translate_options(voice, temperature=_temperature(settings.json_config))
+    config = _read_config(settings.json_config)
+    speed = _speed(config.get("padding_bonus"))
+    options = speaker.translate_options(voice, temperature=config.get("temp"), speed=speed)
     return Turn(feed, options, audio_format, never_empty=True)
 
 
@@ -172,14 +198,21 @@ def _audio_format(output_format: str) -> AudioFormat:
     return AudioFormat.of(name, rate or _DEFAULT_RATE)
 
 
-def _temperature(config: Any) -> Any:
+def _read_config(config: Any) -> Json:
     """Reads `json_config`, which may be an object or a string that holds one."""
     if config and isinstance(config, str):
         try:
             config = json.loads(config)
         except (ValueError, RecursionError) as error:
             raise InvalidError(f"json_config is not JSON: {error}") from None
-    return config.get("temp") if isinstance(config, dict) else None
+    return config if isinstance(config, dict) else {}
+
+
+def _speed(padding_bonus: Any) -> float | None:
+    """Gradium gives no scale for its setting. Here -4 is a speed of 1.41, and 4 is 0.71."""
+    if not isinstance(padding_bonus, int | float):
+        return None
+    return 2 ** (-min(max(padding_bonus, -_MOST_PADDING_BONUS), _MOST_PADDING_BONUS) / 8)
 
 
 def _write(feed: TextFeed, text: str) -> None:
@@ -205,7 +238,7 @@ def _render_lines(chunk: EncodedChunk, spans: WordSpans) -> bytes:
     messages = _chunk_messages(chunk, spans)
     if chunk.reason:
         messages.append({"type": "end_of_stream"})
-    return "".join(f"{json.dumps(message)}\n" for message in messages).encode()
+    return as_lines(messages)
 
 
 class _Replies(Replies):

@@ -14,7 +14,9 @@ from tritone import InvalidError, TritoneError
 from tritone.wire import MAX_TEXT_CHARS
 from tritone_gateway.audio import AudioFormat
 from tritone_gateway.chunks import EncodedChunk, WordSpans
+from tritone_gateway.frames import Framer
 from tritone_gateway.messages import Json, Message
+from tritone_gateway.openapi import answers
 from tritone_gateway.responses import SpeechResponse
 from tritone_gateway.sockets import Socket
 from tritone_gateway.speaker import speaker_of
@@ -23,7 +25,7 @@ from tritone_gateway.turn import Replies, Turn
 
 router = APIRouter(tags=["Kyutai"])
 
-_FRAME_BYTES = 2 * 1920  # Kyutai's player takes only frames of 1,920 samples.
+_FRAME_MS = 80  # Kyutai's player takes only frames of 1,920 samples.
 _CLOSE_CODES = {
     "invalid": status.WS_1008_POLICY_VIOLATION,
     "busy": status.WS_1008_POLICY_VIOLATION,
@@ -48,9 +50,9 @@ _FORMATS = {
 class PostRequest(BaseModel):
     """The body of a request for speech."""
 
-    text: str = Field(max_length=MAX_TEXT_CHARS)
+    text: str = Field(max_length=MAX_TEXT_CHARS, examples=["Hello there."])
     voice: str | None = Field(
-        None, description="A name. A path that is not one of ours stands for the default"
+        None, description="A name. A path finds the voice that has its stem, or the default"
     )
 
 
@@ -60,7 +62,11 @@ class Text(Message):
     text: str
 
 
-@router.post("/api/tts_streaming", summary="Speak a text, as a streamed WAV")
+@router.post(
+    "/api/tts_streaming",
+    summary="Speak a text, as a streamed WAV",
+    **answers("The audio", "audio/wav"),
+)
 async def post(body: PostRequest, request: Request) -> SpeechResponse:
     options = speaker_of(request).translate_options(body.voice)
     return SpeechResponse(Turn(body.text, options, AudioFormat.of("wav")))
@@ -74,28 +80,32 @@ async def build_info(request: Request) -> Json:
 @router.websocket("/api/tts_streaming")
 async def stream(websocket: WebSocket) -> None:
     query = websocket.query_params
+    socket_format = _FORMATS.get(query.get("format", "OggOpus"))
     async with Socket(websocket) as socket:
+        replies = _Replies(socket, socket_format or _FORMATS["PcmMessagePack"])
         try:
-            feed = _start(socket, query.get("format", "OggOpus"), query.get("voice"))
+            if socket_format is None:
+                raise InvalidError(f"format must be one of {', '.join(_FORMATS)}")
+            feed = _start(socket, socket_format, query.get("voice"), replies)
             async for frame in socket.frames():
                 _handle(feed, _parse(frame))
         except TritoneError as error:
             socket.visit.note_bad_message(error.kind)
-            await _fail(socket, error)
+            await replies.on_error(error)
 
 
-def _start(socket: Socket, format_name: str, voice: str | None) -> TextFeed:
-    if format_name not in _FORMATS:
-        raise InvalidError(f"format must be one of {', '.join(_FORMATS)}")
-    socket_format = _FORMATS[format_name]
-
-    # The answer to this flush shows that the stream has a slot, and is sent on as `Ready`.
+def _start(
+    socket: Socket, socket_format: _SocketFormat, voice: str | None, replies: Replies
+) -> TextFeed:
+    # The answer to this flush shows that the server has room, and is sent on as `Ready`. Unmute
+    # connects before its LLM has written anything, so the slot is then given back.
     feed = TextFeed()
     feed.flush()
+    feed.rest()
 
     options = socket.speaker.translate_options(voice)
-    turn = Turn(feed, options, AudioFormat.of(socket_format.encoding))
-    socket.start_turn(turn, _Replies(socket, socket_format))
+    turn = Turn(feed, options, AudioFormat.of(socket_format.encoding), rests=True)
+    socket.start_turn(turn, replies)
     return feed
 
 
@@ -131,7 +141,7 @@ class _Replies(Replies):
         self._packed = socket_format.packed
         self._is_opus = socket_format.encoding == "opus"
         self._spans = WordSpans()
-        self._unsent_pcm = b""  # It is less than one frame.
+        self._framer = Framer(AudioFormat.of("pcm"), _FRAME_MS)
 
     async def on_chunk(self, chunk: EncodedChunk) -> None:
         if self._packed and chunk.flushed:
@@ -150,7 +160,14 @@ class _Replies(Replies):
         await self._socket.close()
 
     async def on_error(self, error: TritoneError) -> None:
-        await _fail(self._socket, error)
+        """A caller of bare audio would play a message, so it gets only the closing's reason."""
+        # The message may quote a lone surrogate of the caller's, which MessagePack cannot hold.
+        message = str(error).encode(errors="replace").decode()
+        if self._packed:
+            await _send_packed(self._socket, type="Error", message=message)
+
+        code = _CLOSE_CODES.get(error.kind, status.WS_1011_INTERNAL_ERROR)
+        await self._socket.close(code, message)
 
     async def _send_opus(self, chunk: EncodedChunk) -> None:
         if not chunk.data:
@@ -161,16 +178,7 @@ class _Replies(Replies):
             await self._socket.send(chunk.data)
 
     async def _send_pcm(self, chunk: EncodedChunk) -> None:
-        """Sends whole frames. The turn's last frame is filled up with silence."""
-        self._unsent_pcm += chunk.data
-        if chunk.reason:
-            missing_bytes = -len(self._unsent_pcm) % _FRAME_BYTES
-            self._unsent_pcm += bytes(missing_bytes)
-
-        while len(self._unsent_pcm) >= _FRAME_BYTES:
-            frame = self._unsent_pcm[:_FRAME_BYTES]
-            self._unsent_pcm = self._unsent_pcm[_FRAME_BYTES:]
-
+        for frame in self._framer.add(chunk):
             samples = np.frombuffer(frame, "<i2") / np.float32(32768)
             if self._packed:
                 await _send_packed(self._socket, type="Audio", pcm=samples.tolist())
@@ -180,10 +188,3 @@ class _Replies(Replies):
 
 async def _send_packed(socket: Socket, **message: Any) -> None:
     await socket.send(msgpack.packb(message, use_single_float=True))
-
-
-async def _fail(socket: Socket, error: TritoneError) -> None:
-    # The message may quote a lone surrogate of the caller's, which MessagePack cannot hold.
-    message = str(error).encode(errors="replace").decode()
-    await _send_packed(socket, type="Error", message=message)
-    await socket.close(_CLOSE_CODES.get(error.kind, status.WS_1011_INTERNAL_ERROR))

@@ -1,5 +1,6 @@
 """Tritone's own WebSocket, which carries many turns at once. docs/gateway.md has the contract."""
 
+import base64
 import enum
 from collections import deque
 from dataclasses import asdict
@@ -12,6 +13,7 @@ from tritone import InvalidError, TritoneError, Word, wire
 from tritone_gateway.audio import AudioFormat
 from tritone_gateway.chunks import EncodedChunk
 from tritone_gateway.errors import cause
+from tritone_gateway.frames import Framer
 from tritone_gateway.messages import (
     DEFAULT_IF_INVALID,
     CheckedLater,
@@ -45,6 +47,8 @@ class Start(Envelope):
 
     format: CheckedLater = "pcm"
     sample_rate: CheckedLater = None
+    frame_ms: int | None = None
+    word_ends: bool = False
 
 
 class Text(Message):
@@ -93,9 +97,15 @@ class _NativeTurn(Replies):
         self._text = ""
         self._words: list[Word] = []
         self._sent_s = 0.0
+        self._framer: Framer | None = None
+        self._sends_word_ends = False
 
     def start(self, message: Start) -> None:
         audio_format = AudioFormat.of(message.format, message.sample_rate)
+        if message.frame_ms is not None:
+            self._framer = Framer(audio_format, message.frame_ms)
+        self._sends_word_ends = message.word_ends
+
         turn = Turn(self._feed, message.model_extra or {}, audio_format)
         self._socket.start_turn(turn, self, self._id)
 
@@ -140,11 +150,15 @@ class _NativeTurn(Replies):
         )
 
     async def on_chunk(self, chunk: EncodedChunk) -> None:
+        if self._sends_word_ends and chunk.word_end_s is not None:
+            await self._send("word_end", end_s=chunk.word_end_s)
         if chunk.words:
             self._words += chunk.words
             await self._send("words", words=[asdict(word) for word in chunk.words])
-        if chunk.data:
-            await self._send("audio", audio=chunk.base64)
+
+        parts = self._framer.add(chunk) if self._framer else [chunk.data]
+        for part in filter(None, parts):
+            await self._send("audio", audio=base64.b64encode(part).decode())
         self._sent_s = chunk.stop_s
         if chunk.flushed:
             await self._send("flushed", flush_id=self._flush_ids.popleft())

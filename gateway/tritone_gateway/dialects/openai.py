@@ -4,14 +4,16 @@ import json
 from functools import partial
 from typing import Literal
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from tritone.wire import MAX_TEXT_CHARS
-from tritone_gateway.audio import FORMATS, AudioFormat
+from tritone_gateway.access import came_without_key
+from tritone_gateway.audio import FORMATS, MEDIA_TYPES, AudioFormat
 from tritone_gateway.chunks import EncodedChunk
 from tritone_gateway.messages import Json
-from tritone_gateway.responses import SpeechResponse
+from tritone_gateway.openapi import answers
+from tritone_gateway.responses import SpeechResponse, WholeResponse
 from tritone_gateway.speaker import speaker_of
 from tritone_gateway.turn import Turn
 
@@ -21,13 +23,15 @@ router = APIRouter(tags=["OpenAI"])
 class SpeechRequest(BaseModel):
     """The body of a request for speech."""
 
-    input: str = Field(max_length=MAX_TEXT_CHARS, description="The text")
+    input: str = Field(max_length=MAX_TEXT_CHARS, description="The text", examples=["Hello there."])
     model: str | None = Field(None, description="Ignored: a server has one")
     voice: str | dict[str, str] | None = Field(
         None, description="A name. OpenAI's names stand for the default"
     )
     response_format: str | None = Field(
-        None, description=f"{', '.join(FORMATS)}. mp3, or wav if `stream` is given"
+        None,
+        description=f"{', '.join(FORMATS)}. mp3, or wav if `stream` is given",
+        examples=["mp3"],
     )
     sample_rate: int | None = Field(None, description="24000, or 8000 for mulaw and alaw")
     stream_format: Literal["audio", "sse"] = Field("audio", description="audio, or sse for events")
@@ -44,7 +48,10 @@ class SpeechRequest(BaseModel):
     pronunciations: dict[str, str] | None = Field(
         None, description="Written words, and how each is said"
     )
-    stream: bool | None = Field(None, description="Nari's. The answer always streams")
+    stream: bool | None = Field(
+        None,
+        description="false gives a finished file with true lengths, as is the default for flac",
+    )
     non_streaming_mode: bool | None = Field(
         None, description="Nari's, for Qwen3-TTS: the option whole_text"
     )
@@ -63,9 +70,19 @@ class SpeechRequest(BaseModel):
         default = "mp3" if self.stream is None else "wav"
         return AudioFormat.of(self.response_format or default, self.sample_rate)
 
+    def wants_finished_file(self) -> bool:
+        """Many readers cannot open a FLAC file that does not state its length."""
+        if self.stream is None:
+            return self.response_format == "flac"
+        return not self.stream
 
-@router.post("/v1/audio/speech", summary="Speak a text. The audio streams as it is made")
-async def speech(body: SpeechRequest, request: Request) -> SpeechResponse:
+
+@router.post(
+    "/v1/audio/speech",
+    summary="Speak a text. By default the audio streams as it is made",
+    **answers("The audio, or events that hold it", *MEDIA_TYPES, "text/event-stream"),
+)
+async def speech(body: SpeechRequest, request: Request) -> Response:
     audio_format = body.audio_format()
     options = speaker_of(request).translate_options(
         body.voice_name(),
@@ -87,18 +104,38 @@ async def speech(body: SpeechRequest, request: Request) -> SpeechResponse:
     if body.stream_format == "sse":
         render = partial(_render_events, input_chars=len(body.input))
         return SpeechResponse(turn, "text/event-stream", render)
+    if body.wants_finished_file():
+        return WholeResponse(turn)
     return SpeechResponse(turn)
 
 
 @router.get("/v1/models", summary="The one model that this server speaks with")
-async def models(request: Request) -> Json:
-    model = {
-        "id": speaker_of(request).model,
-        "object": "model",
-        "created": 0,
-        "owned_by": "tritone",
-    }
+async def models(request: Request) -> Json | list[Json]:
+    name = speaker_of(request).model
+    if "xi-api-key" in request.headers:  # ElevenLabs has the same route, with another answer.
+        return [{"model_id": name, "name": name, "can_do_text_to_speech": True}]
+
+    model = {"id": name, "object": "model", "created": 0, "owned_by": "tritone"}
     return {"object": "list", "data": [model]}
+
+
+@router.get("/v1/audio/models", summary="The model, as Open WebUI asks for it")
+async def audio_models(request: Request) -> Json:
+    name = speaker_of(request).model
+    return {"models": [{"id": name, "name": name}]}
+
+
+@router.get(
+    "/v1/audio/voices",
+    summary="The voices, as Open WebUI asks for them. A caller with no key gets only the presets",
+)
+async def audio_voices(request: Request) -> Json:
+    speaker = speaker_of(request)
+    if came_without_key(request):
+        names = list((await speaker.facts()).presets)
+    else:
+        names = [voice.name for voice in await speaker.backend.voices()]
+    return {"voices": [{"id": name, "name": name} for name in names]}
 
 
 def _render_events(chunk: EncodedChunk, input_chars: int) -> bytes:

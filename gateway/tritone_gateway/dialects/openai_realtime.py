@@ -32,6 +32,7 @@ router = APIRouter()
 
 _FORMATS = {"audio/pcm": "pcm", "audio/pcmu": "mulaw", "audio/pcma": "alaw"}
 _MAX_NESTING = 32
+_PROTOCOL = "realtime"
 
 
 def _can_be_echoed(value: Any, levels_left: int = _MAX_NESTING) -> bool:
@@ -113,7 +114,9 @@ class AudioSettings(Message):
 
 @router.websocket("/v1/realtime")
 async def realtime(websocket: WebSocket) -> None:
-    async with Socket(websocket, in_order=True) as socket:
+    # A browser cannot send headers, so it offers its key as another subprotocol beside this one.
+    subprotocol = _PROTOCOL if _PROTOCOL in websocket.scope["subprotocols"] else None
+    async with Socket(websocket, subprotocol, in_order=True) as socket:
         description = {"type": "realtime", "model": socket.speaker.model}
         await _send_event(socket, "session.created", session=description)
 

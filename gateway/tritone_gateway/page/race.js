@@ -1,127 +1,73 @@
-// Sends one text to several endpoints at the same moment, and draws them on one time axis.
-import { Track, draw } from "./sound.js";
+// Sends one text to several endpoints in turn, and draws them on one time axis.
+import { Lane } from "./lane.js";
+import { urlOf } from "./server.js";
 
-const REQUEST_TIMEOUT_MS = 60000;
-const REDRAW_INTERVAL_MS = 40;
-const PAUSE_BETWEEN_RUNS_MS = 400;
-const MIN_SPAN_S = 1;
 const OTHER_ENDPOINTS = 2;
+const PAUSE_BETWEEN_REQUESTS_MS = 150;
 
-/** One competitor: an OpenAI-compatible endpoint, its present run, and its row on the page. */
-class Lane {
-  view = copyTemplate("lane");
-  #endpoint;
-  #waitsForWholeFile;
-  #firstAudioTimesMs = []; // There is one for each run that has succeeded.
+// The axis is this many times the longest wait, so the waits are easy to compare.
+const SPAN_PER_WAIT = 2.5;
+const MIN_SPAN_S = 0.5;
 
-  // These describe the present run.
-  #startedAtMs = 0;
-  #track = new Track();
-  #firstAudioS = null;
-  #error = null;
-
-  constructor(name, endpoint, { waitsForWholeFile = false } = {}) {
-    this.#endpoint = endpoint;
-    this.#waitsForWholeFile = waitsForWholeFile;
-    this.view.querySelector(".name").textContent = name;
-  }
-
-  /** The time to first audio. Until that audio comes, it is the time so far. */
-  get waitS() {
-    if (this.#firstAudioS !== null) return this.#firstAudioS;
-    if (this.#error !== null) return 0;
-    return this.#elapsedS();
-  }
-
-  get endS() {
-    return this.waitS + this.#track.durationS;
-  }
-
-  async run(text, startedAtMs) {
-    this.#startedAtMs = startedAtMs;
-    this.#track = new Track();
-    this.#firstAudioS = null;
-    this.#error = null;
-
-    try {
-      const response = await requestSpeech(this.#endpoint, text);
-      await this.#readAudio(response);
-      if (this.#track.durationS === 0) throw new Error("no audio came");
-      this.#firstAudioTimesMs.push(Math.round(1000 * this.#firstAudioS));
-    } catch (error) {
-      this.#error = error.message;
-    }
-  }
-
-  show(spanS) {
-    const waitS = this.waitS;
-    draw(this.view.querySelector("canvas"), this.#track, { spanS, waitS });
-
-    const time = this.#error ? "failed" : `${Math.round(1000 * waitS)} ms`;
-    this.view.querySelector(".time").textContent = time;
-    this.view.querySelector(".spread").textContent = this.#error ?? this.#describeRuns();
-  }
-
-  async #readAudio(response) {
-    if (this.#waitsForWholeFile) {
-      this.#addAudio(new Uint8Array(await response.arrayBuffer()));
-      return;
-    }
-
-    const reader = response.body.getReader();
-    while (true) {
-      const { done, value } = await reader.read();
-      if (done) return;
-      this.#addAudio(value);
-    }
-  }
-
-  #addAudio(bytes) {
-    this.#firstAudioS ??= this.#elapsedS();
-    this.#track.add(bytes);
-  }
-
-  #elapsedS() {
-    return (performance.now() - this.#startedAtMs) / 1000;
-  }
-
-  #describeRuns() {
-    const times = this.#firstAudioTimesMs.toSorted((a, b) => a - b);
-    if (times.length === 0) return "";
-
-    const median = times[Math.floor((times.length - 1) / 2)];
-    return `median ${median} ms, from ${times[0]} to ${times.at(-1)} in ${times.length} runs`;
-  }
-}
+const verdict = document.getElementById("verdict");
 
 /** Adds the forms for other endpoints, and shows this server's lanes before any race. */
 export function setUpRace() {
+  const form = document.getElementById("other").content;
   for (let count = 0; count < OTHER_ENDPOINTS; count++) {
-    document.getElementById("others").append(copyTemplate("other"));
+    document.getElementById("others").append(form.cloneNode(true));
   }
   createLanes({});
 }
 
-/** Races the text a number of times. `key` and `voice` are for this server alone. */
-export async function race({ text, key, voice }, runs) {
-  const lanes = createLanes({ key, voice });
-  for (let run = 0; run < runs; run++) {
-    if (run > 0) await sleep(PAUSE_BETWEEN_RUNS_MS);
+/**
+ * Races the text a number of times. `key` and `options` are for this server alone.
+ * Only one request is ever open, because two addresses can lead to the same server.
+ */
+export async function race({ text, key, options }, runs, stopSignal) {
+  const lanes = createLanes({ key, options });
+  for (const [run, lane] of turns(lanes, runs)) {
+    verdict.textContent = `Run ${run} of ${runs}: ${lane.name}…`;
+    await sleep(PAUSE_BETWEEN_REQUESTS_MS);
+    await lane.run(text, stopSignal);
+    showLanes(lanes, null);
+    if (stopSignal.aborted) break;
+  }
 
-    const startedAtMs = performance.now();
-    const redrawing = setInterval(() => showLanes(lanes), REDRAW_INTERVAL_MS);
-    await Promise.all(lanes.map((lane) => lane.run(text, startedAtMs)));
-    clearInterval(redrawing);
-    showLanes(lanes);
+  const ranking = lanes.filter((lane) => lane.medianMs !== null);
+  ranking.sort((a, b) => a.medianMs - b.medianMs);
+  const hasWinner = ranking.length > 1 && ranking[0].medianMs < ranking[1].medianMs;
+  showLanes(lanes, hasWinner ? ranking[0] : null);
+  verdict.textContent = (stopSignal.aborted ? "Stopped. " : "") + describeRanking(ranking);
+}
+
+/** Yields the number of each run with each of its lanes. Each run starts with another lane. */
+function* turns(lanes, runs) {
+  for (let run = 0; run < runs; run++) {
+    for (let place = 0; place < lanes.length; place++) {
+      yield [run + 1, lanes[(run + place) % lanes.length]];
+    }
   }
 }
 
+function describeRanking([first, second]) {
+  if (!first) return "No lane made any audio.";
+  if (!second) return `Only “${first.name}” made any audio.`;
+
+  const marginMs = second.medianMs - first.medianMs;
+  if (marginMs === 0) return `“${first.name}” and “${second.name}” are level.`;
+
+  const ratio = (second.medianMs / Math.max(first.medianMs, 1)).toFixed(1);
+  const doubt = first.failures.length ? `, though ${first.failures.length} of its runs failed` : "";
+  return `“${first.name}” wins by ${marginMs} ms (${ratio}× sooner)${doubt}.`;
+}
+
 /** Puts new lanes on the page: two for this server, and one for each endpoint that has a URL. */
-function createLanes({ key, voice }) {
-  const thisServer = { url: "v1", key, voice };
+function createLanes({ key, options }) {
+  const url = urlOf("v1");
   const lanes = [
-    new Lane("This server, streaming", thisServer),
-    new Lane("This server, as a whole file", thisServer, { waitsForWholeFile: true }),
+    new Lane("This server, streaming", { url, key, fields: options }),
+    new Lane("This server, as a whole file", { url, key, fields: { ...options, stream: false } }),
   ];
   for (const form of document.querySelectorAll("#others .other")) {
     const endpoint = readEndpoint(form);
@@ -132,41 +78,18 @@ function createLanes({ key, voice }) {
   return lanes;
 }
 
-function showLanes(lanes) {
-  const spanS = Math.max(MIN_SPAN_S, ...lanes.map((lane) => lane.endS));
+function showLanes(lanes, winner) {
+  const longestWaitS = Math.max(...lanes.map((lane) => lane.medianMs ?? 0)) / 1000;
+  const spanS = Math.max(SPAN_PER_WAIT * longestWaitS, MIN_SPAN_S);
   for (const lane of lanes) {
-    lane.show(spanS);
+    lane.show(spanS, lane === winner);
   }
 }
 
 function readEndpoint(form) {
-  const endpoint = {};
-  for (const input of form.querySelectorAll("input")) {
-    endpoint[input.name] = input.value.trim();
-  }
-  return endpoint;
-}
-
-async function requestSpeech({ url, key, model, voice }, text) {
-  const headers = { "content-type": "application/json" };
-  if (key) headers.authorization = `Bearer ${key}`;
-
-  const baseUrl = url.replace(/\/+$/, "");
-  const response = await fetch(`${baseUrl}/audio/speech`, {
-    method: "POST",
-    headers,
-    body: JSON.stringify({ input: text, model, voice, response_format: "pcm" }),
-    signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS),
-  });
-  if (!response.ok) {
-    const explanation = await response.text();
-    throw new Error(`${response.status} ${explanation.slice(0, 200)}`);
-  }
-  return response;
-}
-
-function copyTemplate(id) {
-  return document.getElementById(id).content.firstElementChild.cloneNode(true);
+  const read = (name) => form.querySelector(`[name=${name}]`).value.trim();
+  const fields = { model: read("model"), voice: read("voice") };
+  return { url: read("url"), key: read("key"), fields };
 }
 
 function sleep(durationMs) {

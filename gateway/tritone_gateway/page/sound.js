@@ -1,6 +1,7 @@
-// Keeps, plays and draws 16-bit mono audio at 24 kHz.
+// Keeps, plays, saves and draws 16-bit mono audio at 24 kHz.
 
-const SAMPLE_RATE = 24000;
+export const SAMPLE_RATE = 24000;
+export const AUDIBLE_PEAK = 260 / 32768; // -42 dBFS, as in Tritone's own benchmarks
 const PEAKS_PER_SECOND = 100;
 const SAMPLES_PER_PEAK = SAMPLE_RATE / PEAKS_PER_SECOND;
 
@@ -27,6 +28,13 @@ export class Track {
       this.#sampleCount += 1;
     }
     return samples;
+  }
+
+  /** Returns the outline without its opening silence. It is only for drawing. */
+  fromFirstSound() {
+    const outline = new Track();
+    outline.peaks = this.peaks.slice(this.peaks.findIndex((peak) => peak >= AUDIBLE_PEAK));
+    return outline;
   }
 
   /** Returns the loudest sample between two times, or null if the audio ends before them. */
@@ -76,6 +84,23 @@ export class Player {
   close() {
     if (this.#context.state !== "closed") this.#context.close();
   }
+}
+
+/** Returns a WAV file that holds these arrays of PCM bytes. */
+export function wavFile(pcmParts) {
+  const dataBytes = pcmParts.reduce((total, part) => total + part.length, 0);
+  const header = [
+    "RIFF",
+    Uint32Array.of(36 + dataBytes), // 36 bytes of the header come after this field.
+    "WAVEfmt ",
+    Uint32Array.of(16), // the size of the three arrays below
+    Uint16Array.of(1, 1), // PCM, in one channel
+    Uint32Array.of(SAMPLE_RATE, 2 * SAMPLE_RATE), // samples and bytes a second
+    Uint16Array.of(2, 16), // bytes and bits a sample
+    "data",
+    Uint32Array.of(dataBytes),
+  ];
+  return new Blob([...header, ...pcmParts], { type: "audio/wav" });
 }
 
 /**

@@ -1,70 +1,45 @@
 // Speaks one text over Tritone's own WebSocket, and shows its waveform and words as they play.
-import { Player, Track, draw } from "./sound.js";
+import { Caption } from "./caption.js";
+import { asSentence, ask } from "./server.js";
+import { Player, Track, draw, wavFile } from "./sound.js";
 
 const MIN_WAVEFORM_SPAN_S = 2;
 
-/** The text on the page, in which each word lights up as it is played. */
-class Caption {
-  #characters;
-  #unmarkedText;
-  #markedUntil = 0;
-  #words = [];
+const firstAudioFigure = document.getElementById("first");
+const waveCanvas = document.getElementById("wave");
+const wordsBox = document.getElementById("words");
 
-  constructor(element, text) {
-    // The server counts code points, where a JavaScript string counts UTF-16 units.
-    this.#characters = [...text];
-    this.#unmarkedText = new Text(text);
-    element.replaceChildren(this.#unmarkedText);
-  }
-
-  /** Puts each word in a span of its own. All text stays text, and is never read as HTML. */
-  addWords(words) {
-    for (const word of words) {
-      const gap = this.#characters.slice(this.#markedUntil, word.start_char).join("");
-      const span = document.createElement("span");
-      span.textContent = word.text;
-      this.#unmarkedText.before(gap, span);
-
-      this.#words.push({ span, startS: word.start_s });
-      this.#markedUntil = word.end_char;
-    }
-    this.#unmarkedText.data = this.#characters.slice(this.#markedUntil).join("");
-  }
-
-  highlight(playedS, finished) {
-    for (const [index, word] of this.#words.entries()) {
-      const stopS = this.#words[index + 1]?.startS ?? Infinity;
-      if (finished || playedS >= stopS) {
-        word.span.className = "said";
-      } else if (playedS > word.startS) {
-        word.span.className = "now";
-      } else {
-        word.span.className = "";
-      }
-    }
-  }
+/** Removes what the last speech left on the page. */
+export function clearSpeech() {
+  firstAudioFigure.textContent = "–";
+  wordsBox.replaceChildren();
+  draw(waveCanvas, new Track(), { spanS: MIN_WAVEFORM_SPAN_S });
 }
 
 /** One text, from its request until it has been played or stopped. Making one starts it. */
 export class Utterance {
   #player = new Player();
   #track = new Track();
+  #pcmParts = [];
   #caption;
   #socket;
-  #showProblem;
-  #sentAtMs = 0;
+  #key;
+  #listener;
+  #sentAtMs = null;
   #turnEnded = false;
   #stopped = false;
 
-  constructor({ text, voice, key }, showProblem) {
-    this.#showProblem = showProblem;
-    this.#caption = new Caption(document.getElementById("words"), text);
+  /** The listener has `onProblem`, which takes a message, and `onComplete`. */
+  constructor({ text, options, key }, listener) {
+    this.#key = key;
+    this.#listener = listener;
+    this.#caption = new Caption(wordsBox, text);
 
     // A browser cannot give a WebSocket headers, so the key goes in the query.
     const url = new URL(`v1/stream?token=${encodeURIComponent(key)}`, location);
     url.protocol = url.protocol.replace("http", "ws");
     this.#socket = new WebSocket(url);
-    this.#socket.onopen = () => this.#sendTurn(text, voice);
+    this.#socket.onopen = () => this.#sendTurn(text, options);
     this.#socket.onmessage = (event) => this.#onMessage(JSON.parse(event.data));
     this.#socket.onclose = () => this.#onClose();
 
@@ -75,11 +50,16 @@ export class Utterance {
     this.#stopped = true;
     this.#socket.close();
     this.#player.close();
+    this.#caption.unlight();
   }
 
-  #sendTurn(text, voice) {
+  asWav() {
+    return wavFile(this.#pcmParts);
+  }
+
+  #sendTurn(text, options) {
     this.#sentAtMs = performance.now();
-    this.#socket.send(JSON.stringify({ type: "start", voice: voice || null }));
+    this.#socket.send(JSON.stringify({ type: "start", ...options }));
     this.#socket.send(JSON.stringify({ type: "text", text }));
     this.#socket.send(JSON.stringify({ type: "end" }));
   }
@@ -93,32 +73,55 @@ export class Utterance {
         this.#onAudio(message.audio);
         break;
       case "done":
-        this.#turnEnded = true;
-        if (message.reason === "runaway") this.#showProblem("The speech was cut short.");
+        this.#onDone(message.reason);
         break;
       case "error":
-        this.#turnEnded = true;
-        this.#showProblem(message.message);
+        this.#fail(asSentence(message.message));
         break;
     }
   }
 
   #onAudio(base64) {
     if (this.#track.durationS === 0) {
-      const firstAudioMs = Math.round(performance.now() - this.#sentAtMs);
-      document.getElementById("first").textContent = `${firstAudioMs} ms`;
+      firstAudioFigure.textContent = `${Math.round(performance.now() - this.#sentAtMs)} ms`;
     }
     const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
-    const samples = this.#track.add(bytes);
-    this.#player.play(samples);
+    this.#pcmParts.push(bytes);
+    this.#player.play(this.#track.add(bytes));
   }
 
-  #onClose() {
-    // A browser does not say why a WebSocket was refused, and a wrong key is the likeliest cause.
-    if (!this.#turnEnded && !this.#stopped) {
-      this.#showProblem("The connection closed. Is the API key right?");
+  #onDone(reason) {
+    if (reason !== "complete") {
+      this.#fail("The speech was cut short.");
+    } else if (this.#track.durationS === 0) {
+      this.#fail("That text has nothing to say.");
+    } else {
+      this.#turnEnded = true;
+      this.#listener.onComplete();
     }
+  }
+
+  async #onClose() {
+    if (this.#turnEnded || this.#stopped) return;
+
+    const wasOpen = this.#sentAtMs !== null;
+    const cause = wasOpen ? "The connection to the server was lost." : await this.#whyRefused();
+    if (!this.#stopped) this.#fail(cause);
+  }
+
+  /** A browser does not say why a WebSocket failed, so this asks again by HTTP. */
+  async #whyRefused() {
+    try {
+      await ask("v1/model", this.#key);
+    } catch (error) {
+      return error.message;
+    }
+    return "The server answers, but its WebSocket did not open. A proxy may be in the way.";
+  }
+
+  #fail(message) {
     this.#turnEnded = true;
+    this.#listener.onProblem(message);
   }
 
   #animate() {
@@ -126,12 +129,11 @@ export class Utterance {
 
     const playedS = this.#player.playedS;
     const durationS = this.#track.durationS;
-    const finished = this.#turnEnded && playedS >= durationS - 0.001;
     const spanS = Math.max(durationS, MIN_WAVEFORM_SPAN_S);
-    draw(document.getElementById("wave"), this.#track, { spanS, playedS });
-    this.#caption.highlight(playedS, finished);
+    draw(waveCanvas, this.#track, { spanS, playedS });
+    this.#caption.highlight(playedS);
 
-    if (finished) {
+    if (this.#turnEnded && playedS >= durationS - 0.001) {
       this.stop();
     } else {
       requestAnimationFrame(() => this.#animate());

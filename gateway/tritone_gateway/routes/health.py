@@ -16,7 +16,11 @@ async def health() -> Json:
     return {"status": "ok"}
 
 
-@router.get("/ready", summary="Whether speech can be made now, and the hash of the bundle")
+@router.get(
+    "/ready",
+    summary="Whether speech can be made now, and the hash of the bundle",
+    responses={503: {"description": "It cannot, for the reason in `detail`"}},
+)
 async def ready(request: Request) -> Response:
     try:
         status = await speaker_of(request).status()

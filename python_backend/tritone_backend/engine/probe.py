@@ -3,8 +3,10 @@
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
 from tritone import BusyError, InternalError, TritoneError
+from tritone_backend.families.registry import family_of
 from tritone_backend.options import Options
 
 from .engine import Engine
@@ -29,12 +31,7 @@ class Probe:
         self._next_due_at = 0.0
         self._speaking = threading.Lock()  # held while the probe's own stream is open
         self._waiting: list[Answer] = []
-
-        refused = []
-        for name, value in _OPTIONAL_HINTS.items():
-            if not engine.accepts({name: value}):
-                refused.append(name)
-        self.facts = {"bundle": engine.voices.bundle.sha256, "refuses": refused}
+        self.facts = _facts(engine)
 
     @property
     def problem(self) -> TritoneError | None:
@@ -91,3 +88,18 @@ class Probe:
         while self._waiting:
             answer = self._waiting.pop()
             answer(error or self.problem)
+
+
+def _facts(engine: Engine) -> dict[str, Any]:
+    """What a status says of the model. docs/protocol.md describes each key."""
+    bundle = engine.voices.bundle
+    family = family_of(bundle)
+    refused = [name for name, value in _OPTIONAL_HINTS.items() if not engine.accepts({name: value})]
+    return {
+        "bundle": bundle.sha256,
+        "family": bundle.family,
+        "refuses": refused,
+        "languages": list(family.languages),
+        "presets": {voice: family.voice_language(voice) for voice in bundle.voices},
+        "can_clone": family.can_clone,
+    }

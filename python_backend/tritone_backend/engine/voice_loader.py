@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,8 @@ class VoiceLoader:
         self, values: dict[str, Any], voice_if_known: str = "", language_if_spoken: str = ""
     ) -> Options:
         """Checks the values as `Engine.check` does. The two hints replace the defaults."""
-        if voice_if_known and self._is_known(voice_if_known):
-            values = {"voice": voice_if_known, **values}
+        if voice_if_known:
+            values = {"voice": self._known_voice(voice_if_known), **values}
         if language_if_spoken:
             with suppress(InvalidError):
                 hint = {"language": language_if_spoken}
@@ -71,9 +72,16 @@ class VoiceLoader:
                     self._loaded.append(keys)
         return options
 
-    def _is_known(self, name: str) -> bool:
+    def _known_voice(self, name: str) -> str | None:
+        """A path, such as Kyutai's clients send, also finds the voice that has its stem."""
         stored = self._voices.store.names() if self._has_files else []
-        return find_name(name, self._voices.bundle.voices, stored) is not None
+        stem = PurePosixPath(name).stem
+        stem_of_embedding, _, _ = stem.partition(".")  # as in ex03.wav.1e68beda@240.safetensors
+
+        for candidate in (name, stem, stem_of_embedding):
+            if find_name(candidate, self._voices.bundle.voices, stored):
+                return candidate
+        return None
 
     def _keys(self, voice: str, second_voice: str | None) -> VoiceKeys:
         second_key = self._voices.checked_key(second_voice) if second_voice else NO_VOICE
