@@ -1,17 +1,18 @@
-"""Where speech goes: a file, standard output or the speakers."""
+"""Where one speech goes: a file, standard output or the speakers."""
 
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
 
-from tritone import Chunk
-from tritone._speech import join_chunks, wav_header
+from tritone import Chunk, wire
+from tritone._speech import wav_header
 
+from .audio_files import check_format, format_of, save_audio
 from .errors import UsageError, check_outputs
 
 Output = Callable[[Iterable[Chunk]], None]
@@ -23,12 +24,14 @@ _PLAYERS = (
     ["ffplay", "-nodisp", "-autoexit", "-loglevel", "error", "-"],
     ["play", "-q", "-t", "wav", "-"],
 )
-_OTHER_FORMATS = (".mp3", ".flac", ".ogg", ".opus", ".m4a", ".aac")
 _USE_A_FILE = "write a file with -o hello.wav"
 
 
-def choose_output(target: str | None) -> Output:
+def choose_output(target: str | None, sample_rate: int | None = None) -> Output:
     """The output for `-o`. It raises for each failure that it can foresee, before any speech."""
+    if target in (None, "-") and sample_rate is not None:
+        raise UsageError(f"--sample-rate is for a file: {_USE_A_FILE}")
+
     if target is None:
         return _find_speakers()
 
@@ -40,10 +43,17 @@ def choose_output(target: str | None) -> Output:
         return partial(_stream_wav, sys.stdout.buffer)
 
     path = Path(target)
-    if path.suffix.lower() in _OTHER_FORMATS:
-        raise UsageError(f"cannot write {path.suffix}: the output is WAV")
+    format_name = format_of(path.name) or "wav"
+    check_format(format_name, sample_rate)
     check_outputs(path)
-    return partial(_save_wav, path)
+    return partial(save_audio, path, format_name, sample_rate)
+
+
+def fail_if_cut_short(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    for chunk in chunks:
+        if chunk.reason not in (None, wire.COMPLETE):
+            raise UsageError(f"the speech was cut short: {chunk.reason}")
+        yield chunk
 
 
 def _find_speakers() -> Output:
@@ -68,10 +78,6 @@ def _sounddevice_has_speakers() -> bool:
     except (sounddevice.PortAudioError, OSError):
         return False
     return True
-
-
-def _save_wav(path: Path, chunks: Iterable[Chunk]) -> None:
-    join_chunks(chunks).save(path)
 
 
 def _stream_wav(file: IO[bytes], chunks: Iterable[Chunk]) -> None:

@@ -136,8 +136,11 @@ def add_running_server(parser: Parser) -> None:
     )
 
 
-def add_text(parser: Parser, default_language: str) -> None:
-    """Adds the text, or the file that holds it, and the flags that say how to read it."""
+def add_text(parser: Parser, default_language: str) -> Parser:
+    """Adds the text, or the file that holds it, and the flags that say how to read it.
+
+    Returns the group of the text's sources, of which a command line has exactly one.
+    """
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument(
         "text",
@@ -163,6 +166,7 @@ def add_text(parser: Parser, default_language: str) -> None:
         help="how to say a word or a phrase; repeat it for more",
     )
     add_lexicon(parser)
+    return source
 
 
 def add_lexicon(parser: Parser) -> None:

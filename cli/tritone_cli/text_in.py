@@ -35,14 +35,16 @@ def given_text(args: Namespace) -> Iterable[str]:
     return args.text
 
 
-def read_file(path: Path) -> str:
+def read_file(
+    path: Path, max_chars: int = wire.MAX_TEXT_CHARS, too_long: str = wire.TOO_LONG
+) -> str:
     """Stops reading once the text is too long, so a huge or endless file does no harm."""
     text = ""
     with path.open("rb") as file:
         for fragment in decode(_blocks(file.fileno()), str(path)):
             text += fragment
-            if len(text) > wire.MAX_TEXT_CHARS:
-                raise InvalidError(wire.TOO_LONG)
+            if len(text) > max_chars:
+                raise InvalidError(too_long)
     return text
 
 

@@ -1,0 +1,1 @@
+"""`tritone say --batch`: many texts from one file, each spoken into a file of its own."""
