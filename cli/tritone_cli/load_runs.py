@@ -3,12 +3,14 @@
 import json
 import sys
 from argparse import Namespace
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from tritone import BusyError
 from tritone_loadtest.listener import Record
 from tritone_loadtest.load import Load, highest_rate
 from tritone_loadtest.prompts import read_prompts
+from tritone_loadtest.reports.capacity import capacity
 from tritone_loadtest.reports.pages import load_page
 from tritone_loadtest.reports.summary import (
     COLUMNS,
@@ -20,7 +22,7 @@ from tritone_loadtest.reports.summary import (
 from tritone_loadtest.reports.tables import as_text, table
 
 from .errors import UsageError
-from .target import Target, open_target
+from .target import Target, describe_model, describe_server, open_target
 
 
 class _Run(NamedTuple):
@@ -35,6 +37,14 @@ class _Run(NamedTuple):
         return not self.figures["breaches"]
 
 
+class _Subject(NamedTuple):
+    """What was tested, and when."""
+
+    server: str
+    model: str
+    date: str
+
+
 def run_load_test(args: Namespace) -> None:
     """Prints the report, and then raises UsageError if the test failed."""
     read_prompts(args.prompts)  # A bad file must show now, and not in Locust's process.
@@ -44,6 +54,11 @@ def run_load_test(args: Namespace) -> None:
     with open_target(args) as target:
         _check_target(target)
         load = _load(args, target)
+        subject = _Subject(
+            server=describe_server(args),
+            model=describe_model(args, target),
+            date=datetime.now(UTC).isoformat(timespec="minutes"),
+        )
 
         def holds(rate: float) -> bool:
             runs_by_rate[rate] = _run_at(rate, load, limits, args)
@@ -61,7 +76,7 @@ def run_load_test(args: Namespace) -> None:
     if limits == Thresholds():
         highest = None  # With no limit to hold, "the highest rate that held" would mislead.
     runs = [runs_by_rate[rate] for rate in sorted(runs_by_rate)]
-    _report(runs, highest, args)
+    _report(subject, runs, highest, args)
     if not passed:
         raise UsageError("the load test failed, for the reasons above")
 
@@ -120,14 +135,20 @@ def _run_at(rate: float, load: Load, limits: Thresholds, args: Namespace) -> _Ru
     return _Run(figures, measured)
 
 
-def _report(runs: list[_Run], highest: float | None, args: Namespace) -> None:
+def _report(subject: _Subject, runs: list[_Run], highest: float | None, args: Namespace) -> None:
     columns = {f"{run.figures['rate']:g}": run.figures for run in runs}
     _headings, *rows = table(columns, COLUMNS)
-    notes = _notes(runs, highest, args)
+    calls = capacity([run.figures for run in runs])
+    notes = [
+        f"Server: {subject.server}. Model: {subject.model}. Date: {subject.date}.",
+        *_notes(runs, highest, args),
+        calls.describe() if calls else "No run was clean, so try a lower --rate to count calls.",
+    ]
     print(as_text(rows), "", *notes, sep="\n")
 
     if args.json:
         results = {
+            **subject._asdict(),
             "settings": {
                 "users": args.users,
                 "seed": args.seed,
@@ -137,6 +158,7 @@ def _report(runs: list[_Run], highest: float | None, args: Namespace) -> None:
             },
             "runs": [run.figures for run in runs],
             "highest_rate": highest,
+            "capacity": calls._asdict() if calls else None,
         }
         args.json.write_text(json.dumps(results, indent=1), "utf-8")
     if args.html:

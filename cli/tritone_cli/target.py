@@ -1,10 +1,13 @@
 """The server that a measurement speaks to: the one at --url, or one that it starts for itself."""
 
+import platform
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import urlsplit
 
+from tritone import TritoneError
 from tritone.wire import MODEL
 
 from . import extras, flags
@@ -57,6 +60,35 @@ def open_target(args: Namespace) -> Iterator[Target]:
         )
     with _connect(args.url, args.model or MODEL, args.voice) as target:
         yield target
+
+
+def describe_server(args: Namespace) -> str:
+    """For a report, which may be passed on. So it leaves out any password or query of a URL."""
+    if not args.url:
+        from tritone_backend.cores import cores
+
+        machine = f"{cores()} cores of {platform.machine()}"
+        profile = args.profile or "balanced"
+        return f"its own, in the profile {profile}, sharing {machine} with the load"
+
+    if "://" not in args.url:
+        return args.url
+    url = urlsplit(args.url)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+
+
+def describe_model(args: Namespace, target: Target) -> str:
+    from tritone_loadtest.gateway_client import GatewayClient
+
+    try:
+        if isinstance(target.client, GatewayClient):
+            return target.client.model_name()
+        status = target.client.status()
+    except TritoneError:
+        return "unknown"
+
+    name = status.get("family", target.model) if args.url else args.model or "builtin"
+    return f"{name}, bundle {status['bundle'][:12]}"
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from contextlib import closing, suppress
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+import httpx
 import numpy as np
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
@@ -64,6 +65,14 @@ class GatewayClient:
     def speak(self, text: Iterable[str], **options: Any) -> Speech:
         with self.stream(text, **options) as stream:
             return join_chunks(stream)
+
+    def model_name(self) -> str:
+        url = self._url.replace("ws", "http", 1) if self._url.startswith("ws") else self._url
+        try:
+            response = httpx.get(f"{url}/v1/models", headers=_key_header(), trust_env=False)
+            return str(response.raise_for_status().json()["data"][0]["id"])
+        except (httpx.HTTPError, ValueError, LookupError) as error:
+            raise UnavailableError(f"the server at {self._url}: {error!r}") from None
 
     def __enter__(self) -> Self:
         return self
