@@ -1,12 +1,17 @@
 """How long the gateway keeps a connection that is doing nothing."""
 
+import asyncio
 import time
 from collections.abc import Iterable
 from typing import Any
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import Frame
 
 from .rules import REQUEST_TIMEOUT_S
+
+PING = "tritone.ping"
+"""The key of `PatientWebSocket.ping` in a scope's extensions. ASGI itself has no pings."""
 
 _CLOSE_TIMEOUT_S = 300
 
@@ -20,6 +25,23 @@ class PatientWebSocket(WebSocketsSansIOProtocol):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.close_timeout = _CLOSE_TIMEOUT_S
+        self._answered = asyncio.Event()
+
+    async def run_asgi(self) -> None:
+        self.scope["extensions"][PING] = {"call": self.ping}
+        await super().run_asgi()
+
+    async def ping(self) -> None:
+        """Returns once the caller has answered, which it may never do."""
+        self._answered.clear()
+        if not self.close_sent and not self.transport.is_closing():
+            self.conn.send_ping(b"")
+            self.transport.write(b"".join(self.conn.data_to_send()))
+        await self._answered.wait()
+
+    def handle_pong(self, event: Frame) -> None:
+        self._answered.set()
+        super().handle_pong(event)
 
 
 class IdleConnections:

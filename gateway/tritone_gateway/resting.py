@@ -6,7 +6,7 @@ and the next opens when more words come. The caller hears one utterance, on one 
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +25,8 @@ ABANDONED_AFTER_S = 180
 """The idle timeout for the feed of a resting turn, where clients can forget to end one."""
 
 _KEEP_ALIVE_S = 0.5  # The server's own idle timeout may be shorter than the wait for a rest.
+_PING_EVERY_S = 0.2
+_PONG_WITHIN_S = 0.4
 _NO_AUDIO = np.zeros(0, np.int16)
 
 
@@ -101,6 +103,21 @@ class RestingStream:
         if isinstance(item, str):
             self._chars_read += len(item)
         return item
+
+
+async def rest_while_unread(feed: TextFeed, ping: Callable[[], Awaitable[None]]) -> None:
+    """Rests a turn whenever its caller is late to answer a ping.
+
+    The caller may only be busy, so the turn is not cancelled: it speaks what it has been given.
+    """
+    loop = asyncio.get_running_loop()
+    while not feed.ended:
+        await asyncio.sleep(_PING_EVERY_S)
+        timer = loop.call_later(_PONG_WITHIN_S, feed.rest)
+        try:
+            await ping()
+        finally:
+            timer.cancel()
 
 
 def _moved(chunk: Chunk, by_s: float, by_chars: int) -> Chunk:

@@ -14,8 +14,10 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from tritone import BusyError, InvalidError, wire
 
 from .access import quota_of
+from .connections import PING
 from .ledger import visit_of
 from .messages import Id, Json
+from .resting import rest_while_unread
 from .speaker import speaker_of
 from .text_feed import TextFeed
 from .turn import Replies, Turn, run_turn
@@ -99,6 +101,11 @@ class Socket:
         turn = replace(turn, request_id=f"{self.visit.id}-{self._turns_started}")
         task = asyncio.create_task(self._run(turn, replies, turn_id))
         self._open_turns[turn_id] = _OpenTurn(turn, replies, task)
+
+        if turn.rests_if_unread and isinstance(turn.text, TextFeed):
+            ping = self._websocket.scope["extensions"][PING]["call"]
+            watch = asyncio.create_task(rest_while_unread(turn.text, ping))
+            task.add_done_callback(lambda _: watch.cancel())
 
     def feed_of(self, turn_id: Id) -> TextFeed | None:
         """The feed of the turn with this id, if that turn is open and has one."""

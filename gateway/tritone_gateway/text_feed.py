@@ -70,7 +70,8 @@ class TextFeed:
         self._put(FLUSH)
 
     def rest(self) -> None:
-        self._put(Signal.REST)
+        if not self.ended:
+            self._waiting.put_nowait(Signal.REST)
 
     def end(self) -> None:
         if self._half_character:

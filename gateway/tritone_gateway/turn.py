@@ -31,6 +31,7 @@ class Turn:
         gives_way: Whether it is cut short when its text has stopped, and a later turn on its socket
             finds no room. Some clients abandon a turn without a word.
         rests: Whether it gives its slot back while its feed is quiet, and does not time out.
+        rests_if_unread: Whether it also does so as soon as its WebSocket's caller stops reading.
         request_id: Its name in the log. The transport fills this in.
     """
 
@@ -40,6 +41,7 @@ class Turn:
     never_empty: bool = False
     gives_way: bool = False
     rests: bool = False
+    rests_if_unread: bool = False
     request_id: str = ""
 
     @property

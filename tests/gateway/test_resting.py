@@ -1,16 +1,20 @@
 """A caller that goes quiet keeps its turn, and holds no slot meanwhile."""
 
+import asyncio
 import time
 from contextlib import ExitStack
 
+import aiohttp
 import msgpack
 import pytest
 from websockets.exceptions import ConnectionClosedError
 
 from gateway.samples import CARTESIA, CARTESIA_REQUEST, KYUTAI
-from helpers.serving import decoded, of_type, send, serving, until
+from helpers.serving import KEY, decoded, of_type, send, serving, until
 from helpers.support import wait_until
 from tritone import Client
+from tritone_gateway.resting import rest_while_unread
+from tritone_gateway.text_feed import Signal, TextFeed
 
 PACKED = f"{KYUTAI}?format=PcmMessagePack"
 IDLE_TIMEOUT_S = 1
@@ -75,6 +79,54 @@ def test_words_after_a_rest_are_on_the_turns_own_clock(strict, wait_for_rest):
     assert [event["flush_id"] for event in of_type(after, "flush_done")] == [2]
     assert [word for each in times(after) for word in each["words"]] == ["Found", "it."]
     assert times(after)[0]["start"][0] == pytest.approx(times(before)[-1]["end"][-1], abs=0.1)
+
+
+def test_livekit_loses_its_slot_when_it_stops_reading_and_can_still_go_on(strict):
+    """Blank text keeps coming, so the turn is never quiet for long enough to rest for that."""
+
+    def text(transcript, more=True):
+        return {**CARTESIA_REQUEST, "transcript": transcript, "continue": more}
+
+    async def call(client):
+        headers = {"user-agent": "LiveKit Agents", "x-api-key": KEY}
+        async with (
+            asyncio.timeout(30),
+            aiohttp.ClientSession(headers=headers) as http,
+            http.ws_connect(strict.url + CARTESIA) as socket,  # It answers pings only as it reads.
+        ):
+            await socket.send_json(text("One moment please. "))
+            await socket.receive()
+            while client.status()["streams"]:
+                await socket.send_json(text(" "))
+                await asyncio.sleep(0.1)
+
+            await socket.send_json(text("Found it.", more=False))
+            events = [await socket.receive_json()]
+            while not events[-1]["done"]:
+                events.append(await socket.receive_json())
+            return events
+
+    with Client(strict.grpc) as client:
+        events = asyncio.run(call(client))
+
+    times = [event["word_timestamps"] for event in of_type(events, "timestamps")]
+    assert [word.strip() for each in times for word in each["words"]][-2:] == ["Found", "it."]
+
+
+def test_a_caller_that_answers_its_pings_is_not_rested():
+    feed = TextFeed()
+    pings = []
+
+    async def ping():
+        pings.append("answered")
+        if len(pings) == 5:
+            feed.end()
+
+    async def first_signal():
+        await rest_while_unread(feed, ping)
+        return await feed.pop()
+
+    assert asyncio.run(first_signal()) is Signal.END
 
 
 def test_a_turn_that_ends_at_rest_needs_no_room(strict):

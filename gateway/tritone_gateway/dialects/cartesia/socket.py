@@ -81,7 +81,7 @@ class _Session:
         if not isinstance(context, _Context):
             events = Events(context_id, bool(message.add_timestamps), self._is_livekit)
             context = _Context(self._socket, context_id, events)
-            context.start(message)
+            context.start(message, self._is_livekit)
         context.write(message)
 
 
@@ -96,7 +96,8 @@ class _Context(Replies):
         self._flushes_asked_for = 0
         self._flush_ids: deque[int | None] = deque()  # A flush of our own has None.
 
-    def start(self, first: Input) -> None:
+    def start(self, first: Input, is_livekit: bool) -> None:
+        """On a barge-in, LiveKit neither cancels nor closes. It only stops reading the socket."""
         has_no_text = not first.continues and not first.transcript.strip()
         turn = Turn(
             self._feed,
@@ -104,6 +105,7 @@ class _Context(Replies):
             first.output_format.raw_format(),
             never_empty=not has_no_text,
             rests=True,
+            rests_if_unread=is_livekit,
         )
         self._socket.start_turn(turn, self, self._id)
 
