@@ -15,7 +15,10 @@ from threading import Thread
 
 import httpx
 import pytest
+from wyoming.info import Describe
+from wyoming.tts import SynthesizeChunk, SynthesizeStart, SynthesizeStop
 
+from gateway.test_wyoming import exchange, kinds
 from helpers import serving as serving_module
 from helpers.serving import send, serving, until
 from helpers.support import ROOT, clip_samples
@@ -61,6 +64,14 @@ def test_it_serves(oldest, monkeypatch):
             assert until(socket, "done")[-1]["reason"] == "complete"
         with gateway.socket("/api/tts_streaming?format=PcmMessagePack") as socket:
             assert b"Ready" in socket.recv(30)
+
+
+def test_it_speaks_wyoming(oldest, monkeypatch):
+    monkeypatch.setattr(serving_module, "TRITONE", oldest)
+    messages = [Describe(), SynthesizeStart(), SynthesizeChunk("Hi."), SynthesizeStop()]
+    with serving("--local", "--wyoming-port=0") as gateway:
+        events = exchange(gateway, messages, "synthesize-stopped")
+    assert kinds(events) == ["info", "audio-start", "audio-stop", "synthesize-stopped"]
 
 
 def test_it_pushes_pulls_clones_and_speaks(oldest, tiny_pocket, tmp_path):
