@@ -1,11 +1,11 @@
 """Runs the application, and drains it on SIGTERM."""
 
-import asyncio
 import signal
 import socket
 import time
 from collections.abc import Callable
 from types import FrameType
+from typing import TYPE_CHECKING
 
 import uvicorn
 from fastapi import FastAPI
@@ -14,6 +14,9 @@ from .connections import IdleConnections, PatientWebSocket
 from .garbage import Collector
 from .rules import MAX_BODY_BYTES, Certificate
 from .speaker import Speaker
+
+if TYPE_CHECKING:
+    from .dialects.wyoming import WyomingService
 
 _PING_INTERVAL_S = 20
 _TICKS_PER_BEAT = 5  # Uvicorn ticks ten times a second.
@@ -62,7 +65,7 @@ class Server(uvicorn.Server):
         self._drain_s = drain_s
         self._beat = beat
         self._wyoming = wyoming
-        self._wyoming_server: asyncio.Server | None = None
+        self._wyoming_service: WyomingService | None = None
         self._idle_connections = IdleConnections()
         self._collector = Collector()
         self._drain_deadline: float | None = None
@@ -76,11 +79,12 @@ class Server(uvicorn.Server):
 
         state = self._app.state
         service = WyomingService(state.speaker, state.rules, state.metrics, self._app.version)
-        self._wyoming_server = await service.listen(self._wyoming)
+        await service.listen(self._wyoming)
+        self._wyoming_service = service
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        if self._wyoming_server is not None:
-            self._wyoming_server.close()
+        if self._wyoming_service is not None:
+            await self._wyoming_service.close(self.config.timeout_graceful_shutdown)
         await super().shutdown(sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:

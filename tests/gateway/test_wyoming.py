@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import httpx
 import pytest
 from wyoming.audio import AudioChunk
 from wyoming.client import AsyncClient
@@ -16,7 +17,8 @@ from wyoming.tts import (
     SynthesizeVoice,
 )
 
-from helpers.serving import LONG_TEXT, TEXT, assert_understood
+from helpers.serving import LONG_TEXT, TEXT, assert_understood, log_entries, serving
+from helpers.support import wait_until
 from tritone_gateway.dialects import wyoming
 
 
@@ -98,3 +100,28 @@ def test_an_idle_connection_is_closed(app, monkeypatch):
     """If it stayed open, the call would pass its own timeout."""
     monkeypatch.setattr(wyoming, "IDLE_TIMEOUT_S", 0.2)
     assert app.talk_wyoming(b"", quiet_s=3600) == []
+
+
+def test_a_drain_finishes_an_open_turn_and_closes_every_connection_quietly(bundle, tmp_path):
+    async def talk(gateway):
+        uri = f"tcp://{gateway.wyoming}"
+        async with AsyncClient.from_uri(uri) as idle, AsyncClient.from_uri(uri) as speaking:
+            await speaking.write_event(SynthesizeStart().event())
+            await speaking.write_event(SynthesizeChunk(TEXT).event())
+            events = [await speaking.read_event()]
+
+            gateway.process.terminate()
+            wait_until(lambda: httpx.get(f"{gateway.url}/ready").is_error)
+            await speaking.write_event(SynthesizeStop().event())
+            while event := await speaking.read_event():
+                events.append(event)
+            assert await idle.read_event() is None
+            return events
+
+    log = tmp_path / "log"
+    with log.open("w") as errors, serving("--local", "--wyoming-port=0", stderr=errors) as gateway:
+        events = asyncio.run(asyncio.wait_for(talk(gateway), 60))
+        assert gateway.process.wait(60) == 0
+
+    assert kinds(events) == ["audio-start", "audio-stop", "synthesize-stopped"]
+    assert [entry for entry in log_entries(log) if entry["level"] == "error"] == []

@@ -76,9 +76,28 @@ class WyomingService:
         self.quota = Quota(rules, _NAME)
         self._metrics = metrics
         self._version = version
+        self._server: asyncio.Server | None = None
+        self._connections: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
 
-    async def listen(self, listening: socket.socket) -> asyncio.Server:
-        return await asyncio.start_server(self.serve, sock=listening, limit=MAX_BODY_BYTES)
+    async def listen(self, listening: socket.socket) -> None:
+        self._server = await asyncio.start_server(
+            self._accept, sock=listening, limit=MAX_BODY_BYTES
+        )
+
+    async def close(self, timeout_s: float | None) -> None:
+        """Stops listening, and gives each connection this long to take its last bytes."""
+        if self._server is not None:
+            self._server.close()
+        for writer in self._connections.values():
+            writer.close()
+        if self._connections:
+            await asyncio.wait(self._connections, timeout=timeout_s)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """A task that asyncio made for us would log an error when it is cancelled at the exit."""
+        task = asyncio.create_task(self.serve(reader, writer))
+        self._connections[task] = writer
+        task.add_done_callback(self._connections.pop)
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         address, *_ = writer.get_extra_info("peername") or [""]

@@ -18,8 +18,9 @@ class Capacity(NamedTuple):
 
     def describe(self) -> str:
         amount = "about" if self.is_the_limit else "at least"
+        calls = "1 call" if self.calls == 1 else f"{self.calls} calls"
         sentence = (
-            f"This server holds {amount} {self.calls} calls at once. That is an estimate: at "
+            f"This server holds {amount} {calls} at once. That is an estimate: at "
             f"{self.rate:g} a second it kept {self.listeners:.1f} listeners in speech with no gap "
             f"or refusal, and an agent speaks for perhaps {AGENTS_SHARE_OF_A_CALL:.0%} of a call."
         )
