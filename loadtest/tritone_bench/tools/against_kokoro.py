@@ -56,7 +56,8 @@ _QUALITY_ROWS = {
     "worst_naturalness_loss": ("Most lost in one clip", "{:.2f}"),
     "worst_loss_in_one_hearing": ("The same, from one hearing of each", "{:.2f}"),
     "worst_loss_to_a_delay": ("Most lost by delaying a clip 2.5 ms", "{:.2f}"),
-    "worst_level_change_db": ("Largest change of loudness", "{:.2f} dB"),
+    "worst_level_change_db": ("Largest change of loudness, by BS.1770", "{:.2f} dB"),
+    "worst_rms_change_db": ("Largest change of RMS level", "{:.2f} dB"),
 }
 
 
@@ -131,10 +132,12 @@ def compare_modes(
     exact_hearings = of_each_clip(theirs, "hearings")
     losses = exact_hearings - of_each_clip(ours, "hearings")
     level_changes = of_each_clip(ours, "loudness_lufs") - of_each_clip(theirs, "loudness_lufs")
+    rms_changes = of_each_clip(ours, "rms_db") - of_each_clip(theirs, "rms_db")
 
     ours["worst_naturalness_loss"] = losses.mean(1).max()
     ours["worst_loss_in_one_hearing"] = losses[:, 0].max()
     ours["worst_level_change_db"] = np.abs(level_changes).max()
+    ours["worst_rms_change_db"] = np.abs(rms_changes).max()
     theirs["worst_loss_to_a_delay"] = (exact_hearings[:, 0] - exact_hearings[:, 1]).max()
     return {"streamed": ours, "exact": theirs}
 
@@ -152,6 +155,7 @@ def _score(prompts: list[Prompt], clips: list[Speech], scorer: "Scorer") -> Figu
         later_hearings = [judge(audio, clip.sample_rate) for audio in delayed]
         score["hearings"] = [score["naturalness"], *later_hearings]
         score["loudness_lufs"] = loudness_lufs(clip)
+        score["rms_db"] = 10 * np.log10(np.mean(np.square(clip.audio, dtype=np.float64)))
 
     scores["naturalness"] = np.mean([score["hearings"] for score in scores["each"]])
     return scores
