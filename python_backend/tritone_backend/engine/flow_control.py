@@ -28,6 +28,11 @@ class FlowControl:
     def is_full(self) -> bool:
         return self.unread_marks >= MAX_UNREAD_MARKS
 
+    def room_s(self) -> float:
+        """At least this much more audio can be sent before it is full."""
+        marks_left = MAX_UNREAD_MARKS - 1 - self.unread_marks
+        return max(marks_left, 0) * self._interval_s
+
     def add_marks(self, sent_s: float, now: float) -> int:
         """Returns how many marks to send, now that the stream has sent this much audio in all."""
         if sent_s > self._max_audio_s:

@@ -181,6 +181,18 @@ def test_only_a_cheap_codec_gets_longer_and_fuller_calls(frame_cost_s, frames, s
     assert (batch.frames, len(batch.streams)) == (frames, streams)
 
 
+def test_a_cheap_codecs_long_chunk_does_not_overfill_a_readers_queue():
+    costs = Costs()
+    costs.note_chunk(0.03, frames=100)
+    scheduler = scheduler_for(Policy(codec_batch=2, quick_call_s=0.05), costs)
+    nearly_full = listener(0, buffered_s=5, ready_frames=40)
+    nearly_full.room_frames = 10
+    other = listener(1, buffered_s=4, ready_frames=16, call=None)
+
+    assert scheduler.pick_chunk([nearly_full], NOW).frames == 8
+    assert scheduler.pick_chunk([nearly_full, other], NOW) == ChunkBatch([other], frames=16)
+
+
 def test_a_call_is_not_filled_while_a_listener_is_short_of_audio():
     costs = Costs()
     costs.note_chunk(0.1, frames=100)
