@@ -15,7 +15,7 @@ from tritone_cli.parser import build_parser
 SERVE = "serve --gateway-port=0"
 MISTAKES = {
     "say Hi -o out.wav --voice nobody": "invalid: unknown voice 'nobody'",
-    "say Hi -o out.mp3": "the output is WAV",
+    "say Hi -o out.opus --sample-rate 44100": "opus's rate must be one of",
     "say Hi -o no/out.wav": "folder does not exist",
     "say --file missing.txt -o out.wav": "missing.txt",
     "say Hi -o out.wav --model nothing": "unknown model 'nothing'",

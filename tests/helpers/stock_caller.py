@@ -62,8 +62,8 @@ class StockCaller:
                 return chunk, response.parameters["triton_final_response"].bool_param
             assert not response.outputs, "a later request gets only an empty response"
 
-    def receive_the_rest(self):
-        chunks = []
+    def receive_the_rest(self, *earlier_chunks):
+        chunks = list(earlier_chunks)
         while True:
             chunk, final = self.receive()
             chunks.append(chunk)

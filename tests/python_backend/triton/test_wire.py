@@ -58,7 +58,7 @@ def test_audio_comes_before_the_text_ends_and_bytes_may_split_anywhere(stock, cl
     early, _ = stock.receive()
     stock.send(end=True, TEXT=b"")
 
-    speech = join_chunks([early, stock.receive_the_rest()])
+    speech = stock.receive_the_rest(early)
     assert same_speech(speech, client.speak(text, seed=5))
 
 
