@@ -51,15 +51,6 @@ def test_a_descriptor_is_a_leak_only_if_no_caller_holds_its_other_end(soak):
     assert leak.startswith("descriptors changed by +")
 
 
-@pytest.mark.parametrize(("mebibytes", "leaks"), [(1, 0), (6, 1)])
-def test_shared_memory_leaks_only_past_one_step_of_each_pool(soak, mebibytes, leaks):
-    _, figures = soak
-    early = figures["early"]
-    late = early | {"shared memory": early["shared memory"] + mebibytes * 2**20}
-
-    assert len(breaches(figures | {"late": late})) == leaks
-
-
 @pytest.mark.parametrize(("heard", "counted"), [(2, 0), (0, 2)])
 def test_an_underrun_shows_whether_a_listener_or_the_server_saw_it(soak, heard, counted):
     _, figures = soak

@@ -10,11 +10,6 @@ from .callers import RAN_DRY, VANISHED
 
 MAX_GROWTH = 0.05
 CONNECTIONS = "callers' connections"
-
-# Each of Triton's five pools of shared memory starts at 1 MiB, grows by as much when a call is the
-# largest so far, and never shrinks. So a step of each is no leak, though it is far over 5%.
-_HARMLESS_GROWTH = {"shared memory": 5 * 2**20}
-
 _EXPECTED_OUTCOMES = (COMPLETE, CANCELLED, REFUSED, VANISHED, RAN_DRY)
 
 
@@ -41,8 +36,7 @@ def breaches(figures: dict[str, Any], max_underruns: int | None = None) -> list[
     late = _servers_own(figures["late"])
     for resource, early in _servers_own(figures["early"]).items():
         change = late[resource] / early - 1
-        is_harmless = 0 <= late[resource] - early <= _HARMLESS_GROWTH.get(resource, 0)
-        if abs(change) > MAX_GROWTH and not is_harmless:
+        if abs(change) > MAX_GROWTH:
             found.append(f"{resource} changed by {change:+.1%}")
     return found
 

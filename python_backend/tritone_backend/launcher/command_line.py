@@ -18,6 +18,10 @@ ALLOWED_ORIGINS = "TRITONE_ALLOWED_ORIGINS"
 # We use none of these, and Triton 2.51 has published flaws in them.
 _CLOSED_APIS = "shared-memory,model-repository,logging,trace"
 
+# Each model's pool of shared memory starts with this much. The built-in voice at full load needs
+# about half of it, and would outgrow Triton's default of 1 MiB in the middle of a call.
+_SHARED_MEMORY_POOL_BYTES = 4 * 2**20
+
 _PROTOCOLS = "grpc", "http", "metrics"
 _PING_MS = 20_000  # A caller that has vanished is dropped after twice this time.
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
@@ -27,6 +31,7 @@ def server_flags(repository: Path, shared_memory_prefix: str) -> list[str]:
     return [
         f"--model-repository={repository}",
         f"--backend-config=python,shm-region-prefix-name={shared_memory_prefix}",
+        f"--backend-config=python,shm-default-byte-size={_SHARED_MEMORY_POOL_BYTES}",
         "--allow-gpu-metrics=false",
         "--log-info=false",
         "--disable-auto-complete-config",  # Completing would start each model's process twice.
