@@ -1,4 +1,4 @@
-"""How long the gateway keeps a connection that is doing nothing."""
+"""How long the gateway keeps a quiet connection, and how it asks whether one is being read."""
 
 import asyncio
 import time

@@ -64,7 +64,7 @@ class Server(uvicorn.Server):
         self._app = app
         self._drain_s = drain_s
         self._beat = beat
-        self._wyoming = wyoming
+        self._wyoming_socket = wyoming
         self._wyoming_service: WyomingService | None = None
         self._idle_connections = IdleConnections()
         self._collector = Collector()
@@ -72,14 +72,14 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        if self._wyoming is None or not self.started:
+        if self._wyoming_socket is None or not self.started:
             return
 
         from .dialects.wyoming import WyomingService  # Only a server that is asked to imports it.
 
         state = self._app.state
         service = WyomingService(state.speaker, state.rules, state.metrics, self._app.version)
-        await service.listen(self._wyoming)
+        await service.listen(self._wyoming_socket)
         self._wyoming_service = service
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

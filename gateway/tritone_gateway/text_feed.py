@@ -70,6 +70,7 @@ class TextFeed:
         self._put(FLUSH)
 
     def rest(self) -> None:
+        """A timer may call this, so it does not raise at the limit on waiting fragments."""
         if not self.ended:
             self._waiting.put_nowait(Signal.REST)
 

@@ -33,6 +33,11 @@ def wait_for_rest(strict):
         yield lambda: wait_until(lambda: client.status()["streams"] == 0)
 
 
+def text(transcript, more=True, **fields):
+    """A message for Cartesia's socket."""
+    return {**CARTESIA_REQUEST, "transcript": transcript, "continue": more, **fields}
+
+
 def test_quiet_kyutai_sockets_hold_no_slot_and_stay_open(strict):
     with ExitStack() as stack:
         sockets = []
@@ -63,9 +68,6 @@ def test_a_turn_that_rests_is_still_one_stream_of_opus(strict, wait_for_rest):
 
 
 def test_words_after_a_rest_are_on_the_turns_own_clock(strict, wait_for_rest):
-    def text(transcript, more=True, **fields):
-        return {**CARTESIA_REQUEST, "transcript": transcript, "continue": more, **fields}
-
     with strict.socket(CARTESIA, max_queue=None) as socket:
         send(socket, text("One moment. ", flush=True))
         *before, _ = until(socket, "flush_done")
@@ -83,9 +85,6 @@ def test_words_after_a_rest_are_on_the_turns_own_clock(strict, wait_for_rest):
 
 def test_livekit_loses_its_slot_when_it_stops_reading_and_can_still_go_on(strict):
     """Blank text keeps coming, so the turn is never quiet for long enough to rest for that."""
-
-    def text(transcript, more=True):
-        return {**CARTESIA_REQUEST, "transcript": transcript, "continue": more}
 
     async def call(client):
         headers = {"user-agent": "LiveKit Agents", "x-api-key": KEY}

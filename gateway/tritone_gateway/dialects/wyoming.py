@@ -94,7 +94,7 @@ class WyomingService:
             await asyncio.wait(self._connections, timeout=timeout_s)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """A task that asyncio made for us would log an error when it is cancelled at the exit."""
+        """Serves a connection in a task of our own, so that `close` can wait for it."""
         task = asyncio.create_task(self.serve(reader, writer))
         self._connections[task] = writer
         task.add_done_callback(self._connections.pop)

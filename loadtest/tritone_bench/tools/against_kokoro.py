@@ -155,10 +155,15 @@ def _score(prompts: list[Prompt], clips: list[Speech], scorer: "Scorer") -> Figu
         later_hearings = [judge(audio, clip.sample_rate) for audio in delayed]
         score["hearings"] = [score["naturalness"], *later_hearings]
         score["loudness_lufs"] = loudness_lufs(clip)
-        score["rms_db"] = 10 * np.log10(np.mean(np.square(clip.audio, dtype=np.float64)))
+        score["rms_db"] = _rms_db(clip)
 
     scores["naturalness"] = np.mean([score["hearings"] for score in scores["each"]])
     return scores
+
+
+def _rms_db(clip: Speech) -> float:
+    power = np.square(clip.audio, dtype=np.float64).mean()
+    return float(10 * np.log10(power))
 
 
 def _compare_with_graph(

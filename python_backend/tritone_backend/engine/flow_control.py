@@ -28,8 +28,8 @@ class FlowControl:
     def is_full(self) -> bool:
         return self.unread_marks >= MAX_UNREAD_MARKS
 
-    def room_s(self) -> float:
-        """At least this much more audio can be sent before it is full."""
+    def queue_space_s(self) -> float:
+        """At least this much more audio can be sent before the stream must pause."""
         marks_left = MAX_UNREAD_MARKS - 1 - self.unread_marks
         return max(marks_left, 0) * self._interval_s
 

@@ -60,7 +60,7 @@ class Work:
     joins: tuple[Call, ...] = ()  # other calls that could also take its next step
     silent_frames: int = 0  # how many of its next frames are known to hold no speech
     passage_frames: float = 0  # if its call is for a whole passage, about how long that is
-    room_frames: float = math.inf  # how many more its reader's queue has room for
+    queue_space_frames: float = math.inf  # how many more frames its reader's queue can take
 
     # Each ranking writes these. They are kept here so that a step allocates nothing for a stream.
     priority: Priority = field(default=Priority.NEW, init=False)
@@ -238,12 +238,17 @@ class Scheduler:
                 affordable = int(listener.buffered_s / buffer_for_largest_s * largest)
                 listener.wanted_frames = _round_down_to_power_of_two(max(affordable, smallest))
 
-            if not self._has_room(listener, listener.wanted_frames):
+            if not self._fits_queue(listener, listener.wanted_frames):
                 listener.wanted_frames = _round_down_to_power_of_two(self._policy.max_chunk_frames)
 
-    def _has_room(self, stream: Work, frames: int) -> bool:
-        """A chunk may pass the limit on queued audio, but not a cheap codec's longer one."""
-        return frames <= self._policy.max_chunk_frames or frames <= stream.room_frames
+    def _fits_queue(self, stream: Work, frames: int) -> bool:
+        """Whether a chunk this long may be sent, under the limit on a reader's queued audio.
+
+        A chunk of the policy's own size may always pass that limit. The longer ones that a cheap
+        codec makes would pass it by seconds, so they must fit.
+        """
+        is_usual_size = frames <= self._policy.max_chunk_frames
+        return is_usual_size or frames <= stream.queue_space_frames
 
     def _largest_chunk_frames(self) -> int:
         frames = self._policy.max_chunk_frames
@@ -304,7 +309,7 @@ class Scheduler:
 
             # A small chunk costs more a frame than a large one, and just as much to send.
             own_chunk_frames = min(stream.wanted_frames, stream.ready_frames)
-            if 2 * shape.frames >= own_chunk_frames and self._has_room(stream, shape.frames):
+            if 2 * shape.frames >= own_chunk_frames and self._fits_queue(stream, shape.frames):
                 batch.append(stream)
         return batch
 

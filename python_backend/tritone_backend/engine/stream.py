@@ -153,11 +153,12 @@ class Stream(Work):
     def acknowledge_mark(self, now: float) -> None:
         if self.flow.unread_marks:
             self.flow.acknowledge(now)
-            self._update_room()
+            self._update_queue_space()
             self.active_at = now
 
-    def _update_room(self) -> None:
-        self.room_frames = self.flow.room_s() * self.speed / self._bundle.frame_s
+    def _update_queue_space(self) -> None:
+        model_audio_s = self.flow.queue_space_s() * self.speed
+        self.queue_space_frames = model_audio_s / self._bundle.frame_s
 
     # Before each model step
 
@@ -360,7 +361,7 @@ class Stream(Work):
 
         for _ in range(self.flow.add_marks(self._playback.sent_s, now)):
             events.append({"type": wire.MARK})
-        self._update_room()
+        self._update_queue_space()
         self._sink(Output(samples, events, first_audio_s=first_audio_s, underrun=underrun))
 
     # The end

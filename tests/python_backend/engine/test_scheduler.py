@@ -186,7 +186,7 @@ def test_a_cheap_codecs_long_chunk_does_not_overfill_a_readers_queue():
     costs.note_chunk(0.03, frames=100)
     scheduler = scheduler_for(Policy(codec_batch=2, quick_call_s=0.05), costs)
     nearly_full = listener(0, buffered_s=5, ready_frames=40)
-    nearly_full.room_frames = 10
+    nearly_full.queue_space_frames = 10
     other = listener(1, buffered_s=4, ready_frames=16, call=None)
 
     assert scheduler.pick_chunk([nearly_full], NOW).frames == 8

@@ -97,7 +97,6 @@ class _Context(Replies):
         self._flush_ids: deque[int | None] = deque()  # A flush of our own has None.
 
     def start(self, first: Input, is_livekit: bool) -> None:
-        """On a barge-in, LiveKit neither cancels nor closes. It only stops reading the socket."""
         has_no_text = not first.continues and not first.transcript.strip()
         turn = Turn(
             self._feed,
@@ -105,6 +104,7 @@ class _Context(Replies):
             first.output_format.raw_format(),
             never_empty=not has_no_text,
             rests=True,
+            # On a barge-in, LiveKit neither cancels nor closes. It only stops reading the socket.
             rests_if_unread=is_livekit,
         )
         self._socket.start_turn(turn, self, self._id)
