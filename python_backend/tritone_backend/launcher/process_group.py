@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 import subprocess
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -31,6 +32,9 @@ def process_group(
         children = [janitor]
         try:
             child = subprocess.Popen(command, process_group=janitor.pid, **popen_options)
+            # Ctrl-C can interrupt `poll` just as it has taken this lock. Unless the same thread can
+            # take it again, the `wait` that follows would never return.
+            child._waitpid_lock = threading.RLock()  # type: ignore[attr-defined]
             children.append(child)
             yield child
         finally:
