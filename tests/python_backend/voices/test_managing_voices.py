@@ -44,7 +44,7 @@ def test_a_running_server_clones_and_streams(model, transcript, clip, clip_path,
             await async_client.add_voice("di", clip, transcript=transcript)
             await async_client.remove_voice("cy")
             with pytest.raises(InvalidError, match="cannot be removed"):
-                await async_client.remove_voice(bundle.voices[0])
+                await async_client.remove_voice(bundle.voices[-1])
             return await async_client.voices()
 
     settings = Settings(str(bundle.folder), slots=2, float32=True)
