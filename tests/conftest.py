@@ -89,7 +89,7 @@ def bundle(home):
 @pytest.fixture(scope="session")
 def server(bundle):
     """A real Triton with two slots, so that a leaked slot soon shows."""
-    two_slots = Settings(str(bundle.folder), slots=2, idle_timeout_s=3, max_load=1000)
+    two_slots = Settings(str(bundle.folder), slots=2, idle_timeout_s=3, max_load=1000, seed=0)
     with launch(two_slots, ports={"grpc": 0, "http": 0, "metrics": 0}) as running:
         yield running
 

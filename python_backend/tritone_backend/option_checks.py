@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 
 from tritone import InvalidError
 
+from .settings import MAX_SEED
 from .text.buffer import SURROGATE
 from .text.lexicon_file import MAX_SAID_CHARS, PHRASE_LIMITS, is_phrase
 
@@ -77,7 +78,7 @@ _SPOKEN_FORM = _Rule(
 
 _RULES = {
     "voice": _VOICE,
-    "seed": _whole_number(0, 2**64 - 1),
+    "seed": _whole_number(0, MAX_SEED),
     "temperature": _number(0, 2),
     "max_hold_ms": _number(0, 3_600_000),
     "flush_mid_sentence": _SWITCH,

@@ -13,6 +13,7 @@ from typing import Any
 from tritone import InvalidError
 from tritone.wire import MAX_OPTIONS_BYTES
 
+from .settings import RANDOM_SEED
 from .text.languages import language_code
 from .voices.catalog import Voices
 from .voices.names import DEFAULT_VOICE
@@ -43,7 +44,9 @@ class Options:
     exact: bool = False  # whether Kokoro decodes each passage whole, and not as a stream
 
     @classmethod
-    def check(cls, values: dict[str, Any], voices: Voices) -> "Options":
+    def check(
+        cls, values: dict[str, Any], voices: Voices, default_seed: int = RANDOM_SEED
+    ) -> "Options":
         """Builds options from a caller's values, or raises InvalidError. None means the default.
 
         The first call imports pydantic, so a server makes one as it starts.
@@ -59,6 +62,9 @@ class Options:
                 raise InvalidError(f"unknown option {shown}; the options are {', '.join(known)}")
             if value is not None:
                 given[name] = check_option(name, value)
+
+        if default_seed != RANDOM_SEED:
+            given.setdefault("seed", default_seed)
 
         family = family_of(voices.bundle)
         for name in ("voice", "second_voice"):

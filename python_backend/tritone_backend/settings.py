@@ -17,6 +17,8 @@ MAX_IDLE_TIMEOUT_S = 3600
 MAX_WAIT_S = 86_400
 MAX_ADMISSION_WAIT_S = 30
 STALL_TIMEOUT_S = 20.0  # unless one is set, or the model is slow
+MAX_SEED = 2**64 - 1
+RANDOM_SEED = -1
 
 _MAX_CODEC_CORES = 8
 _DEVICE = re.compile(r"cpu|cuda(:[0-9]{1,3})?")
@@ -61,6 +63,7 @@ class Settings:
     max_unmarked_s: float = 7500.0
 
     lexicon: str = ""  # a file of pronunciations for every stream
+    seed: int = RANDOM_SEED  # for the streams that give none
 
     def __post_init__(self) -> None:
         self._check_ranges()
@@ -83,6 +86,8 @@ class Settings:
             raise ValueError(f"the most unmarked audio must be from 1 to {MAX_WAIT_S:,} s")
         if not 0 <= self.max_load <= MAX_LOAD:
             raise ValueError(f"the most load must be from 0 to {MAX_LOAD}, not {self.max_load:g}")
+        if self.seed != RANDOM_SEED and not 0 <= self.seed <= MAX_SEED:
+            raise ValueError(f"the seed must be from 0 to {MAX_SEED}, not {self.seed}")
 
     def _check_choices(self) -> None:
         if self.runtime != "" and self.runtime not in RUNTIMES:

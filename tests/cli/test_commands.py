@@ -20,6 +20,7 @@ MISTAKES = {
     "say --file missing.txt -o out.wav": "missing.txt",
     "say Hi -o out.wav --model nothing": "unknown model 'nothing'",
     f"{SERVE} --slots 0": "slots must be from 1",
+    f"{SERVE} --seed -2": "the seed must be from 0",
     f"{SERVE} --drain-timeout nan": "--drain-timeout must be from 0",
     f"{SERVE} --max-queued 0": "must be from 1",
     f"{SERVE} --balancer http://a": "HOST:PORT",

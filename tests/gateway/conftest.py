@@ -46,7 +46,7 @@ def http(gateway):
 @pytest.fixture(scope="module")
 def app(bundle):
     """A caller of the real application, on the real engine in this process."""
-    local = LocalEngine(bundle, Settings(slots=LOCAL_SLOTS))
+    local = LocalEngine(bundle, Settings(slots=LOCAL_SLOTS, seed=0))
 
     def is_idle():
         return local._engine.free_slots == LOCAL_SLOTS

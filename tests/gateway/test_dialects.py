@@ -9,7 +9,18 @@ import numpy as np
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from helpers.serving import KEY, LONG_TEXT, TEXT, assert_understood, decoded, of_type, send, until
+from helpers.serving import (
+    KEY,
+    LONG_TEXT,
+    SEED,
+    TEXT,
+    assert_understood,
+    decoded,
+    of_type,
+    send,
+    until,
+)
+from helpers.support import decibels
 
 KYUTAI_PATH = f"/api/tts_streaming?voice=expresso/ex03.wav&cfg_alpha=1.5&auth_id={KEY}"
 BAD_FRAMES = [
@@ -93,6 +104,15 @@ def test_kyutais_socket_takes_bare_text_and_gives_bare_opus(gateway):
 def test_kyutais_post_gives_audio_at_24_khz(http):
     _, rate = decoded(http.post("/api/tts_streaming", json={"text": "Yes."}).content)
     assert rate == 24_000
+
+
+def test_a_route_that_takes_no_seed_speaks_with_the_servers(http):
+    with_its_seed = {"input": TEXT, "seed": SEED, "response_format": "wav"}
+    expected, _ = decoded(http.post("/v1/audio/speech", json=with_its_seed).content)
+
+    samples, _ = decoded(http.post("/api/tts_streaming", json={"text": TEXT}).content)
+
+    assert decibels(expected, samples) > 40
 
 
 def test_naris_socket_acknowledges_each_fragment_and_counts_its_frames(gateway):

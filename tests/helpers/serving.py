@@ -20,6 +20,7 @@ from helpers.support import TRITONE
 
 KEY = "test-key-1"
 OTHER_KEY = "test-key-2"
+SEED = 0
 TEXT = "Please stay on the line while I look that up for you."
 LONG_TEXT = f"{TEXT} " * 500
 FREE_PORTS = ["--grpc-port=0", "--http-port=0", "--metrics-port=0", "--gateway-port=0"]
@@ -51,8 +52,11 @@ class Gateway:
 
 @contextmanager
 def serving(*flags, keys=f"{KEY},{OTHER_KEY}", **settings):
-    """Runs a server that admits by its slots alone, however busy the machine is."""
-    command = [TRITONE, "serve", *FREE_PORTS, "--max-load=1000", *map(str, flags)]
+    """Runs a server that admits by its slots alone, however busy the machine is.
+
+    It has a seed, so that a test hears the same speech on every run.
+    """
+    command = [TRITONE, "serve", *FREE_PORTS, "--max-load=1000", f"--seed={SEED}", *map(str, flags)]
     environment = os.environ | {"TRITONE_API_KEYS": keys}
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, text=True, env=environment, **settings
@@ -139,9 +143,8 @@ def assert_understood(recogniser, audio, rate):
     duration_s = len(samples) / rate
     assert 2 < duration_s < 4.5, "it is not at the rate that the client assumes"
 
-    # Two of the twelve words may be misheard, because most dialects cannot choose the seed.
     transcript = recogniser.transcribe(samples, rate)
-    assert recogniser.error_rate([TEXT], [transcript]) <= 2 / 12
+    assert recogniser.error_rate([TEXT], [transcript]) == 0, f"it was heard as {transcript!r}"
 
 
 def stated_duration_s(data):

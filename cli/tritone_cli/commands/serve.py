@@ -32,6 +32,13 @@ def _add_model_flags(group: flags.Parser) -> None:
     flags.add_model(group)
     flags.add_voices(group)
     flags.add_lexicon(group)
+    group.add_argument(
+        "--seed",
+        type=int,
+        metavar="N",
+        help="the seed of every stream that gives none, so that a text always sounds the same "
+        "(default: a random one for each stream)",
+    )
     flags.add_codebooks(group)
     flags.add_runtime(group)
     flags.add_device(group)
@@ -283,6 +290,7 @@ def _settings(args: Namespace) -> Settings:
         read_timeout_s=args.read_timeout,
         stall_timeout_s=args.stall_timeout,
         lexicon=lexicon_setting(args.lexicon),
+        seed=args.seed,
     )
 
 

@@ -78,7 +78,7 @@ class Engine:
 
         self.voices = Voices(bundle)
         self._driver = load_driver(self.voices)
-        self.voice_loader = VoiceLoader(self.voices, self._driver, stages)
+        self.voice_loader = VoiceLoader(self.voices, self._driver, stages, settings.seed)
         self._family = family_of(bundle)
         self._house_style = HouseStyle(self._family, self._driver.language, settings.lexicon)
 
@@ -104,7 +104,7 @@ class Engine:
 
     def check(self, values: dict[str, Any]) -> Options:
         """Turns a caller's values into options for `open`. Raises InvalidError for a bad one."""
-        return Options.check(values, self.voices)
+        return Options.check(values, self.voices, self._settings.seed)
 
     def accepts(self, values: dict[str, Any]) -> bool:
         """Whether these options are valid, and this model can honour them."""

@@ -26,10 +26,11 @@ VoiceKeys = tuple[int, int]
 class VoiceLoader:
     """A checker of options that also reads their voices, without holding the engine's lock."""
 
-    def __init__(self, voices: Voices, driver: Driver, stages: Stages) -> None:
+    def __init__(self, voices: Voices, driver: Driver, stages: Stages, default_seed: int) -> None:
         self._voices = voices
         self._driver = driver
         self._stages = stages
+        self._default_seed = default_seed
         self._family = family_of(voices.bundle)
         self._has_files = not self._family.has_fixed_voice
         self._loaded: deque[VoiceKeys] = deque(maxlen=_REMEMBERED)
@@ -59,7 +60,7 @@ class VoiceLoader:
                 hint = {"language": language_if_spoken}
                 Options.check({"voice": values.get("voice"), **hint}, self._voices)
                 values = hint | values
-        options = Options.check(values, self._voices)
+        options = Options.check(values, self._voices, self._default_seed)
         if not self._has_files:
             return options
 

@@ -43,6 +43,19 @@ def test_speech_depends_on_the_seed_and_the_text(rig, bundle, alone):
     assert rig.say(SENTENCE.replace("line", "boat")).frames != frames
 
 
+def test_a_stream_that_gives_no_seed_has_a_random_one(rig):
+    assert rig.engine.check({}).seed != rig.engine.check({}).seed
+
+
+def test_a_servers_seed_is_only_for_the_streams_that_give_none(bundle):
+    engine = Rig(bundle, seed=7).engine
+
+    for check in (engine.check, engine.voice_loader.load):
+        assert check({}).seed == 7
+        assert check({"seed": None}).seed == 7
+        assert check({"seed": 0}).seed == 0
+
+
 def test_at_temperature_zero_the_seed_does_not_matter(rig):
     first = rig.say(SENTENCE, temperature=0, seed=1)
     second = rig.say(SENTENCE, temperature=0, seed=2)
