@@ -1,20 +1,13 @@
 """Our metrics, which Triton serves beside its own. docs/operating.md says what each means."""
 
-import importlib.metadata
 import threading
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import triton_python_backend_utils as pb
 
-from tritone import wire
-from tritone_backend.bundles.manifest import Bundle
-from tritone_backend.engine.admission import Refusal, RefusedError
-from tritone_backend.engine.engine import Load
-from tritone_backend.engine.sink import Output
-from tritone_backend.settings import Settings
 from tritone_backend.stages import FETCH_VOICES, Arrays, Stage
 
 _COUNTERS = {
@@ -44,9 +37,6 @@ _BUCKETS = {
     "first_audio_seconds": [0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0, 2.0, 5.0],
     "stage_seconds": [0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 1.0, 5.0],
 }
-
-_REFUSAL_REASONS = [*(refusal.value for refusal in Refusal), "invalid", wire.CANCELLED]
-_ENDING_REASONS = [wire.COMPLETE, wire.CANCELLED, wire.RUNAWAY, "invalid", "timeout", "internal"]
 
 _STAGE_PUBLISHING_S = 0.25
 
@@ -89,7 +79,7 @@ class Metrics:
     def stage_timer(self, stage: str) -> Timer:
         """It only queues each time, for `publish_timings`."""
         self._metric("stage_seconds", stage=stage)  # shows it before the first call
-        return lambda seconds: self._timings.append(_Timing("stage_seconds", seconds, stage))
+        return lambda seconds: self._queue_timing("stage_seconds", seconds, stage)
 
     def publish_timings(self) -> None:
         while self._timings:
@@ -107,6 +97,9 @@ class Metrics:
         """Frees the metrics. One that is left until the process exits crashes it."""
         self._metrics.clear()
         self._families.clear()
+
+    def _queue_timing(self, histogram: str, seconds: float, stage: str = "") -> None:
+        self._timings.append(_Timing(histogram, seconds, stage))
 
     def _metric(self, name: str, **labels: str) -> Any:
         """Triton's metric of this name and these labels, which is made on first use."""
@@ -151,83 +144,3 @@ class StageMetrics(Metrics):
     def _keep_publishing(self) -> None:
         while not self._closed.wait(_STAGE_PUBLISHING_S):
             self.publish_timings()
-
-
-class _Increment(NamedTuple):
-    """An addition to a counter that has yet to be published."""
-
-    counter: Any
-    amount: float
-
-
-class EngineMetrics(Metrics):
-    """The metrics of the `tts` model."""
-
-    def __init__(self, model_name: str, bundle: Bundle, settings: Settings) -> None:
-        super().__init__(model_name)
-        self._sample_rate = bundle.sample_rate
-        self._increments: deque[_Increment] = deque(maxlen=100_000)
-        self._published_gauges: dict[str, float] = {}
-
-        version = importlib.metadata.version("tritone")
-        self._metric("info", bundle=bundle.sha256, version=version).set(1)
-        self._metric("slots").set(settings.slots)
-        self._metric("start_time_seconds").set(time.time())
-
-        # These are made now, so that they are served as zeros before their first event.
-        self._metric("first_audio_seconds")
-        self._metric("streams_total")
-        self._metric("audio_seconds_total")
-        self._metric("underruns_total")
-        for reason in _REFUSAL_REASONS:
-            self._metric("refusals_total", reason=reason)
-        for reason in _ENDING_REASONS:
-            self._metric("endings_total", reason=reason)
-
-    def note_admission(self) -> None:
-        self._count("streams_total")
-
-    def note_output(self, output: Output, *, admitted: bool) -> None:
-        if len(output.audio):
-            self._count("audio_seconds_total", len(output.audio) / self._sample_rate)
-        if output.underrun:
-            self._count("underruns_total")
-        if output.first_audio_s is not None:
-            self._timings.append(_Timing("first_audio_seconds", output.first_audio_s))
-        if output.final:
-            name = "endings_total" if admitted else "refusals_total"
-            self._count(name, reason=_final_reason(output))
-
-    def publish(self, load: Load, *, ready: bool) -> None:
-        totals = defaultdict[Any, float](float)
-        while self._increments:
-            counter, amount = self._increments.popleft()
-            totals[counter] += amount
-        for counter, amount in totals.items():
-            counter.increment(amount)
-
-        self.publish_timings()
-
-        for name, value in load._asdict().items():
-            self._set_gauge(name, value)
-        self._set_gauge("ready", ready)
-
-    def close(self) -> None:
-        self._increments.clear()
-        super().close()
-
-    def _count(self, name: str, amount: float = 1, **labels: str) -> None:
-        self._increments.append(_Increment(self._metric(name, **labels), amount))
-
-    def _set_gauge(self, name: str, value: float) -> None:
-        if self._published_gauges.get(name) != value:
-            self._published_gauges[name] = value
-            self._metric(name).set(value)
-
-
-def _final_reason(output: Output) -> str:
-    if isinstance(output.error, RefusedError):
-        return output.error.reason.value
-    if output.error:
-        return output.error.kind
-    return output.events[0]["reason"]

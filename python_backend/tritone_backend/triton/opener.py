@@ -9,7 +9,7 @@ from tritone_backend.engine.sink import Output
 from tritone_backend.engine.stream import log_names
 from tritone_backend.logs import log
 
-from .metrics import EngineMetrics
+from .engine_metrics import EngineMetrics
 from .requests import as_tritone_error
 from .responder import Responder
 from .sequences import Exchange

@@ -17,7 +17,7 @@ from tritone_backend.engine.engine import Engine
 from tritone_backend.engine.sink import Output, Sink
 from tritone_backend.logs import log
 
-from .metrics import EngineMetrics
+from .engine_metrics import EngineMetrics
 from .requests import as_tritone_error
 from .sequences import Exchange, Sequences
 

@@ -17,8 +17,9 @@ from tritone_backend.settings import Settings
 from tritone_backend.stages import Stage, Stages
 
 from .commands import Commands
+from .engine_metrics import EngineMetrics
 from .loading import load
-from .metrics import EngineMetrics, timed
+from .metrics import timed
 from .opener import Opener
 from .requests import as_tritone_error
 from .responder import Responder
