@@ -18,7 +18,7 @@ from tritone_bench.gpu_check import __main__ as command
 from tritone_bench.gpu_check import news, part_process, plan
 from tritone_bench.gpu_check.part import Check
 from tritone_bench.gpu_check.plan import Part
-from tritone_bench.random_models.stand_ins import KOKORO, KYUTAI, MODELS, QWEN
+from tritone_bench.random_models.stand_ins import MODELS
 from tritone_build.networks.attention import Mask
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a GPU server runs on Linux")
@@ -110,22 +110,17 @@ def importable(python, modules):
 
 @pytest.mark.slow
 def test_it_passes_on_a_bare_machine_with_no_network_and_the_simulation_takes_its_costs(
-    bare_python, tmp_path, size
+    bare_python, tmp_path
 ):
     if subprocess.call([*NO_NETWORK, "true"]):
         pytest.skip("this system lets no user make a network namespace")
     assert importable(bare_python, ["torch", *OUR_OTHER_MODULES]) == ["torch"]
-
-    # At its small size it leaves out the two models that are only smaller kin of others.
-    models = size([QWEN, KYUTAI, KOKORO, "pocket"], MODELS)
-    wanted = [str(part) for part in plan.usual_parts("cpu") if part.model in models]
 
     # Compiling for a CPU takes minutes. The runtimes' tests cover what `torch.compile` is given.
     results_file = tmp_path / "out.json"
     result = gpu_check(
         bare_python,
         *REHEARSAL,
-        *size(["--only", *wanted], []),
         "--json",
         results_file,
         wrapper=NO_NETWORK,
@@ -142,7 +137,7 @@ def test_it_passes_on_a_bare_machine_with_no_network_and_the_simulation_takes_it
     assert "needs numpy 1" in parts["qwen-1.7b/triton-latency"]["skipped"]
 
     passed = {name for name, part in parts.items() if part["status"] == "passed"}
-    assert passed == {"qwen-1.7b/fused", *(f"{model}/graphs" for model in models)}
+    assert passed == {"qwen-1.7b/fused", *(f"{model}/graphs" for model in MODELS)}
     for name in passed:
         part = parts[name]
         if name == "kokoro/graphs":

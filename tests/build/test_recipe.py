@@ -10,7 +10,7 @@ from tritone_build.bundler import build
 from tritone_build.checkpoints.dsm import DsmCheckpoint
 from tritone_build.networks.dsm import Dsm
 from tritone_build.recipe import __main__ as recipe
-from tritone_build.recipe import corpus, dataset, pitch, recordings, training
+from tritone_build.recipe import corpus, pitch, training
 from tritone_build.recipe.codebook import Codebook
 from tritone_build.recipe.examples import IGNORED
 from tritone_build.recipe.teacher import Teacher
@@ -33,10 +33,6 @@ class WatchedTraining:
         with torch.compiler.set_stance("force_eager"):  # Compiling takes minutes.
             training.train(student, batch_for, steps, save)
         self.after.update(zip(names, student(self.batch).tolist(), strict=True))
-
-
-def record_a_few(teacher, readings, codebook, seed):
-    return recordings.record(teacher, readings[:12], codebook, seed)
 
 
 @pytest.fixture
@@ -76,8 +72,6 @@ def test_the_recipe_learns_and_writes_a_checkpoint_that_steps_as_it_trained(tmp_
     watched = WatchedTraining()
     monkeypatch.setattr(recipe, "train", watched)
     monkeypatch.setattr(corpus, "sentences", lambda: TEST_SENTENCES)
-    # Speaking is the teacher's slow half, and a few steps of the codec need few recordings.
-    monkeypatch.setattr(dataset, "record", record_a_few)
     for rows in ("_TEXT_ROWS", "_RECORDING_ROWS"):
         monkeypatch.setattr(recipe, rows, 1)
     monkeypatch.setattr(recipe, "_ROW_STEPS", 40)
