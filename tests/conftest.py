@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from helpers.support import clip_samples, has_free_slots, wait_until
+from helpers.support import SEED, clip_samples, has_free_slots, wait_until
 from tritone import Client
 from tritone_backend.bundles.manifest import STAGES, Bundle
 from tritone_backend.launcher.server import launch
@@ -89,7 +89,7 @@ def bundle(home):
 @pytest.fixture(scope="session")
 def server(bundle):
     """A real Triton with two slots, so that a leaked slot soon shows."""
-    two_slots = Settings(str(bundle.folder), slots=2, idle_timeout_s=3, max_load=1000, seed=0)
+    two_slots = Settings(str(bundle.folder), slots=2, idle_timeout_s=3, max_load=1000, seed=SEED)
     with launch(two_slots, ports={"grpc": 0, "http": 0, "metrics": 0}) as running:
         yield running
 

@@ -18,7 +18,7 @@ MAX_WAIT_S = 86_400
 MAX_ADMISSION_WAIT_S = 30
 STALL_TIMEOUT_S = 20.0  # unless one is set, or the model is slow
 MAX_SEED = 2**64 - 1
-RANDOM_SEED = -1
+RANDOM_SEED = -1  # In place of a seed, this has each stream draw its own.
 
 _MAX_CODEC_CORES = 8
 _DEVICE = re.compile(r"cpu|cuda(:[0-9]{1,3})?")

@@ -3,7 +3,7 @@ import pytest
 
 from gateway.asgi_caller import calling
 from helpers.serving import KEY, serving
-from helpers.support import has_free_slots, wait_until
+from helpers.support import SEED, has_free_slots, wait_until
 from tritone import Client
 from tritone_backend.local.async_engine import AsyncLocalEngine
 from tritone_backend.local.engine import LocalEngine
@@ -46,7 +46,7 @@ def http(gateway):
 @pytest.fixture(scope="module")
 def app(bundle):
     """A caller of the real application, on the real engine in this process."""
-    local = LocalEngine(bundle, Settings(slots=LOCAL_SLOTS, seed=0))
+    local = LocalEngine(bundle, Settings(slots=LOCAL_SLOTS, seed=SEED))
 
     def is_idle():
         return local._engine.free_slots == LOCAL_SLOTS

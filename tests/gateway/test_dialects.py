@@ -9,18 +9,8 @@ import numpy as np
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from helpers.serving import (
-    KEY,
-    LONG_TEXT,
-    SEED,
-    TEXT,
-    assert_understood,
-    decoded,
-    of_type,
-    send,
-    until,
-)
-from helpers.support import decibels
+from helpers.serving import KEY, LONG_TEXT, TEXT, assert_understood, decoded, of_type, send, until
+from helpers.support import SEED, decibels
 
 KYUTAI_PATH = f"/api/tts_streaming?voice=expresso/ex03.wav&cfg_alpha=1.5&auth_id={KEY}"
 BAD_FRAMES = [
@@ -106,7 +96,7 @@ def test_kyutais_post_gives_audio_at_24_khz(http):
     assert rate == 24_000
 
 
-def test_a_route_that_takes_no_seed_speaks_with_the_servers(http):
+def test_a_route_that_takes_no_seed_uses_the_seed_of_the_server(http):
     with_its_seed = {"input": TEXT, "seed": SEED, "response_format": "wav"}
     expected, _ = decoded(http.post("/v1/audio/speech", json=with_its_seed).content)
 

@@ -16,11 +16,10 @@ import numpy as np
 import psutil
 from websockets.sync.client import connect
 
-from helpers.support import TRITONE
+from helpers.support import SEED, TRITONE
 
 KEY = "test-key-1"
 OTHER_KEY = "test-key-2"
-SEED = 0
 TEXT = "Please stay on the line while I look that up for you."
 LONG_TEXT = f"{TEXT} " * 500
 FREE_PORTS = ["--grpc-port=0", "--http-port=0", "--metrics-port=0", "--gateway-port=0"]

@@ -24,6 +24,7 @@ from tritone_build.checkpoints.tensors import Stored
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared" / "checkpoints"
 SENTENCE = "Please stay on the line while I look that up for you."
+SEED = 0  # of the servers that the tests start
 TRITONE = str(Path(sys.executable).with_name("tritone"))
 
 

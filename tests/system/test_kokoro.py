@@ -28,15 +28,12 @@ from tritone_loadtest.scoring.score import Scorer
 
 pytestmark = pytest.mark.slow
 
+# The loss of naturalness varies much from clip to clip, so a mean of fewer would be unsteady.
 CASES = [
     ("Okay.", "af_heart"),
     ("Got it.", "bm_george"),
     ("Please hold the line.", "am_michael"),
     ("Turn left at the bakery, then cross the bridge.", "bf_emma"),
-]
-# One clip's loss of naturalness varies by more than the mean may lose, so the mean needs more.
-SCORED_CASES = [
-    *CASES,
     ("Goodbye.", "af_heart"),
     ("Who is calling?", "bm_george"),
     ("Is there anything else today?", "am_michael"),
@@ -85,20 +82,20 @@ def polyglot():
 
 @pytest.fixture(scope="module")
 def exact(caller):
-    return [caller.speak(text, voice=voice, exact=True) for text, voice in SCORED_CASES]
+    return [caller.speak(text, voice=voice, exact=True) for text, voice in CASES]
 
 
 def test_the_exact_mode_matches_the_published_graph(checkpoint, kokoro, exact):
     published = PublishedKokoro(checkpoint / "onnx/model.onnx", kokoro)
-    matches = [published.compare(*case, exact[index]) for index, case in enumerate(CASES)]
+    matches = [published.compare(*case, speech) for case, speech in zip(CASES, exact, strict=True)]
 
     assert all(match.same_durations for match in matches)
     assert 0 < np.mean([match.spectral_distance_db for match in matches]) < 0.5
 
 
 def test_streamed_speech_is_as_good_as_the_exact_modes(caller, exact):
-    streamed = [caller.speak(text, voice=voice) for text, voice in SCORED_CASES]
-    scores = compare_modes(SCORED_CASES, streamed, exact, Scorer())
+    streamed = [caller.speak(text, voice=voice) for text, voice in CASES]
+    scores = compare_modes(CASES, streamed, exact, Scorer())
 
     assert scores["streamed"]["naturalness"] > scores["exact"]["naturalness"] - 0.05
     assert scores["streamed"]["worst_naturalness_loss"] < 0.2
