@@ -27,6 +27,9 @@ _STREAMING_OPTIONS = {
     "write_xing": "0",  # MP3 has no header with its length, which is not yet known.
 }
 
+# A bit reservoir lets a frame use the spare bytes of earlier ones, which must then wait for it.
+_STREAMING_MP3_OPTIONS = {"reservoir": "0"}
+
 
 class _Encoding(NamedTuple):
     """A format's media type, and FFmpeg's names for it. Bare 16-bit samples need no container."""
@@ -101,6 +104,11 @@ class AudioFormat:
     def media_type(self) -> str:
         return ENCODINGS[self.name].media_type
 
+    @property
+    def bits_a_second(self) -> int:
+        """A lossy format's bit rate: the caller's, or else the default."""
+        return self.bit_rate or _LOSSY_BITS_PER_SAMPLE * self.sample_rate
+
 
 class _Pipe:
     """A file for FFmpeg to write to. It has no `seek`, so FFmpeg never goes back to a header."""
@@ -144,8 +152,10 @@ class Encoder:
                 self._output, "w", encoding.container, container_options=options
             )
             self._stream = self._container.add_stream(encoding.codec, rate, layout="mono")
-            self._stream.bit_rate = audio_format.bit_rate or _LOSSY_BITS_PER_SAMPLE * rate
+            self._stream.bit_rate = audio_format.bits_a_second
             self._stream.thread_count = 1
+            if audio_format.name == "mp3" and file is None:
+                self._stream.options = _STREAMING_MP3_OPTIONS
 
     def encode(self, samples: NDArray[np.int16], sample_rate: int, last: bool) -> bytes:
         """Returns the bytes that are ready. The `last` call also returns all that was held back."""

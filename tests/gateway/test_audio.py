@@ -4,6 +4,7 @@ import numpy as np
 import psutil
 import pytest
 
+from helpers.serving import decoded
 from tritone_backend.engine.tempo import Tempo
 from tritone_gateway.audio import FORMATS, RATES, AudioFormat, Encoder
 
@@ -37,6 +38,17 @@ def test_resampling_keeps_its_state_across_chunks_and_does_not_alias(rate):
     power = np.abs(np.fft.rfft(windowed)) ** 2
     power_in_the_tones = power[998:1003].sum() + power[6998:7003].sum()
     assert power_in_the_tones > 0.999 * power.sum()
+
+
+@pytest.mark.parametrize(
+    ("rate", "bit_rate"), [(22_050, 32_000), (24_000, None), (44_100, 128_000)]
+)
+def test_a_stream_of_mp3_keeps_up_with_its_samples(rate, bit_rate):
+    encoder = Encoder(AudioFormat.of("mp3", rate, bit_rate))
+
+    samples, _ = decoded(encoder.encode(one_second_of_two_tones(), MODEL_RATE, last=False))
+
+    assert len(samples) / rate > 0.94
 
 
 @pytest.mark.parametrize("name", FORMATS)
