@@ -1,7 +1,7 @@
 """The backend's chunks as a dialect needs them: encoded, timed, and with the ends of words."""
 
 import base64
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -61,6 +61,25 @@ class ChunkEncoder:
             paused=chunk.paused,
             reason=chunk.reason,
         )
+
+
+def moved(chunk: Chunk, by_s: float, by_chars: int = 0) -> Chunk:
+    """Puts a chunk's words later on the turn's clock, and further on in its text."""
+
+    def later(time_s: float | None) -> float | None:
+        return None if time_s is None else round(time_s + by_s, 3)
+
+    words = [
+        Word(
+            text=word.text,
+            start_s=round(word.start_s + by_s, 3),
+            start_char=word.start_char + by_chars,
+            end_char=word.end_char + by_chars,
+            end_s=later(word.end_s),
+        )
+        for word in chunk.words
+    ]
+    return replace(chunk, words=words, word_end_s=later(chunk.word_end_s))
 
 
 class WordSpan(NamedTuple):

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from tritone import FLUSH, Chunk, Word, wire
+from tritone import FLUSH, Chunk, wire
 from tritone._context import StreamContext
 from tritone._speech import Fragment
 
+from .chunks import moved
 from .speaker import Speaker
 from .text_feed import Signal, TextFeed
 
@@ -58,7 +59,7 @@ class RestingStream:
                     self._sample_rate = chunk.sample_rate
                     self._audio_s += len(chunk.audio) / chunk.sample_rate
 
-                    chunk = _moved(chunk, start_s, start_char)
+                    chunk = moved(chunk, start_s, start_char)
                     if chunk.reason == wire.COMPLETE and not self._text_has_ended:
                         chunk = replace(chunk, reason=None, paused=True)
                     yield chunk
@@ -118,22 +119,3 @@ async def rest_while_unread(feed: TextFeed, ping: Callable[[], Awaitable[None]])
             await ping()
         finally:
             timer.cancel()
-
-
-def _moved(chunk: Chunk, by_s: float, by_chars: int) -> Chunk:
-    """Puts the words of a later stream on the turn's clock, and at their place in its text."""
-
-    def later(time_s: float | None) -> float | None:
-        return None if time_s is None else round(time_s + by_s, 3)
-
-    words = [
-        Word(
-            text=word.text,
-            start_s=round(word.start_s + by_s, 3),
-            start_char=word.start_char + by_chars,
-            end_char=word.end_char + by_chars,
-            end_s=later(word.end_s),
-        )
-        for word in chunk.words
-    ]
-    return replace(chunk, words=words, word_end_s=later(chunk.word_end_s))

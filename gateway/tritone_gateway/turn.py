@@ -12,6 +12,7 @@ from tritone._context import StreamContext
 from .audio import AudioFormat
 from .backend import Chunks
 from .chunks import ChunkEncoder, EncodedChunk
+from .filler import with_filler
 from .ledger import Visit
 from .resting import RestingStream
 from .speaker import Speaker
@@ -32,6 +33,8 @@ class Turn:
             finds no room. Some clients abandon a turn without a word.
         rests: Whether it gives its slot back while its feed is quiet, and does not time out.
         rests_if_unread: Whether it also does so as soon as its WebSocket's caller stops reading.
+        decoder_holds_s: For a turn that rests, the audio that the caller's decoder may keep until
+            more comes.
         request_id: Its name in the log. The transport fills this in.
     """
 
@@ -42,6 +45,7 @@ class Turn:
     gives_way: bool = False
     rests: bool = False
     rests_if_unread: bool = False
+    decoder_holds_s: float = 0.0
     request_id: str = ""
 
     @property
@@ -126,6 +130,10 @@ async def run_turn(
 
 
 def _open(speaker: Speaker, turn: Turn, context: StreamContext) -> Chunks:
-    if turn.rests and isinstance(turn.text, TextFeed):
-        return aclosing(RestingStream(speaker, turn.text, turn.options, context).chunks())
-    return speaker.stream(turn.text, turn.options, context)
+    if not (turn.rests and isinstance(turn.text, TextFeed)):
+        return speaker.stream(turn.text, turn.options, context)
+
+    chunks = RestingStream(speaker, turn.text, turn.options, context).chunks()
+    if turn.decoder_holds_s:
+        chunks = with_filler(chunks, turn.decoder_holds_s)
+    return aclosing(chunks)

@@ -5,6 +5,7 @@ import json
 import shutil
 
 import httpx
+import numpy as np
 import pytest
 from elevenlabs.client import ElevenLabs
 from elevenlabs.core import ApiError
@@ -26,6 +27,7 @@ from helpers.support import make_certificate
 VOICE = "hpp4J3VqNfWAUOO0d1Us"
 SINGLE = f"/v1/text-to-speech/{VOICE}/stream-input?output_format=pcm_16000"
 MULTI = "/v1/text-to-speech/None/multi-stream-input?output_format=pcm_16000"
+LIVEKITS = MULTI.replace("pcm_16000", "mp3_22050_32&sync_alignment=true")
 FLUSH = {"context_id": "a", "flush": True}
 CLOSE = {"context_id": "a", "close_context": True}
 
@@ -137,11 +139,43 @@ def test_both_frameworks_ways_of_counting_give_the_same_times(gateway):
     assert messages[-1] == {"isFinal": True, "contextId": "a"}
 
 
+def playable_by_livekit_s(mp3):
+    """Its decoder reads whole kilobytes, and it keeps up to 0.2 s of what that gives."""
+    whole_blocks = mp3[: len(mp3) // 1024 * 1024]
+    if not whole_blocks:
+        return 0
+    samples, rate = decoded(whole_blocks)
+    return len(samples) / rate - 0.2
+
+
+def test_livekit_can_play_all_of_a_sentence_while_the_next_is_late(gateway):
+    with gateway.socket(f"{LIVEKITS}&auto_mode=true") as socket:
+        send(socket, text("Your table is ready. "))
+        messages = []
+        while "ready" not in characters_in(messages):
+            messages.append(json.loads(socket.recv(30)))
+        last = alignments(messages, "normalizedAlignment")[-1]
+        sentence_s = (last["charStartTimesMs"][-1] + last["charDurationsMs"][-1]) / 1000
+
+        while playable_by_livekit_s(audio_of(messages)) < sentence_s:
+            messages.append(json.loads(socket.recv(30)))
+
+        send(socket, text("Come in. "), FLUSH, CLOSE)
+        later = until_final(socket)
+
+    later_s = alignments(later, "normalizedAlignment")[0]["charStartTimesMs"][0] / 1000
+    samples, rate = decoded(audio_of(messages + later))
+    search_from = round(sentence_s * rate)
+    sound_s = (search_from + np.flatnonzero(abs(samples[search_from:]) > 500)[0]) / rate
+    assert 0 < sound_s - later_s < 0.2, "the next word is not where its time says"
+
+
+@pytest.mark.parametrize("path", [MULTI, LIVEKITS], ids=["pcm", "livekit's mp3"])
 @pytest.mark.parametrize(
     "barge_in", [[CLOSE], [FLUSH, CLOSE, CLOSE]], ids=["with no flush", "a second close"]
 )
-def test_a_barge_in_frees_the_slot_and_the_id(gateway, wait_for_free_slots, barge_in):
-    with gateway.socket(MULTI, max_queue=None) as socket:
+def test_a_barge_in_frees_the_slot_and_the_id(gateway, wait_for_free_slots, barge_in, path):
+    with gateway.socket(path, max_queue=None) as socket:
         send(socket, text(LONG_TEXT))
         socket.recv(30)
         send(socket, *barge_in)

@@ -7,6 +7,7 @@ from fastapi import APIRouter, WebSocket, status
 from pydantic import AliasChoices, Field
 
 from tritone import InvalidError, TritoneError
+from tritone_gateway.audio import AudioFormat
 from tritone_gateway.chunks import EncodedChunk, WordSpans
 from tritone_gateway.errors import cause
 from tritone_gateway.messages import MAX_ID_CHARS, Id, Json, Message, parse_object
@@ -24,6 +25,10 @@ _CLOSE_CODES = {
     "invalid": status.WS_1008_POLICY_VIOLATION,
     "busy": status.WS_1013_TRY_AGAIN_LATER,
 }
+
+_LIVEKIT_MP3_BLOCK_BITS = 8 * 1024  # Its decoder reads only whole blocks.
+_LIVEKIT_FRAME_S = 0.2  # It plays only whole frames.
+_CODEC_DELAY_S = 0.15  # This covers the encoder's lookahead, and the parser's.
 
 
 class Envelope(Message):
@@ -104,7 +109,15 @@ class _Session(ABC):
         options = settings.options(self.socket.speaker, self._voice_id)
 
         context = _Context(self, context_id)
-        turn = Turn(context.feed, options, self._audio_format, never_empty=True, rests=True)
+        is_livekit = self.query.sync_alignment
+        turn = Turn(
+            context.feed,
+            options,
+            self._audio_format,
+            never_empty=True,
+            rests=True,
+            decoder_holds_s=_held_by_livekit_s(self._audio_format) if is_livekit else 0,
+        )
         self.socket.start_turn(turn, context, context_id)
         self._contexts[context_id] = context
         return context
@@ -256,6 +269,18 @@ class _Context(Replies):
 
     async def on_error(self, error: TritoneError) -> None:
         await self._session.finish(self._id, error)
+
+
+def _held_by_livekit_s(audio_format: AudioFormat) -> float:
+    """When LiveKit is about to run dry, it plays the last of its PCM, but not of other formats."""
+    match audio_format.name:
+        case "mp3":
+            block_s = _LIVEKIT_MP3_BLOCK_BITS / audio_format.bits_a_second
+            return block_s + _LIVEKIT_FRAME_S + _CODEC_DELAY_S
+        case "opus":
+            return _LIVEKIT_FRAME_S + _CODEC_DELAY_S
+        case _:
+            return 0
 
 
 def _error_message(error: TritoneError) -> Json:
