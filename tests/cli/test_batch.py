@@ -136,7 +136,8 @@ def test_a_batch_shows_progress_and_a_second_run_does_only_what_is_needed(triton
     assert "[3/3]" in run(f"{TABLE}third,Three.\n").stderr
     first = files_in(folder)
     assert soundfile.info(folder / "bye.mp3").format == "MP3"
-    assert next(srt.parse((folder / "hello.srt").read_text())).content == "Hello, there."
+    cues = srt.parse((folder / "hello.srt").read_text())
+    assert " ".join(cue.content for cue in cues) == "Hello, there."  # A long pause ends a cue.
 
     (folder / "hello.wav").unlink()
     assert "1 of 3 files are done already" in run(f"{TABLE}third,Changed.\n").stderr
