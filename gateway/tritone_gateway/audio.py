@@ -105,7 +105,7 @@ class AudioFormat:
         return ENCODINGS[self.name].media_type
 
     @property
-    def bits_a_second(self) -> int:
+    def effective_bit_rate(self) -> int:
         """A lossy format's bit rate: the caller's, or else the default."""
         return self.bit_rate or _LOSSY_BITS_PER_SAMPLE * self.sample_rate
 
@@ -152,7 +152,7 @@ class Encoder:
                 self._output, "w", encoding.container, container_options=options
             )
             self._stream = self._container.add_stream(encoding.codec, rate, layout="mono")
-            self._stream.bit_rate = audio_format.bits_a_second
+            self._stream.bit_rate = audio_format.effective_bit_rate
             self._stream.thread_count = 1
             if audio_format.name == "mp3" and file is None:
                 self._stream.options = _STREAMING_MP3_OPTIONS

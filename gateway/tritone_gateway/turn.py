@@ -12,11 +12,11 @@ from tritone._context import StreamContext
 from .audio import AudioFormat
 from .backend import Chunks
 from .chunks import ChunkEncoder, EncodedChunk
-from .filler import with_filler
 from .ledger import Visit
 from .resting import RestingStream
 from .speaker import Speaker
 from .text_feed import TextFeed
+from .trailing_silence import with_trailing_silence
 
 
 @dataclass(frozen=True)
@@ -135,5 +135,5 @@ def _open(speaker: Speaker, turn: Turn, context: StreamContext) -> Chunks:
 
     chunks = RestingStream(speaker, turn.text, turn.options, context).chunks()
     if turn.decoder_holds_s:
-        chunks = with_filler(chunks, turn.decoder_holds_s)
+        chunks = with_trailing_silence(chunks, turn.decoder_holds_s)
     return aclosing(chunks)

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import pytest
 
-from helpers.literal_listener import LiteralListener
+from helpers.ctc_recogniser import CtcRecogniser
 from helpers.serving import KEY, TEXT, assert_understood, decoded, serving
 from helpers.support import ROOT, wait_until
 from tritone import Client
@@ -112,18 +112,20 @@ def words_of(text):
 
 
 @pytest.fixture(scope="module")
-def listener():
-    return LiteralListener()
+def ctc_recogniser():
+    return CtcRecogniser()
 
 
-def words_heard(listener, recording):
-    return words_of(listener.transcribe(*decoded(recording.read_bytes())))
+def words_heard(ctc_recogniser, recording):
+    return words_of(ctc_recogniser.transcribe(*decoded(recording.read_bytes())))
 
 
 @pytest.mark.parametrize("plugin", PLUGINS)
-def test_after_a_barge_in_the_transcript_is_what_was_heard_within_a_word(calls, plugin, listener):
+def test_after_a_barge_in_the_transcript_is_what_was_heard_within_a_word(
+    calls, plugin, ctc_recogniser
+):
     call = calls[plugin]
-    heard = words_heard(listener, call.recordings[1])
+    heard = words_heard(ctc_recogniser, call.recordings[1])
     written = words_of(call.transcript[1])
     print(f"\nheard:   {' '.join(heard)}\nwritten: {' '.join(written)}")
 

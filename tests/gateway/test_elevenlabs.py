@@ -27,7 +27,9 @@ from helpers.support import make_certificate
 VOICE = "hpp4J3VqNfWAUOO0d1Us"
 SINGLE = f"/v1/text-to-speech/{VOICE}/stream-input?output_format=pcm_16000"
 MULTI = "/v1/text-to-speech/None/multi-stream-input?output_format=pcm_16000"
-LIVEKITS = MULTI.replace("pcm_16000", "mp3_22050_32&sync_alignment=true")
+LIVEKIT_MP3 = (
+    "/v1/text-to-speech/None/multi-stream-input?output_format=mp3_22050_32&sync_alignment=true"
+)
 FLUSH = {"context_id": "a", "flush": True}
 CLOSE = {"context_id": "a", "close_context": True}
 
@@ -149,7 +151,7 @@ def playable_by_livekit_s(mp3):
 
 
 def test_livekit_can_play_all_of_a_sentence_while_the_next_is_late(gateway):
-    with gateway.socket(f"{LIVEKITS}&auto_mode=true") as socket:
+    with gateway.socket(f"{LIVEKIT_MP3}&auto_mode=true") as socket:
         send(socket, text("Your table is ready. "))
         messages = []
         while "ready" not in characters_in(messages):
@@ -170,7 +172,7 @@ def test_livekit_can_play_all_of_a_sentence_while_the_next_is_late(gateway):
     assert 0 < sound_s - later_s < 0.2, "the next word is not where its time says"
 
 
-@pytest.mark.parametrize("path", [MULTI, LIVEKITS], ids=["pcm", "livekit's mp3"])
+@pytest.mark.parametrize("path", [MULTI, LIVEKIT_MP3], ids=["pcm", "livekit's mp3"])
 @pytest.mark.parametrize(
     "barge_in", [[CLOSE], [FLUSH, CLOSE, CLOSE]], ids=["with no flush", "a second close"]
 )

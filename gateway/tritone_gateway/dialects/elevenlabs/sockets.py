@@ -272,10 +272,10 @@ class _Context(Replies):
 
 
 def _held_by_livekit_s(audio_format: AudioFormat) -> float:
-    """When LiveKit is about to run dry, it plays the last of its PCM, but not of other formats."""
+    """The most audio that LiveKit cannot play until more comes. It keeps no PCM back."""
     match audio_format.name:
         case "mp3":
-            block_s = _LIVEKIT_MP3_BLOCK_BITS / audio_format.bits_a_second
+            block_s = _LIVEKIT_MP3_BLOCK_BITS / audio_format.effective_bit_rate
             return block_s + _LIVEKIT_FRAME_S + _CODEC_DELAY_S
         case "opus":
             return _LIVEKIT_FRAME_S + _CODEC_DELAY_S

@@ -14,10 +14,11 @@ from tritone import Chunk
 
 from .chunks import moved
 
-_STEP_S = 0.05  # Silence goes in small steps, so that little of it stands before the next sentence.
+# Silence is sent a little at a time, so that it can stop as soon as the next sentence comes.
+_PIECE_S = 0.05
 
 
-async def with_filler(
+async def with_trailing_silence(
     chunks: AsyncGenerator[Chunk, None], held_s: float
 ) -> AsyncGenerator[Chunk, None]:
     """Adds up to `held_s` of silence at each pause, once the listener has only that much left.
@@ -26,7 +27,7 @@ async def with_filler(
     """
     plays_until = 0.0
     added_s = 0.0
-    steps_left = 0
+    pieces_left = 0
 
     upcoming = asyncio.ensure_future(anext(chunks, None))
     try:
@@ -36,16 +37,20 @@ async def with_filler(
 
             if len(chunk.audio):
                 plays_until = max(plays_until, time.monotonic()) + _duration_s(chunk)
-                steps_left = round(held_s / _STEP_S)
+                pieces_left = round(held_s / _PIECE_S)
             if not (chunk.flushed or chunk.paused):
                 continue
 
-            while steps_left and not await _comes_by(upcoming, plays_until - held_s):
-                silence = _step_of_silence(chunk.sample_rate)
+            while pieces_left:
+                runs_dry_at = plays_until - held_s
+                if await _comes_by(upcoming, runs_dry_at):
+                    break
+
+                silence = _piece_of_silence(chunk.sample_rate)
                 yield silence
                 plays_until += _duration_s(silence)
                 added_s += _duration_s(silence)
-                steps_left -= 1
+                pieces_left -= 1
     finally:
         upcoming.cancel()
         await asyncio.gather(upcoming, return_exceptions=True)
@@ -57,8 +62,8 @@ async def _comes_by(upcoming: asyncio.Future[Chunk | None], deadline: float) -> 
     return upcoming.done()
 
 
-def _step_of_silence(sample_rate: int) -> Chunk:
-    return Chunk(np.zeros(round(_STEP_S * sample_rate), np.int16), sample_rate, [])
+def _piece_of_silence(sample_rate: int) -> Chunk:
+    return Chunk(np.zeros(round(_PIECE_S * sample_rate), np.int16), sample_rate, [])
 
 
 def _duration_s(chunk: Chunk) -> float:

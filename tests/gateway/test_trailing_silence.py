@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tritone import Chunk, Word
-from tritone_gateway.filler import with_filler
+from tritone_gateway.trailing_silence import with_trailing_silence
 
 RATE = 8000
 HELD_S = 0.5
@@ -27,7 +27,7 @@ def delivered(*script):
                 await asyncio.sleep(item)
 
     async def read():
-        return [chunk async for chunk in with_filler(source(), HELD_S)]
+        return [chunk async for chunk in with_trailing_silence(source(), HELD_S)]
 
     return asyncio.run(read())
 
@@ -68,7 +68,7 @@ def test_closing_it_closes_the_stream(wait_s):
             closed.append(True)
 
     async def leave_early():
-        chunks = with_filler(source(), HELD_S)
+        chunks = with_trailing_silence(source(), HELD_S)
         await anext(chunks)
         if wait_s:
             await asyncio.sleep(wait_s)

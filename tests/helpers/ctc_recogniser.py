@@ -12,7 +12,7 @@ from tritone_loadtest.scoring.audio import MODEL_RATE, at_model_rate
 MODEL = "facebook/wav2vec2-base-960h"
 
 
-class LiteralListener:
+class CtcRecogniser:
     """A wav2vec 2.0 model with no language model."""
 
     def __init__(self):
